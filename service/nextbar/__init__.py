@@ -1,0 +1,1 @@
+"""Live next-bar forecasts for trading bots."""

@@ -1,0 +1,73 @@
+"""Bars as they pass between the parts of the service."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextbar.timeframes import Timeframe
+
+Times = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+COLUMNS = ("open", "high", "low", "close", "volume")
+OPEN, HIGH, LOW, CLOSE, VOLUME = range(5)
+
+
+class Feed(NamedTuple):
+    """The name of a run of bars, be it a series that is forecast or an extra input."""
+
+    source: str
+    symbol: str
+    timeframe: Timeframe
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.symbol} {self.timeframe}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Bars:
+    """Bars in strictly ascending order.
+
+    `time`, shape (n,), is each bar's open in seconds since 1970 UTC; for daily and weekly bars it
+    is the market's date at 00:00Z. `values`, shape (n, 5), follows `COLUMNS`. Prices are finite
+    and positive, and high and low enclose open and close. An unknown volume is NaN.
+    """
+
+    time: Times
+    values: Floats
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.empty(0, np.int64), np.empty((0, len(COLUMNS))))
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Bars":
+        return Bars(self.time[rows], self.values[rows])
+
+    @property
+    def close(self) -> Floats:
+        return self.values[:, CLOSE]
+
+    def merged(self, newer: "Bars") -> "Bars":
+        """Both sets of bars; where both have a time, the newer copy."""
+        time, rows = np.unique(np.concatenate([newer.time, self.time]), return_index=True)
+        return Bars(time, np.concatenate([newer.values, self.values])[rows])
+
+
+def widened(values: Floats) -> Floats:
+    """The same rows with high and low stretched to enclose open and close."""
+    result = values.copy()
+    result[:, HIGH] = values[:, :VOLUME].max(axis=1)
+    result[:, LOW] = values[:, :VOLUME].min(axis=1)
+    return result
+
+
+class Rebase(NamedTuple):
+    """Stored prices of bars before the time `before` must be multiplied by `factor`."""
+
+    before: int
+    factor: float
