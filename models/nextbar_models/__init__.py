@@ -1,1 +1,71 @@
-"""The numerics of nextbar."""
+"""The numerics of nextbar: arrays and seeds in, arrays out, with no I/O and no clock.
+
+The learners work alone, and share the verbs `learn`, `fit`, `predict` and `error`:
+
+>>> from nextbar_models import Activation, Adam, Fast, Perceptron
+>>> inputs = [[-1, -1], [-1, 1], [1, -1], [1, 1]]
+>>> targets = [-0.8, 0.8, 0.8, -0.8]
+>>> for method in (Adam, Fast):
+...     trainer = method(Perceptron((2, 8, 1), output=Activation.TANH))
+...     errors = trainer.fit(inputs, targets, iterations=20_000, target_error=1e-4)
+...     print([round(float(y), 1) for y in trainer.predict(inputs)[:, 0]])
+[-0.8, 0.8, 0.8, -0.8]
+[-0.8, 0.8, 0.8, -0.8]
+
+A `Forecaster` takes each bar through `features`, `follower` (the fast method), `ensemble` (what
+`nightly` trained) and `forecasts`. A `Record` scores what was issued.
+"""
+
+from nextbar_models.activations import Activation
+from nextbar_models.adam import Adam
+from nextbar_models.check import Check, check
+from nextbar_models.distribution import QUANTILES
+from nextbar_models.ensemble import MEMBERS, Ensemble
+from nextbar_models.fast import Fast
+from nextbar_models.feasibility import Verdict, Verdicts
+from nextbar_models.features import Examples, examples, feature_count
+from nextbar_models.forecaster import FORMAT, Forecaster
+from nextbar_models.forecasts import FORECAST
+from nextbar_models.losses import Loss
+from nextbar_models.network import Perceptron
+from nextbar_models.nightly import TRAINING_BARS, Challenger, train
+from nextbar_models.promotion import Decision
+from nextbar_models.record import RECENT_BARS, Record, Scores
+from nextbar_models.series import FIRST_FORECAST, Moves, Recipe
+from nextbar_models.sgd import SGD
+from nextbar_models.signals import REASONS
+from nextbar_models.trainer import Trainer
+
+__all__ = [
+    "FIRST_FORECAST",
+    "FORECAST",
+    "FORMAT",
+    "MEMBERS",
+    "QUANTILES",
+    "REASONS",
+    "RECENT_BARS",
+    "SGD",
+    "TRAINING_BARS",
+    "Activation",
+    "Adam",
+    "Challenger",
+    "Check",
+    "Decision",
+    "Ensemble",
+    "Examples",
+    "Fast",
+    "Forecaster",
+    "Loss",
+    "Moves",
+    "Perceptron",
+    "Recipe",
+    "Record",
+    "Scores",
+    "Trainer",
+    "Verdict",
+    "Verdicts",
+    "check",
+    "examples",
+    "feature_count",
+    "train",
+]

@@ -1,0 +1,113 @@
+"""Backpropagation: the deltas δ = ∂E/∂s, and from them the gradient of a batch.
+
+    output layer   δ_j = ∂E/∂y_j · f'(s_j)
+    hidden layer   δ_i = f'(s_i) · Σ_j w_ij δ_j
+    gradient       ∂E/∂w_ij = y_i δ_j
+
+A batch lies in the buffers as [units, batch], so the bias is one more row of a matrix product.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nextbar_models.activations import activate, times_slope
+from nextbar_models.compiled import Floats, Integers, Row, Rows, counted_kernel, kernel, view
+from nextbar_models.losses import Loss, loss_slopes
+from nextbar_models.network import Perceptron, matrix_of
+
+
+class Workspace(NamedTuple):
+    """Buffers that every batch reuses."""
+
+    signals: Floats
+    deltas: Floats
+    targets: Floats
+    gradient: Floats
+
+    @classmethod
+    def of(cls, network: Perceptron, batch: int) -> "Workspace":
+        signals, deltas, targets = (network.buffer(batch) for _ in range(3))
+        return cls(signals, deltas, targets, np.zeros_like(network.weights))
+
+
+@kernel
+def find_gradient(
+    layers: Rows,
+    weights: Floats,
+    loss: int,
+    levels: Floats,
+    inputs: Floats,
+    targets: Floats,
+    chosen: Integers,
+    work: Workspace,
+) -> None:
+    """Leave in `work.gradient` the gradient summed over the chosen examples."""
+    batch = len(chosen)
+    wanted = _block(work.targets, np.int64(0), targets.shape[1], batch)
+    _gather(inputs, chosen, _block(work.signals, np.int64(0), inputs.shape[1], batch))
+    _gather(targets, chosen, wanted)
+    for layer in layers:
+        _forward(layer, weights, work.signals, work.deltas, batch)
+    output_deltas(layers[-1], loss, levels, work.signals, wanted, work.deltas)
+    for depth in range(len(layers) - 1, -1, -1):
+        layer = layers[depth]
+        deltas = _block(work.deltas, layer.outputs_at, layer.outputs, batch)
+        signals = _block(work.signals, layer.inputs_at, layer.inputs + 1, batch)
+        _multiply(signals, deltas.T, matrix_of(layer, work.gradient))
+        if depth:
+            earlier = _block(work.deltas, layer.inputs_at, layer.inputs + 1, batch)
+            _multiply(matrix_of(layer, weights), deltas, earlier)
+            through_activation(layers[depth - 1], work.signals, work.deltas, batch)
+
+
+@kernel
+def output_deltas(
+    layer: Row, loss: int, levels: Floats, signals: Floats, targets: Floats, deltas: Floats
+) -> None:
+    """δ of the last layer, for targets [columns, batch]."""
+    batch = targets.shape[1]
+    outputs = _block(signals, layer.outputs_at, layer.outputs, batch)
+    slopes = _block(deltas, layer.outputs_at, layer.outputs, batch)
+    loss_slopes(loss, levels, outputs, targets, slopes)
+    if loss != Loss.CROSS_ENTROPY:
+        through_activation(layer, signals, deltas, batch)
+
+
+@kernel
+def through_activation(layer: Row, signals: Floats, deltas: Floats, batch: int) -> None:
+    """Multiply what has come back to the layer's outputs by f'(s)."""
+    times_slope(layer, _outputs(layer, signals, batch), _outputs(layer, deltas, batch))
+
+
+@kernel
+def _forward(layer: Row, weights: Floats, signals: Floats, sums: Floats, batch: int) -> None:
+    entering = _block(signals, layer.inputs_at, layer.inputs + 1, batch)
+    for example in range(batch):
+        entering[layer.inputs, example] = 1
+    weighed = _block(sums, layer.outputs_at, layer.outputs, batch)
+    _multiply(matrix_of(layer, weights).T, entering, weighed)
+    activate(layer, _outputs(layer, sums, batch), _outputs(layer, signals, batch))
+
+
+@kernel
+def _gather(rows: Floats, chosen: Integers, columns: Floats) -> None:
+    for example in range(len(chosen)):
+        row = rows[chosen[example]]
+        for i in range(len(row)):
+            columns[i, example] = row[i]
+
+
+@counted_kernel
+def _block(buffer: Floats, first_unit: int | np.int64, units: int, batch: int) -> Any:
+    return view(buffer, first_unit * batch, (units, batch))
+
+
+@counted_kernel
+def _outputs(layer: Row, buffer: Floats, batch: int) -> Any:
+    return view(buffer, layer.outputs_at * batch, (layer.outputs * batch,))
+
+
+@counted_kernel
+def _multiply(left: Floats, right: Floats, product: Floats) -> None:
+    np.dot(left, right, product)

@@ -1,0 +1,60 @@
+"""Keeping quantiles true to their levels, by nudging them after every outcome."""
+
+import math
+
+import numpy as np
+
+from nextbar_models.compiled import Doubles, Row, clip, kernel
+from nextbar_models.distribution import COUNT, LEVELS
+
+CALIBRATION = np.dtype(
+    [
+        ("log_widths", "f8", COUNT // 2),  # of the bands q05-q95, q10-q90 and q25-q75
+        ("shifts", "f8", COUNT),
+        ("log_height", "f8"),
+    ],
+    align=True,
+)
+
+# Widths drift with the market and are nudged faster; a lean to one side is mostly noise.
+_WIDTH_RATE, _SHIFT_RATE, _HEIGHT_RATE = 0.008, 0.001, 0.003
+_LIMIT = 1.5  # a long flat stretch must not wind the nudges up
+
+
+@kernel
+def calibrated(calibration: Row, k: int, shape: float) -> float:
+    """Quantile k of a distribution with no location and a spread of one, after its nudges."""
+    band = min(k, COUNT - 1 - k)
+    width = math.exp(calibration.log_widths[band]) if band < COUNT // 2 else 1.0
+    return float(shape * width + calibration.shifts[k])
+
+
+@kernel
+def nudge_quantiles(calibration: Row, quantiles: Doubles, outcome: float) -> None:
+    """A miss widens a band and a hit narrows it, in the ratio that balances at its coverage."""
+    for k in range(COUNT // 2):
+        missed = not quantiles[k] <= outcome <= quantiles[COUNT - 1 - k]
+        nudged = calibration.log_widths[k] + _WIDTH_RATE * (missed - 2 * LEVELS[k])
+        calibration.log_widths[k] = clip(nudged, -_LIMIT, _LIMIT)
+    for k in range(COUNT):
+        nudged = calibration.shifts[k] + _SHIFT_RATE * (LEVELS[k] - _below(outcome, quantiles[k]))
+        calibration.shifts[k] = clip(nudged, -_LIMIT, _LIMIT)
+
+
+@kernel
+def nudge_height(calibration: Row, median: float, height: float) -> None:
+    nudged = calibration.log_height + _HEIGHT_RATE * (0.5 - _below(height, median))
+    calibration.log_height = clip(nudged, -_LIMIT, _LIMIT)
+
+
+@kernel
+def put_in_order(quantiles: Doubles) -> None:
+    """Push any quantile that has crossed its inner neighbour back out to it."""
+    for k in range(COUNT // 2 + 1, COUNT):
+        quantiles[k] = max(quantiles[k], quantiles[k - 1])
+        quantiles[COUNT - 1 - k] = min(quantiles[COUNT - 1 - k], quantiles[COUNT - k])
+
+
+@kernel
+def _below(outcome: float, quantile: float) -> float:
+    return 0.5 if outcome == quantile else 1.0 * (outcome < quantile)

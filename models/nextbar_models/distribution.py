@@ -1,0 +1,90 @@
+"""The next bar's distribution, as five outputs of a network describe it.
+
+    quantile_k = LOCATION_GAIN·location + exp(spread)·(SHAPE_k + skew·SKEW_k + tails·TAILS_k)
+    median height = exp(height)
+
+Returns are in units of their usual absolute size, heights in units of their usual size. All
+outputs at zero therefore give a sound forecast, towards which weight decay pulls.
+"""
+
+import math
+
+import numpy as np
+from numpy import float32 as f32
+
+from nextbar_models.compiled import Doubles, Floats, clip, kernel, vector_kernel
+
+QUANTILES = (0.05, 0.10, 0.25, 0.50, 0.75, 0.90, 0.95)
+LEVELS = np.array(QUANTILES)
+COUNT = len(QUANTILES)
+
+LOCATION, SPREAD, SKEW, TAILS, HEIGHT = range(5)
+OUTPUTS = 5
+
+SHAPE = np.array([-2.1, -1.54, -0.75, 0.0, 0.75, 1.54, 2.1])
+"""Close to Student's t with five degrees of freedom and a mean absolute value of one."""
+_SKEW = np.array([0.3, 0.18, 0.05, 0.0, 0.05, 0.18, 0.3])
+_TAILS = np.array([-0.3, -0.09, 0.06, 0.0, -0.06, 0.09, 0.3])
+
+LOCATION_GAIN = 0.2  # direction is mostly noise, so it is learned slowly
+_HEIGHT_WEIGHT = 0.5
+_LOG_LIMIT = 5.0
+
+
+@kernel
+def pinball(level: float, quantile: float, outcome: float) -> float:
+    miss = outcome - quantile
+    return max(level * miss, (level - 1) * miss)
+
+
+@kernel
+def quantile_loss(quantiles: Doubles, outcome: float) -> float:
+    """The mean pinball loss over QUANTILES."""
+    total = 0.0
+    for k in range(COUNT):
+        total += pinball(LEVELS[k], quantiles[k], outcome)
+    return total / COUNT
+
+
+@kernel
+def stretch(output: float) -> float:
+    """The factor that a spread or height output stands for."""
+    return math.exp(clip(output, -_LOG_LIMIT, _LOG_LIMIT))
+
+
+@vector_kernel
+def shape(k: int, skew: np.float32, tails: np.float32) -> np.float32:
+    """Quantile k before it is stretched and shifted."""
+    return f32(SHAPE[k]) + skew * f32(_SKEW[k]) + tails * f32(_TAILS[k])
+
+
+@kernel
+def bar_loss(outputs: Floats, scaled_return: float, scaled_height: float) -> float:
+    """The return's quantile loss plus a share of the height's absolute error."""
+    location, spread = LOCATION_GAIN * outputs[LOCATION], stretch(outputs[SPREAD])
+    total = 0.0
+    for k in range(COUNT):
+        quantile = location + spread * shape(k, outputs[SKEW], outputs[TAILS])
+        total += pinball(LEVELS[k], quantile, scaled_return)
+    return total / COUNT + _HEIGHT_WEIGHT * abs(stretch(outputs[HEIGHT]) - scaled_height)
+
+
+@vector_kernel
+def bar_loss_slopes(outputs: Floats, targets: Floats, slopes: Floats) -> None:
+    """∂ bar_loss / ∂ outputs, for outputs [5, batch] and targets [2, batch]."""
+    for b in range(outputs.shape[1]):
+        spread, height = f32(stretch(outputs[SPREAD, b])), f32(stretch(outputs[HEIGHT, b]))
+        location = f32(LOCATION_GAIN) * outputs[LOCATION, b]
+        by_location = by_spread = by_skew = by_tails = f32(0)
+        for k in range(COUNT):
+            offset = spread * shape(k, outputs[SKEW, b], outputs[TAILS, b])
+            slope = (f32(targets[0, b] < location + offset) - f32(LEVELS[k])) * f32(1 / COUNT)
+            by_location += slope
+            by_spread += slope * offset
+            by_skew += slope * f32(_SKEW[k])
+            by_tails += slope * f32(_TAILS[k])
+        slopes[LOCATION, b] = by_location * f32(LOCATION_GAIN)
+        slopes[SPREAD, b] = by_spread
+        slopes[SKEW, b] = by_skew * spread
+        slopes[TAILS, b] = by_tails * spread
+        slopes[HEIGHT, b] = math.copysign(f32(_HEIGHT_WEIGHT) * height, height - targets[1, b])

@@ -1,0 +1,52 @@
+"""The nightly model: several networks of one shape whose outputs are averaged."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nextbar_models.compiled import Floats, dense
+from nextbar_models.distribution import OUTPUTS
+from nextbar_models.features import feature_count
+from nextbar_models.network import Perceptron, table
+from nextbar_models.series import Recipe
+
+MEMBERS = 5
+
+
+def member_sizes(recipe: Recipe) -> tuple[int, ...]:
+    return (feature_count(recipe), *recipe.hidden, OUTPUTS)
+
+
+class Ensemble:
+    """`weights` is float32 [members, parameters], the oldest member first."""
+
+    def __init__(self, recipe: Recipe, weights: ArrayLike) -> None:
+        self.recipe = recipe
+        self.weights: Floats = dense(weights, np.float32)
+        self._network = _network(member_sizes(recipe))
+        parameters = len(self._network.weights)
+        if self.weights.shape[1:] != (parameters,) or not len(self.weights):
+            raise ValueError(
+                f"weights must have the shape (members, {parameters}), not {self.weights.shape}"
+            )
+        self.finite = bool(np.isfinite(self.weights).all())
+
+    def fits(self, recipe: Recipe) -> bool:
+        """Whether it can forecast from that recipe's features."""
+        ours = self.recipe
+        return self.finite and ours.window == recipe.window and ours.inputs == recipe.inputs
+
+    def renewed(self, fresh: "Ensemble") -> "Ensemble":
+        """This ensemble with `fresh` members added, and the oldest dropped beyond MEMBERS."""
+        return Ensemble(self.recipe, np.concatenate([self.weights, fresh.weights])[-MEMBERS:])
+
+    def predict(self, features: Floats) -> Floats:
+        """The outputs that `distribution` describes, [n, 5], for features [n, feature_count]."""
+        inputs = table(features, self._network.sizes[0], "features")
+        return self._network.predict_mean(self.weights, inputs)
+
+
+@cache
+def _network(sizes: tuple[int, ...]) -> Perceptron:
+    return Perceptron(sizes)

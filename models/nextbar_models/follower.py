@@ -1,0 +1,128 @@
+"""The tanh network that the fast method retrains on every bar, and its running verdicts."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from nextbar_models.activations import Activation
+from nextbar_models.compiled import Floats, Row, Rows, clip, kernel
+from nextbar_models.fast import DRAWS, SIGNALS, SUMS, correct, draw, shrinking_step
+from nextbar_models.feasibility import MEMORY_BARS, TRIAL, Verdicts, verdict, weigh_errors
+from nextbar_models.features import window_columns
+from nextbar_models.network import Perceptron, forward, leaving
+from nextbar_models.series import Recipe
+
+WIDTH = 16
+
+OPINION = np.dtype(
+    [
+        ("scaled_return", "f8"),
+        ("log_height", "f8"),  # relative to the height's scale
+        ("return_feasible", "?"),
+        ("height_feasible", "?"),
+    ],
+    align=True,
+)
+
+_STATE = np.dtype(
+    [
+        ("bars", "i8"),
+        ("key", "i8"),
+        ("height_floor", "f8"),  # added before the logarithm, as a height can be zero
+        ("height_centre", "f8"),
+        ("mean_log_height", "f8"),
+        ("target", "f4", 2),
+        ("returns", TRIAL),
+        ("height", TRIAL),
+    ],
+    align=True,
+)
+
+_RETURN_GAIN, _HEIGHT_GAIN = 0.25, 0.5  # from a target to the sum that an output should receive
+_LARGEST_RETURN, _LARGEST_LOG = 4.0, 2.5
+_PATIENCE, _LEAST_STEP = 10.0, 0.015
+_UNSCORED_BARS = 100  # the first steps are large, and say nothing of what can be learned
+
+
+class Follower:
+    """`memory` is one element of `Follower.layout(recipe, width)`, zeroed if new."""
+
+    def __init__(self, recipe: Recipe, memory: Rows | None = None, width: int = WIDTH) -> None:
+        memory = np.zeros(1, self.layout(recipe, width)) if memory is None else memory
+        network = _first_network(window_columns(recipe), width, recipe.seed)
+        self._state = memory["state"]
+        self._arrays = (network.layers, memory["weights"][0], memory["scratch"][0])
+        if not self._state["bars"][0]:
+            memory["weights"] = network.weights
+            self._state["key"] = np.random.default_rng(recipe.seed).integers(2**32)
+
+    @staticmethod
+    def layout(recipe: Recipe, width: int = WIDTH) -> np.dtype[np.void]:
+        network = _first_network(window_columns(recipe), width, recipe.seed)
+        fields = [
+            ("state", _STATE),
+            ("weights", "f4", network.weights.shape),
+            ("scratch", "f4", (4, network.units)),  # keeps the last forward pass until it is scored
+        ]
+        return np.dtype(fields, align=True)
+
+    def advance(self, features: Floats, facts: Rows) -> Rows:
+        """For each bar: score, learn, and give an OPINION of the next."""
+        opinions = np.empty(len(facts), OPINION)
+        _follow(self._state, *self._arrays, features, facts, opinions)
+        return opinions
+
+    def verdicts(self) -> Verdicts:
+        return Verdicts(verdict(self._state["returns"][0]), verdict(self._state["height"][0]))
+
+
+@cache
+def _first_network(inputs: int, width: int, seed: int) -> Perceptron:
+    network = Perceptron((inputs, width, 2), output=Activation.TANH, seed=seed)
+    network.weights *= 0.5
+    return network
+
+
+@kernel
+def _follow(
+    states: Rows,
+    layers: Rows,
+    weights: Floats,
+    scratch: Floats,
+    features: Floats,
+    facts: Rows,
+    opinions: Rows,
+) -> None:
+    state, outputs = states[0], leaving(layers[-1], scratch[SUMS])
+    for n in range(len(facts)):
+        bar, opinion = facts[n], opinions[n]
+        if state.bars:
+            _score(state, bar, outputs[0] / _RETURN_GAIN, outputs[1] / _HEIGHT_GAIN)
+            draw(state.key, state.bars, scratch[DRAWS])
+            step = shrinking_step(state.bars, _PATIENCE, _LEAST_STEP)
+            correct(layers, weights, state.target[:], step, scratch, weights)
+        state.bars += 1
+        state.height_floor = 0.1 * bar.long_run_height
+        state.height_centre = math.log(bar.height_scale + state.height_floor)
+        forward(layers, weights, features[n], scratch[SUMS], scratch[SIGNALS])
+        opinion.scaled_return = outputs[0] / _RETURN_GAIN
+        opinion.log_height = outputs[1] / _HEIGHT_GAIN
+        opinion.return_feasible = state.returns.feasible
+        opinion.height_feasible = state.height.feasible
+
+
+@kernel
+def _score(state: Row, bar: Row, said_return: float, said_height: float) -> None:
+    """Weigh the last opinion against the naive one, and set the target to learn."""
+    change = clip(bar.scaled_return, -_LARGEST_RETURN, _LARGEST_RETURN)
+    log_height = math.log(bar.height + state.height_floor)
+    surprise = clip(log_height - state.height_centre, -_LARGEST_LOG, _LARGEST_LOG)
+    naive_miss = clip(log_height - state.mean_log_height, -_LARGEST_LOG, _LARGEST_LOG)
+    if state.bars > _UNSCORED_BARS:
+        weigh_errors(state.returns, (change - said_return) ** 2, change**2)
+        if bar.height > 0:
+            weigh_errors(state.height, (surprise - said_height) ** 2, naive_miss**2)
+    state.mean_log_height += (log_height - state.mean_log_height) / min(state.bars, MEMORY_BARS)
+    state.target[0] = math.tanh(_RETURN_GAIN * change)
+    state.target[1] = math.tanh(_HEIGHT_GAIN * surprise)

@@ -1,0 +1,101 @@
+"""All the online state of one series, and the one way to move it forward."""
+
+import zlib
+from dataclasses import astuple
+from functools import cache
+
+import numpy as np
+
+from nextbar_models.compiled import Rows
+from nextbar_models.distribution import OUTPUTS
+from nextbar_models.ensemble import Ensemble
+from nextbar_models.feasibility import Verdicts
+from nextbar_models.features import Features
+from nextbar_models.follower import Follower
+from nextbar_models.forecasts import FORECAST, ISSUER, issue
+from nextbar_models.nightly import Challenger
+from nextbar_models.promotion import Decision, decide
+from nextbar_models.series import Moves, Recipe
+
+FORMAT = 1
+"""Raised whenever the layout or the meaning of a forecaster's state or of weights changes."""
+
+_CHUNK_BARS = 2_048  # keeps a chunk's features in the processor's cache
+
+
+class Forecaster:
+    """Its forecasts depend neither on how bars are batched nor on being saved and restored."""
+
+    def __init__(self, recipe: Recipe, state: bytes | None = None) -> None:
+        layout, stamp = _layout(recipe)
+        if state is None:
+            state = stamp.ljust(layout.itemsize, b"\0")
+        if len(state) != layout.itemsize or state[: len(stamp)] != stamp:
+            raise ValueError("the state was saved with another recipe or in another format")
+        self.recipe = recipe
+        self._bytes = bytearray(state)
+        memory = np.frombuffer(self._bytes, layout)
+        self._features = Features(recipe, memory["features"])
+        self._follower = Follower(recipe, memory["follower"])
+        self._issuer = memory["issuer"]
+
+    def __reduce__(self) -> tuple[type["Forecaster"], tuple[Recipe, bytes]]:
+        """Pickle and deepcopy would otherwise part the views from the bytes beneath them."""
+        return Forecaster, (self.recipe, self.to_bytes())
+
+    @property
+    def bars_seen(self) -> int:
+        return self._features.bars_seen
+
+    def to_bytes(self) -> bytes:
+        return bytes(self._bytes)
+
+    def copy(self) -> "Forecaster":
+        return Forecaster(self.recipe, self.to_bytes())
+
+    def advance(self, moves: Moves, ensemble: Ensemble | None) -> Rows:
+        """For each bar: score the last forecast, learn, and forecast the next. Gives FORECAST[n].
+
+        Without an ensemble, the fast network corrects the running sizes alone.
+        """
+        if ensemble is not None and not ensemble.fits(self.recipe):
+            raise ValueError("the ensemble is not finite, or is for another window or inputs")
+        forecasts = np.empty(len(moves), FORECAST)
+        if len(moves) <= _CHUNK_BARS:
+            self._advance(moves, ensemble, forecasts)
+        else:
+            for start in range(0, len(moves), _CHUNK_BARS):
+                chunk = slice(start, start + _CHUNK_BARS)
+                self._advance(moves[chunk], ensemble, forecasts[chunk])
+        return forecasts
+
+    def verdicts(self) -> Verdicts:
+        return self._follower.verdicts()
+
+    def judge(self, challenger: Challenger) -> Decision:
+        """Compare a challenger with the nightly model that has been serving."""
+        return decide(self._issuer["losses"][0], challenger)
+
+    def _advance(self, moves: Moves, ensemble: Ensemble | None, forecasts: Rows) -> None:
+        features, facts = self._features.advance(moves)
+        opinions = self._follower.advance(features, facts)
+        if ensemble is None:
+            nightly = np.zeros((len(moves), OUTPUTS), np.float32)
+        else:
+            nightly = ensemble.predict(features)
+        speakers = (ensemble is not None, self.recipe.fast_say)
+        issue(self._issuer, facts, opinions, nightly, *speakers, float(self.recipe.cost), forecasts)
+
+
+@cache
+def _layout(recipe: Recipe) -> tuple[np.dtype[np.void], bytes]:
+    """The state's type, and the stamp at its start that ties it to the recipe and FORMAT."""
+    fields = [
+        ("stamp", "V8"),
+        ("features", Features.layout(recipe)),
+        ("follower", Follower.layout(recipe)),
+        ("issuer", ISSUER),
+    ]
+    settings = np.hstack(astuple(recipe)).astype("<f8").tobytes()
+    stamp = np.array([FORMAT, zlib.crc32(settings)], "<u4").tobytes()
+    return np.dtype(fields, align=True), stamp

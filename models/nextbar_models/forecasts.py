@@ -1,0 +1,170 @@
+"""From the two networks' outputs to the forecast that is served.
+
+The nightly model gives the distribution. The fast network shifts and scales it, as far as its
+record has earned. Calibration then nudges the quantiles, and the signal is decided last.
+"""
+
+import math
+
+import numpy as np
+
+from nextbar_models.calibration import (
+    CALIBRATION,
+    calibrated,
+    nudge_height,
+    nudge_quantiles,
+    put_in_order,
+)
+from nextbar_models.compiled import Floats, Row, Rows, clip, kernel
+from nextbar_models.distribution import (
+    COUNT,
+    HEIGHT,
+    LOCATION,
+    LOCATION_GAIN,
+    OUTPUTS,
+    SHAPE,
+    SKEW,
+    SPREAD,
+    TAILS,
+    bar_loss,
+    shape,
+    stretch,
+)
+from nextbar_models.promotion import LOSSES, note_loss
+from nextbar_models.says import SAYS, blend, review
+from nextbar_models.series import FIRST_FORECAST
+from nextbar_models.signals import EDGE, EVIDENCE, bet, reason, settle
+
+FORECAST = np.dtype(
+    [
+        ("expected_return", "f8"),
+        ("quantiles", "f8", COUNT),
+        ("p_up", "f8"),
+        ("expected_height", "f8"),
+        # The naive forecast: no direction, and the mean sizes of the last 22 bars or so.
+        ("naive_quantiles", "f8", COUNT),
+        ("naive_height", "f8"),
+        ("gap_seconds", "i8"),
+        ("signal", "i1"),
+        ("reason", "u1"),
+        ("return_feasible", "?"),
+        ("height_feasible", "?"),
+    ]
+)
+
+ISSUER = np.dtype(
+    [
+        ("bars", "i8"),
+        # The last forecast, until its bar closes.
+        ("quantiles", "f8", COUNT),
+        ("height", "f8"),
+        ("nightly_spread", "f8"),
+        ("nightly", "f4", OUTPUTS),
+        ("nightly_spoke", "?"),
+        # What has been learned from the ones before.
+        ("recent_surprise", "f8"),
+        ("usual_surprise", "f8"),
+        ("usual_dissent", "f8"),
+        ("direction", SAYS),
+        ("size", SAYS),
+        ("calibration", CALIBRATION),
+        ("evidence", EVIDENCE),
+        ("losses", LOSSES),
+    ],
+    align=True,
+)
+
+_DIRECTION_MEMORY, _DIRECTION_DOUBT, _NIGHTLY_TRUST = 1_500.0, 20.0, 0.3
+_SIZE_MEMORY, _SIZE_DOUBT = 1_000.0, 3.0
+_RECENT_BARS, _USUAL_BARS = 20.0, 300.0
+_LARGEST_RETURN, _LARGEST_LOG = 3.0, 1.5
+_ODDS_SLOPE = 1.35  # four times the density of SHAPE at its centre
+_UNSETTLED_BARS = 30
+
+
+@kernel
+def issue(
+    states: Rows,
+    facts: Rows,
+    opinions: Rows,
+    nightly: Floats,
+    nightly_speaks: bool,
+    fast_speaks: bool,
+    cost: float,
+    forecasts: Rows,
+) -> None:
+    """For each bar, learn from how the last forecast fared and write the next."""
+    state = states[0]
+    for n in range(len(facts)):
+        bar, opinion, forecast = facts[n], opinions[n], forecasts[n]
+        if state.bars > _UNSETTLED_BARS:
+            _learn(state, bar, cost)
+        state.bars += 1
+        state.nightly_spoke = nightly_speaks
+        for j in range(OUTPUTS):
+            state.nightly[j] = nightly[n, j]
+        spread = _write_distribution(state, bar, opinion, fast_speaks, forecast)
+        _write_context(bar, opinion, forecast)
+        bet(state.evidence, forecast.expected_return, spread, cost)
+        warm = state.bars >= FIRST_FORECAST
+        forecast.reason = reason(state.evidence, warm, opinion.return_feasible)
+        forecast.signal = state.evidence.side if forecast.reason == EDGE else 0
+
+
+@kernel
+def _learn(state: Row, bar: Row, cost: float) -> None:
+    if state.nightly_spoke:
+        loss = bar_loss(state.nightly[:], bar.scaled_return, bar.scaled_height)
+        note_loss(state.losses, bar.time, loss)
+    settle(state.evidence, bar.change - bar.gap, cost)
+    if bar.height == 0 and bar.change == 0:
+        return  # a halted or padded market says nothing about a trading one
+    change = clip(bar.scaled_return / state.nightly_spread, -_LARGEST_RETURN, _LARGEST_RETURN)
+    review(state.direction, change, _DIRECTION_MEMORY, _DIRECTION_DOUBT, _NIGHTLY_TRUST)
+    nudge_quantiles(state.calibration, state.quantiles[:], bar.change)
+    if bar.height > 0:
+        surprise = math.log(bar.scaled_height) - state.nightly[HEIGHT] - state.usual_surprise
+        surprise = clip(surprise, -_LARGEST_LOG, _LARGEST_LOG)
+        review(state.size, surprise, _SIZE_MEMORY, _SIZE_DOUBT, 0.0)
+        state.recent_surprise += (surprise - state.recent_surprise) / _RECENT_BARS
+        state.usual_surprise += surprise / _USUAL_BARS
+        nudge_height(state.calibration, state.height, bar.height)
+
+
+@kernel
+def _write_distribution(
+    state: Row, bar: Row, opinion: Row, fast_speaks: bool, forecast: Row
+) -> float:
+    """Returns the spread: the absolute return that is expected, in log units."""
+    nightly = state.nightly
+    state.nightly_spread = stretch(nightly[SPREAD])
+    nightly_lean = LOCATION_GAIN * nightly[LOCATION] / state.nightly_spread
+    fast_lean = fast_speaks * opinion.scaled_return / state.nightly_spread
+    lean = blend(state.direction, nightly_lean, fast_lean)
+
+    dissent = opinion.log_height - nightly[HEIGHT] - state.usual_dissent
+    state.usual_dissent += dissent / _USUAL_BARS
+    resize = blend(state.size, state.recent_surprise, fast_speaks * dissent)
+
+    spread = bar.return_scale * stretch(nightly[SPREAD] + resize)
+    forecast.expected_return = bar.return_scale * state.nightly_spread * lean
+    forecast.p_up = 1 / (1 + stretch(-_ODDS_SLOPE * lean))
+    for k in range(COUNT):
+        offset = calibrated(state.calibration, k, shape(k, nightly[SKEW], nightly[TAILS]))
+        state.quantiles[k] = forecast.expected_return + spread * offset
+    put_in_order(state.quantiles[:])
+    for k in range(COUNT):
+        forecast.quantiles[k] = state.quantiles[k]
+    log_height = nightly[HEIGHT] + resize + state.calibration.log_height
+    forecast.expected_height = state.height = bar.height_scale * stretch(log_height)
+    return float(spread)
+
+
+@kernel
+def _write_context(bar: Row, opinion: Row, forecast: Row) -> None:
+    for k in range(COUNT):
+        forecast.naive_quantiles[k] = bar.naive_spread * SHAPE[k]
+    forecast.naive_height = bar.naive_height
+    forecast.gap_seconds = bar.pause_seconds
+    forecast.return_feasible = opinion.return_feasible
+    forecast.height_feasible = opinion.height_feasible

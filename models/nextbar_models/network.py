@@ -1,0 +1,182 @@
+"""A multilayer perceptron of any depth and width.
+
+All weights lie in one flat float32 array: for each layer a matrix of (inputs + 1) rows by
+outputs columns, whose last row is the bias. Signals, sums and deltas lie in flat buffers of one
+shared layout: layer after layer, unit after unit, with a constant 1 after each layer's units.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nextbar_models.activations import Activation, activate
+from nextbar_models.compiled import (
+    Floats,
+    Row,
+    Rows,
+    counted_kernel,
+    dense,
+    kernel,
+    vector_kernel,
+    view,
+)
+
+LAYER = np.dtype(
+    [
+        ("inputs", "i8"),
+        ("outputs", "i8"),
+        ("weights_at", "i8"),
+        ("inputs_at", "i8"),
+        ("outputs_at", "i8"),
+        ("activation", "i4"),
+        ("beta", "f4"),
+    ],
+    align=True,
+)
+
+
+class Perceptron:
+    """A network with `sizes` = (inputs, *hidden widths, outputs) and seeded random weights."""
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        *,
+        hidden: Activation = Activation.TANH,
+        output: Activation = Activation.LINEAR,
+        beta: float = 1.0,
+        seed: int | np.random.Generator = 0,
+    ) -> None:
+        if len(sizes) < 2 or min(sizes) < 1:
+            raise ValueError(f"sizes must be two or more positive widths, not {tuple(sizes)}")
+        if not beta > 0:
+            raise ValueError(f"beta must be positive, not {beta}")
+        self.sizes = tuple(sizes)
+        self.hidden, self.output = hidden, output
+        self.layers = _lay_out(self.sizes, hidden, output, beta)
+        self.units = sum(self.sizes) + len(self.sizes)
+        self.weights = np.zeros(sum((n + 1) * m for n, m in pairwise(sizes)), np.float32)
+        random = np.random.default_rng(seed)
+        for matrix in self.matrices():
+            matrix[:-1] = random.normal(0, (len(matrix) - 1) ** -0.5, matrix[:-1].shape)
+
+    def matrices(self) -> list[Floats]:
+        """Each layer's weights as a view [inputs + 1, outputs]; the last row is the bias."""
+        parts = np.split(self.weights, self.layers["weights_at"][1:])
+        return [part.reshape(-1, width) for part, width in zip(parts, self.sizes[1:], strict=True)]
+
+    def buffer(self, batch: int = 1) -> Floats:
+        """Room for one value of every unit, for each example of a batch."""
+        return np.zeros(self.units * batch, np.float32)
+
+    def predict(self, inputs: ArrayLike) -> Floats:
+        """Outputs [examples, outputs] for inputs [examples, inputs]."""
+        return self.predict_mean(self.weights[None], table(inputs, self.sizes[0], "inputs"))
+
+    def predict_mean(self, members: Floats, inputs: Floats) -> Floats:
+        """The mean output of networks of this shape whose weights are the rows of `members`."""
+        outputs = np.zeros((len(inputs), self.sizes[-1]), np.float32)
+        _add_mean_outputs(self.layers, members, inputs, self.buffer(), self.buffer(), outputs)
+        return outputs
+
+
+def table(values: ArrayLike, columns: int, name: str) -> Floats:
+    """`values` as float32 [examples, columns]. A single column may come as a flat sequence."""
+    array = dense(values, np.float32)
+    if array.ndim == 1 and columns == 1:
+        array = array.reshape(-1, 1)
+    if array.ndim != 2 or array.shape[1] != columns:
+        raise ValueError(f"{name} must have the shape (examples, {columns}), not {array.shape}")
+    return array
+
+
+def _lay_out(sizes: tuple[int, ...], hidden: Activation, output: Activation, beta: float) -> Rows:
+    layers, weights_at, inputs_at = [], 0, 0
+    for depth, (inputs, outputs) in enumerate(pairwise(sizes), start=2):
+        activation = output if depth == len(sizes) else hidden
+        outputs_at = inputs_at + inputs + 1
+        layers.append((inputs, outputs, weights_at, inputs_at, outputs_at, activation, beta))
+        weights_at, inputs_at = weights_at + (inputs + 1) * outputs, outputs_at
+    return np.array(layers, LAYER)
+
+
+@counted_kernel
+def matrix_of(layer: Row, weights: Floats) -> Any:
+    """The layer's weights, [inputs + 1, outputs]."""
+    return view(weights, layer.weights_at, (layer.inputs + 1, layer.outputs))
+
+
+@counted_kernel
+def entering(layer: Row, buffer: Floats) -> Any:
+    """One example's values at the layer's inputs, the constant included."""
+    return view(buffer, layer.inputs_at, (layer.inputs + 1,))
+
+
+@counted_kernel
+def leaving(layer: Row, buffer: Floats) -> Any:
+    """One example's values at the layer's outputs."""
+    return view(buffer, layer.outputs_at, (layer.outputs,))
+
+
+@vector_kernel
+def forward(layers: Rows, weights: Floats, example: Floats, sums: Floats, signals: Floats) -> None:
+    """Run one example through the network, leaving every s in `sums` and y in `signals`.
+
+    No BLAS here: its rounding depends on the size of the batch, and a forecast must not.
+    """
+    for i in range(layers[0].inputs):
+        signals[i] = example[i]
+    for layer in layers:
+        signals[layer.outputs_at - 1] = 1
+        weigh(entering(layer, signals), matrix_of(layer, weights), leaving(layer, sums))
+        activate(layer, leaving(layer, sums), leaving(layer, signals))
+
+
+@vector_kernel
+def weigh(y: Floats, w: Floats, s: Floats) -> None:
+    """s_j = Σ_i y_i w_ij, four rows at a time so that s is stored a quarter as often."""
+    for j in range(len(s)):
+        s[j] = 0
+    for block in range(len(y) // 4):
+        i = 4 * block
+        a, b, c, d = y[i], y[i + 1], y[i + 2], y[i + 3]
+        for j in range(len(s)):
+            s[j] += a * w[i, j] + b * w[i + 1, j] + c * w[i + 2, j] + d * w[i + 3, j]
+    for i in range(len(y) // 4 * 4, len(y)):
+        a = y[i]
+        for j in range(len(s)):
+            s[j] += a * w[i, j]
+
+
+@vector_kernel
+def add_outer(w: Floats, y: Floats, change: Floats) -> None:
+    """w_ij += y_i · change_j: how every per-example method moves a layer."""
+    for i in range(len(y)):
+        signal = y[i]
+        for j in range(len(change)):
+            w[i, j] += signal * change[j]
+
+
+@vector_kernel
+def weigh_back(w: Floats, later: Floats, earlier: Floats) -> None:
+    """earlier_i = Σ_j w_ij · later_j"""
+    for i in range(len(earlier)):
+        total = np.float32(0)
+        for j in range(len(later)):
+            total += w[i, j] * later[j]
+        earlier[i] = total
+
+
+@kernel
+def _add_mean_outputs(
+    layers: Rows, members: Floats, inputs: Floats, sums: Floats, signals: Floats, means: Floats
+) -> None:
+    outputs, share = leaving(layers[-1], signals), np.float32(1 / len(members))
+    for member in range(len(members)):
+        for example in range(len(inputs)):
+            forward(layers, members[member], inputs[example], sums, signals)
+            for j in range(len(outputs)):
+                means[example, j] += share * outputs[j]

@@ -1,0 +1,73 @@
+"""Training a challenger from scratch, with backpropagation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nextbar_models.adam import Adam
+from nextbar_models.compiled import Floats, Integers, kernel
+from nextbar_models.distribution import bar_loss
+from nextbar_models.ensemble import Ensemble, member_sizes
+from nextbar_models.features import examples
+from nextbar_models.losses import Loss
+from nextbar_models.network import Perceptron
+from nextbar_models.series import Moves, Recipe
+
+TRAINING_BARS = 15_000
+"""The most bars that a training sees."""
+HELD_OUT_BARS = 200
+
+_FEWEST_BARS = 50
+_UNSETTLED_BARS = 20  # running sizes mean little at first
+_EPOCHS, _FINAL_EPOCHS = 16, 3
+_BATCH, _RATE, _DECAY = 64, 0.004, 0.3
+
+
+@dataclass(frozen=True)
+class Challenger:
+    """A new model, and how it forecast the newest bars before it went on to learn them."""
+
+    ensemble: Ensemble
+    held_out_time: Integers
+    held_out_losses: Floats
+
+
+def train(recipe: Recipe, moves: Moves, members: int) -> Challenger:
+    """Train `members` networks. The result depends on the arguments alone."""
+    if len(moves) < _FEWEST_BARS or members < 1:
+        raise ValueError(f"training needs at least {_FEWEST_BARS} bars and one member")
+    moves = moves[-TRAINING_BARS:]
+    known = examples(recipe, moves)
+    features, targets = known.features[_UNSETTLED_BARS:], known.targets[_UNSETTLED_BARS:]
+    held_out = min(HELD_OUT_BARS, len(targets) // 5)
+    random = np.random.default_rng([recipe.seed, int(moves.time[-1]) % 2**64])
+    trained = [_train_member(recipe, features, targets, held_out, random) for _ in range(members)]
+    unfinished, finished = (Ensemble(recipe, stage) for stage in zip(*trained, strict=True))
+    losses = np.empty(held_out, np.float32)
+    _find_losses(unfinished.predict(features[-held_out:]), targets[-held_out:], losses)
+    return Challenger(finished, moves.time[-held_out:].copy(), losses)
+
+
+def _train_member(
+    recipe: Recipe, features: Floats, targets: Floats, held_out: int, random: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """A network's weights before it has seen the held-out bars, and after."""
+    network = Perceptron(member_sizes(recipe), seed=random)
+    network.matrices()[0][:] *= 0.5
+    network.matrices()[-1][:] = 0
+    adam = Adam(network, batch=_BATCH, decay=_DECAY, loss=Loss.BAR)
+
+    def run(epochs: range, count: int) -> Floats:
+        for epoch in epochs:
+            adam.rate = _RATE * (1 - epoch / _EPOCHS)
+            adam.learn(features, targets, random.permutation(count))
+        return network.weights.copy()
+
+    unfinished = run(range(_EPOCHS - _FINAL_EPOCHS), len(targets) - held_out)
+    return unfinished, run(range(_EPOCHS - _FINAL_EPOCHS, _EPOCHS), len(targets))
+
+
+@kernel
+def _find_losses(outputs: Floats, targets: Floats, losses: Floats) -> None:
+    for n in range(len(losses)):
+        losses[n] = bar_loss(outputs[n], float(targets[n, 0]), float(targets[n, 1]))

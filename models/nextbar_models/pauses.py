@@ -1,0 +1,60 @@
+"""The pause that usually follows a bar, learned from the bars before it.
+
+A table holds, for each time of week and of day at which a bar can end, the last three pauses
+seen there. The shortest is the usual one: a holiday or an outage only ever lengthens a pause,
+and Christmas and New Year do so two weeks running. Pauses are measured on the market's wall
+clock, so a change of summer time leaves no trace.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextbar_models.compiled import kernel
+
+HOUR, DAY, WEEK = 3_600, 86_400, 604_800
+FINEST_SLOT = 300
+_KEPT = 3
+_UNSEEN = 0  # a pause is stored as its minutes plus one
+_LONGEST = 2**16 - 1
+
+
+def pause_table(step_seconds: int) -> tuple[str, tuple[int, int]]:
+    """The table's type and shape: the slots of a week, then those of a day."""
+    width = max(step_seconds, FINEST_SLOT)
+    return "u2", (-(-WEEK // width) - (-DAY // width), _KEPT)
+
+
+@kernel
+def note_pause(table: NDArray[np.uint16], step: int, local_time: int, pause_seconds: int) -> None:
+    """Remember the pause that followed the bar which opened at `local_time`."""
+    if _ends_a_slot(step, local_time):
+        for slot in _slots(step, local_time):
+            for age in range(_KEPT - 1, 0, -1):
+                table[slot, age] = table[slot, age - 1]
+            table[slot, 0] = min(pause_seconds // 60 + 1, _LONGEST)
+
+
+@kernel
+def usual_pause(table: NDArray[np.uint16], step: int, local_time: int) -> int:
+    """Seconds from the bar's nominal end to the next open: by time of week, else of day."""
+    if _ends_a_slot(step, local_time):
+        for slot in _slots(step, local_time):
+            shortest = table[slot, 0]
+            for age in range(1, _KEPT):
+                if table[slot, age] != _UNSEEN:
+                    shortest = min(shortest, table[slot, age])
+            if shortest != _UNSEEN:
+                return int(60 * (np.int64(shortest) - 1))
+    return 0
+
+
+@kernel
+def _ends_a_slot(step: int, local_time: int) -> bool:
+    """Of several short bars in one slot, only the last can close a session."""
+    return local_time % FINEST_SLOT + step >= FINEST_SLOT
+
+
+@kernel
+def _slots(step: int, local_time: int) -> tuple[int, int]:
+    width = max(step, FINEST_SLOT)
+    return local_time % WEEK // width, -(-WEEK // width) + local_time % DAY // width

@@ -1,0 +1,229 @@
+"""The track record of the forecasts that were really issued.
+
+It cannot be rebuilt from bars, so its bytes must open for ever: a change of `_STATE` needs a
+new `_VERSION` and a conversion from the old one.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nextbar_models.compiled import Doubles, Row, Rows, dense, kernel
+from nextbar_models.distribution import COUNT, QUANTILES, quantile_loss
+from nextbar_models.forecasts import FORECAST
+from nextbar_models.series import CLOSE, HIGH, LOW, OPEN, Moves
+
+_VERSION = 1
+_BLOCKS, _BLOCK_BARS = 10, 50
+RECENT_BARS = _BLOCKS * _BLOCK_BARS
+"""Recent scores cover at most this many forecasts; the oldest leave fifty at a time."""
+
+_SUMS = 13
+(
+    _BARS,
+    _UNSCORED,
+    _LOSS,
+    _NAIVE_LOSS,
+    _HEIGHT_ERROR,
+    _NAIVE_HEIGHT_ERROR,
+    _COVERED,
+    _MOVED,
+    _BRIER,
+    _CALLS,
+    _HITS,
+    _SIGNALS,
+    _SIGNAL_RETURN,
+) = range(_SUMS)
+
+_STATE = np.dtype(
+    [
+        ("version", "<i8"),
+        # The forecast that waits for its bar.
+        ("pending", "<i8"),
+        ("book", "<i8"),
+        ("signal", "<i8"),
+        ("expected_return", "<f8"),
+        ("p_up", "<f8"),
+        ("height", "<f8"),
+        ("naive_height", "<f8"),
+        ("quantiles", "<f8", COUNT),
+        ("naive_quantiles", "<f8", COUNT),
+        # The replay book, then the live one.
+        ("overall", "<f8", (2, _SUMS)),
+        ("blocks", "<f8", (2, _BLOCKS, _SUMS)),
+    ],
+    align=True,
+)
+_HEADER = _VERSION.to_bytes(8, "little")
+_BAND_LOW, _BAND_HIGH = QUANTILES.index(0.10), QUANTILES.index(0.90)
+_Z_95 = 1.959964
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Ratios are to the naive forecast, and below 1 is better. What is unknown is None."""
+
+    bars: int
+    unscored: int
+    """Forecasts whose bar never came, or came after a hole."""
+    quantile_loss: float | None
+    quantile_loss_ratio: float | None
+    height_error: float | None
+    height_error_ratio: float | None
+    coverage: float | None
+    """The share of returns from q10 to q90."""
+    brier: float | None
+    """Of `p_up`, over bars that moved."""
+    hit_rate: float | None
+    """Of the sign of `expected_return`, over bars that moved; with Wilson's 95% interval."""
+    hit_rate_low: float | None
+    hit_rate_high: float | None
+    signals: int
+    signal_return: float | None
+    """The sum of the signals' log returns from open to close, after costs."""
+
+
+class Record:
+    """Two books, live and replay, each with overall and recent sums."""
+
+    def __init__(self, state: bytes | None = None) -> None:
+        if state is None:
+            state = _HEADER.ljust(_STATE.itemsize, b"\0")
+        if len(state) != _STATE.itemsize or state[:8] != _HEADER:
+            raise ValueError("these bytes are not a record, or are from a newer version")
+        self._bytes = bytearray(state)
+        self._state = np.frombuffer(self._bytes, _STATE)
+
+    def __reduce__(self) -> tuple[type["Record"], tuple[bytes]]:
+        return Record, (self.to_bytes(),)
+
+    def to_bytes(self) -> bytes:
+        return bytes(self._bytes)
+
+    def copy(self) -> "Record":
+        return Record(self.to_bytes())
+
+    def add(
+        self,
+        moves: Moves,
+        forecasts: Rows,
+        *,
+        issued: ArrayLike,
+        follows: ArrayLike,
+        live: ArrayLike,
+        cost: float,
+    ) -> None:
+        """Bar i scores the pending forecast if `follows[i]`, and else leaves it unscored.
+
+        Then, if `issued[i]`, `forecasts[i]` is pending in the book that `live[i]` names.
+        """
+        arrays = (dense(forecasts, FORECAST), *(dense(a, bool) for a in (issued, follows, live)))
+        if any(array.shape != moves.time.shape for array in arrays):
+            raise ValueError(f"forecasts and flags must each have {len(moves)} elements")
+        _add(self._state, moves.prices, float(cost), *arrays)
+
+    def scores(self, *, live: bool, recent: bool) -> Scores | None:
+        """None until a forecast in that book has met its bar or missed it."""
+        book = self._state["blocks" if recent else "overall"][0, int(live)]
+        sums = (book.sum(axis=0) if recent else book).tolist()
+        bars = sums[_BARS]
+        if not bars + sums[_UNSCORED]:
+            return None
+        return Scores(
+            int(bars),
+            int(sums[_UNSCORED]),
+            _ratio(sums[_LOSS], bars),
+            _ratio(sums[_LOSS], sums[_NAIVE_LOSS]),
+            _ratio(sums[_HEIGHT_ERROR], bars),
+            _ratio(sums[_HEIGHT_ERROR], sums[_NAIVE_HEIGHT_ERROR]),
+            _ratio(sums[_COVERED], bars),
+            _ratio(sums[_BRIER], sums[_MOVED]),
+            _ratio(sums[_HITS], sums[_CALLS]),
+            *_wilson(sums[_HITS], sums[_CALLS]),
+            int(sums[_SIGNALS]),
+            sums[_SIGNAL_RETURN] if sums[_SIGNALS] else None,
+        )
+
+
+def _ratio(above: float, below: float) -> float | None:
+    return above / below if below else None
+
+
+def _wilson(hits: float, calls: float) -> tuple[float | None, float | None]:
+    if not calls:
+        return None, None
+    centre, total = hits + _Z_95**2 / 2, calls + _Z_95**2
+    reach = _Z_95 * math.sqrt(hits * (calls - hits) / calls + _Z_95**2 / 4)
+    return max(0.0, (centre - reach) / total), min(1.0, (centre + reach) / total)
+
+
+@kernel
+def _add(
+    states: Rows,
+    prices: Doubles,
+    cost: float,
+    forecasts: Rows,
+    issued: NDArray[np.bool],
+    follows: NDArray[np.bool],
+    live: NDArray[np.bool],
+) -> None:
+    state = states[0]
+    for n in range(len(prices)):
+        if state.pending:
+            bar = prices[n]
+            known = follows[n] and math.isfinite(bar[OPEN] + bar[HIGH] + bar[LOW] + bar[CLOSE])
+            for sums in (
+                state.blocks[state.book, _current_block(state)],
+                state.overall[state.book],
+            ):
+                if known:
+                    _score(state, bar, cost, sums)
+                else:
+                    sums[_UNSCORED] += 1
+        state.pending = issued[n]
+        if issued[n]:
+            state.book = live[n]
+            _hold(state, forecasts[n])
+
+
+@kernel
+def _current_block(state: Row) -> int:
+    """The block of recent sums that the next outcome belongs to, emptied if it starts anew."""
+    overall = state.overall[state.book]
+    count = int(overall[_BARS] + overall[_UNSCORED])
+    block = count // _BLOCK_BARS % _BLOCKS
+    if count % _BLOCK_BARS == 0:
+        for i in range(_SUMS):
+            state.blocks[state.book, block, i] = 0
+    return block
+
+
+@kernel
+def _hold(state: Row, forecast: Row) -> None:
+    state.signal, state.p_up = forecast.signal, forecast.p_up
+    state.expected_return = forecast.expected_return
+    state.height, state.naive_height = forecast.expected_height, forecast.naive_height
+    for k in range(COUNT):
+        state.quantiles[k] = forecast.quantiles[k]
+        state.naive_quantiles[k] = forecast.naive_quantiles[k]
+
+
+@kernel
+def _score(said: Row, prices: Doubles, cost: float, sums: Doubles) -> None:
+    change, height = prices[CLOSE], prices[HIGH] - prices[LOW]
+    sums[_BARS] += 1
+    sums[_LOSS] += quantile_loss(said.quantiles, change)
+    sums[_NAIVE_LOSS] += quantile_loss(said.naive_quantiles, change)
+    sums[_HEIGHT_ERROR] += abs(said.height - height)
+    sums[_NAIVE_HEIGHT_ERROR] += abs(said.naive_height - height)
+    sums[_COVERED] += said.quantiles[_BAND_LOW] <= change <= said.quantiles[_BAND_HIGH]
+    if change != 0:
+        sums[_MOVED] += 1
+        sums[_BRIER] += (said.p_up - (change > 0)) ** 2
+        sums[_CALLS] += said.expected_return != 0
+        sums[_HITS] += said.expected_return * change > 0
+    if said.signal:
+        sums[_SIGNALS] += 1
+        sums[_SIGNAL_RETURN] += said.signal * (change - prices[OPEN]) - cost

@@ -1,0 +1,71 @@
+"""What the package is told about a series: how to model it, and its bars without a price level."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nextbar_models.compiled import Doubles, Integers, dense
+
+FIRST_FORECAST = 300
+"""The bar, counting from one, from which forecasts are fit to publish."""
+
+OPEN, HIGH, LOW, CLOSE = range(4)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a series' forecasts, apart from its bars and its training schedule."""
+
+    step_seconds: int
+    inputs: int = 0
+    """How many extra series there are."""
+    window: int = 8
+    """How many of the latest bars the networks see one by one."""
+    hidden: tuple[int, ...] = (32, 16)
+    """The hidden layers of each nightly network."""
+    seed: int = 0
+    cost: float = 0.001
+    """Of a round trip, in log units."""
+    fast_say: bool = True
+    """False serves the nightly model alone. The fast method still gives its verdicts."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hidden", tuple(self.hidden))
+        if min(self.step_seconds, self.window, *self.hidden) < 1:
+            raise ValueError(f"step_seconds, window and hidden must be positive in {self}")
+        if not (self.inputs >= 0 and self.seed >= 0 and self.cost >= 0):
+            raise ValueError(f"inputs, seed and cost must not be negative in {self}")
+
+
+@dataclass(frozen=True)
+class Moves:
+    """A scale-free view of n closed bars."""
+
+    time: Integers
+    """[n] The bar's open in UTC seconds, ascending. For daily bars, the date at 00:00Z."""
+    local_time: Integers
+    """[n] The same on the market's wall clock."""
+    prices: Doubles
+    """[n, 4] ln(open, high, low, close / previous close). The first bar uses its own open."""
+    volume: Doubles
+    """[n] NaN or 0 when unknown."""
+    inputs: Doubles
+    """[n, k] Each extra series' log change since our previous bar; NaN if it has no new bar."""
+
+    def __post_init__(self) -> None:
+        fields = vars(self)
+        for name in ("time", "local_time"):
+            fields[name] = dense(fields[name], np.int64)
+        for name in ("prices", "volume", "inputs"):
+            fields[name] = dense(fields[name], np.float64)
+        n = len(self.time)
+        flat = self.time.shape == self.local_time.shape == self.volume.shape == (n,)
+        if not (flat and self.prices.shape == (n, 4) and self.inputs.shape[:-1] == (n,)):
+            shapes = {name: array.shape for name, array in fields.items()}
+            raise ValueError(f"the arrays do not describe the same {n} bars: {shapes}")
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, bars: slice) -> "Moves":
+        return Moves(*(array[bars] for array in vars(self).values()))

@@ -1,0 +1,71 @@
+"""Plain stochastic gradient descent, one example at a time: w_ij -= rate · y_i δ_j."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nextbar_models.activations import times_slope
+from nextbar_models.backprop import output_deltas
+from nextbar_models.compiled import Floats, Integers, Rows, vector_kernel, view
+from nextbar_models.losses import Loss
+from nextbar_models.network import (
+    Perceptron,
+    add_outer,
+    entering,
+    forward,
+    leaving,
+    matrix_of,
+    weigh_back,
+)
+from nextbar_models.trainer import Trainer
+
+
+class SGD(Trainer):
+    """Backpropagation exactly as the textbook derives it."""
+
+    def __init__(
+        self,
+        network: Perceptron,
+        *,
+        rate: float = 0.03,
+        loss: Loss = Loss.SQUARED,
+        levels: Sequence[float] = (),
+        seed: int | np.random.Generator = 0,
+    ) -> None:
+        super().__init__(network, loss, levels, seed)
+        self.rate = rate
+        self._buffers = (network.buffer(), network.buffer())
+
+    def _present(self, inputs: Floats, targets: Floats, order: Integers) -> None:
+        layers, weights, rate = self.network.layers, self.network.weights, np.float32(self.rate)
+        loss, levels = int(self.loss), self._levels
+        _descend(layers, weights, loss, levels, inputs, targets, order, rate, *self._buffers)
+
+
+@vector_kernel
+def _descend(
+    layers: Rows,
+    weights: Floats,
+    loss: int,
+    levels: Floats,
+    inputs: Floats,
+    targets: Floats,
+    order: Integers,
+    rate: np.float32,
+    signals: Floats,
+    deltas: Floats,
+) -> None:
+    for example in order:
+        forward(layers, weights, inputs[example], deltas, signals)
+        target = view(targets, example * targets.shape[1], (targets.shape[1], 1))
+        output_deltas(layers[-1], loss, levels, signals, target, deltas)
+        for depth in range(len(layers) - 1, -1, -1):
+            layer = layers[depth]
+            matrix, delta = matrix_of(layer, weights), leaving(layer, deltas)
+            if depth:
+                earlier = layers[depth - 1]
+                weigh_back(matrix, delta, leaving(earlier, deltas))
+                times_slope(earlier, leaving(earlier, signals), leaving(earlier, deltas))
+            for j in range(len(delta)):
+                delta[j] *= -rate
+            add_outer(matrix, entering(layer, signals), delta)

@@ -1,0 +1,89 @@
+"""The verbs that every training method shares. A new method implements `_present`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nextbar_models.compiled import Floats, Integers
+from nextbar_models.losses import Loss, mean_loss, target_columns
+from nextbar_models.network import Perceptron, table
+
+
+class Trainer(ABC):
+    """Changes a network's weights in place. Inputs and targets are [examples, columns]."""
+
+    def __init__(
+        self,
+        network: Perceptron,
+        loss: Loss = Loss.SQUARED,
+        levels: Sequence[float] = (),
+        seed: int | np.random.Generator = 0,
+    ) -> None:
+        self.network = network
+        self.loss = loss
+        self.iterations = 0
+        """How many examples have been presented."""
+        self._columns = target_columns(loss, network, levels)
+        self._levels = np.array(levels, np.float32)
+        self._random = np.random.default_rng(seed)
+
+    def learn(self, inputs: ArrayLike, targets: ArrayLike, order: ArrayLike | None = None) -> None:
+        """Present each example once, or those that `order` lists by index."""
+        x, t = self._examples(inputs, targets)
+        indices = np.arange(len(x)) if order is None else np.array(order, np.int64, ndmin=1)
+        if len(indices) and not 0 <= indices.min() <= indices.max() < len(x):
+            raise ValueError(f"order must hold indices from 0 to {len(x) - 1}")
+        self._present(x, t, indices)
+        self.iterations += len(indices)
+
+    def fit(
+        self,
+        inputs: ArrayLike,
+        targets: ArrayLike,
+        *,
+        iterations: int,
+        target_error: float = 0.0,
+        validation: tuple[ArrayLike, ArrayLike] | None = None,
+        check_every: int | None = None,
+    ) -> list[float]:
+        """Present shuffled examples until `iterations` are spent or `target_error` is reached.
+
+        Returns the error after every `check_every` examples (by default, every pass), measured
+        on `validation` or else on the training set.
+        """
+        x, t = self._examples(inputs, targets)
+        judged = validation or (x, t)
+        stride = check_every or len(x)
+        waiting = np.empty(0, np.int64)
+        errors: list[float] = []
+        for done in range(0, iterations, stride):
+            count = min(stride, iterations - done)
+            while len(waiting) < count:
+                waiting = np.concatenate([waiting, self._random.permutation(len(x))])
+            self.learn(x, t, waiting[:count])
+            waiting = waiting[count:]
+            errors.append(self.error(*judged))
+            if errors[-1] <= target_error:
+                break
+        return errors
+
+    def predict(self, inputs: ArrayLike) -> Floats:
+        return self.network.predict(inputs)
+
+    def error(self, inputs: ArrayLike, targets: ArrayLike) -> float:
+        """The mean loss of an example."""
+        x, t = self._examples(inputs, targets)
+        return mean_loss(int(self.loss), self._levels, int(self.network.output), self.predict(x), t)
+
+    @abstractmethod
+    def _present(self, inputs: Floats, targets: Floats, order: Integers) -> None:
+        """Learn from the listed examples, all of which have been checked."""
+
+    def _examples(self, inputs: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floats]:
+        x = table(inputs, self.network.sizes[0], "inputs")
+        t = table(targets, self._columns, "targets")
+        if len(x) != len(t) or not len(x):
+            raise ValueError(f"got {len(x)} inputs and {len(t)} targets; need as many, and some")
+        return x, t
