@@ -1,0 +1,89 @@
+"""A file's cells, with the way back from each row to its line."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from nextbar.errors import NextbarError
+
+Column: TypeAlias = Any  # a pyarrow array, which has no type stubs
+Mask = NDArray[np.bool_]
+Integers = NDArray[np.int64]
+
+
+class FileError(NextbarError):
+    """A fault in a file. The reader puts the file's name in front."""
+
+    def __init__(self, cause: str, place: str | None = None) -> None:
+        super().__init__(cause)
+        self.place = place
+
+
+@dataclass(frozen=True)
+class Table:
+    """`names` is empty without a header. `separator` is None for Parquet and Feather."""
+
+    names: tuple[str, ...]
+    columns: tuple[Column, ...]
+    lines: Integers
+    separator: str | None = None
+    header_line: int = 0
+    symbol: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def only(self, rows: Mask) -> Self:
+        if rows.all():
+            return self
+        columns = tuple(column.filter(rows) for column in self.columns)
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def text(self, column: int, rows: int | None = None) -> Column:
+        """A column, or its first rows, as trimmed strings; an empty cell is ''."""
+        cells = self.columns[column][:rows].cast(pa.string())
+        return pc.utf8_trim_whitespace(cells.fill_null(""))
+
+    def quote(self, row: int, column: int) -> str:
+        return quoted(self.columns[column][row : row + 1].cast(pa.string())[0].as_py() or "")
+
+    def place(self, row: int) -> str:
+        return f"{'line' if self.separator else 'row'} {self.lines[row]}"
+
+    def error(self, row: int, cause: str) -> FileError:
+        return FileError(cause, self.place(row))
+
+
+def quoted(text: str) -> str:
+    """A user's text, short and free of control characters, for a message."""
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first(rows: Mask) -> int:
+    return int(rows.argmax())
+
+
+def commonest(values: Integers) -> int:
+    """The most frequent value; of several, the smallest."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return int(distinct[counts.argmax()])
+
+
+def matches(cells: Column, pattern: str) -> Mask:
+    found: Mask = pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+    return found
+
+
+def distinct(cells: Column) -> tuple[list[str], Integers]:
+    """The different strings in order of appearance, and each row's index among them."""
+    encoded = cells.dictionary_encode()
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
