@@ -1,0 +1,109 @@
+"""A market's zone and hours."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from nextbar.bars import Times
+from nextbar.markets.calendars import ALWAYS, official_name, sessions_of, zone_of
+from nextbar.markets.sessions import Sessions
+from nextbar.markets.zones import check_zone, span_of, to_local
+from nextbar.timeframes import Timeframe
+
+
+@dataclass(frozen=True)
+class Market:
+    """Where and when a symbol trades.
+
+    `calendar` is "24/7", "FX", a name from exchange_calendars, or None if the hours are unknown.
+    Methods take bar labels, as in `Bars.time`, and their results never depend on today's date.
+    Where the hours are unknown, or a bar lies outside them, the bar is taken to last its full
+    length: assuming a later close can delay a bar, but can never leak it.
+    """
+
+    zone: str = "UTC"
+    calendar: str | None = None
+
+    def __post_init__(self) -> None:
+        check_zone(self.zone)
+        if self.calendar is not None:
+            object.__setattr__(self, "calendar", official_name(self.calendar))
+
+    def local_times(self, times: Times, timeframe: Timeframe) -> Times:
+        """The labels on the market's wall clock. Daily and weekly labels are so already."""
+        return to_local(times, self.zone) if timeframe.intraday else times
+
+    def open_times(self, times: Times, timeframe: Timeframe) -> Times:
+        """The instant at which trading starts in each bar."""
+        return self._bounds(times, timeframe, following=False)[0]
+
+    def close_times(self, times: Times, timeframe: Timeframe) -> Times:
+        """The instant at which each bar closes, which is early before a pause in trading."""
+        return self._bounds(times, timeframe, following=False)[1]
+
+    def next_bars(self, times: Times, timeframe: Timeframe) -> tuple[Times, Times]:
+        """The instants at which the bar expected to follow each opens and closes."""
+        return self._bounds(times, timeframe, following=True)
+
+    def enclosing(self, times: Times, fine: Timeframe, coarse: Timeframe) -> Times:
+        """The label of the coarse bar that each fine bar is part of.
+
+        Intraday bars are counted from the session's open, and weeks from Monday.
+        """
+        return self._sessions(times).enclosing(times, fine, coarse)
+
+    def close_after(self, instant: int, like: int, timeframe: Timeframe) -> int:
+        """The first close of a bar after the instant, on the grid of the bar labelled `like`."""
+        return _close_after(self, instant, like, timeframe)
+
+    def trades_at(self, instant: int) -> bool:
+        """Whether the market is open then, or may be for all that is known."""
+        return _trades_at(self, instant)
+
+    def _sessions(self, times: Times) -> Sessions:
+        return sessions_of(self.calendar or ALWAYS, self.zone, span_of(times))
+
+    def _bounds(self, times: Times, timeframe: Timeframe, following: bool) -> tuple[Times, Times]:
+        if len(times) != 1:
+            return _bounds(self, times, timeframe, following)
+        opens, closes = _bounds_of_one(self, int(times[0]), timeframe, following)
+        return opens.copy(), closes.copy()
+
+
+def market_of(*, zone: str | None, calendar: str | None) -> Market:
+    """The market as a user describes it. The zone defaults to the calendar's, or else to UTC."""
+    if zone is None:
+        zone = "UTC" if calendar is None else zone_of(official_name(calendar))
+    return Market(zone, calendar)
+
+
+def _bounds(
+    market: Market, times: Times, timeframe: Timeframe, following: bool
+) -> tuple[Times, Times]:
+    sessions = market._sessions(times)
+    return sessions.bounds(sessions.following(times, timeframe) if following else times, timeframe)
+
+
+# The series of one market close together and all ask the same, so single answers are kept.
+
+
+@lru_cache(maxsize=1024)
+def _bounds_of_one(
+    market: Market, label: int, timeframe: Timeframe, following: bool
+) -> tuple[Times, Times]:
+    return _bounds(market, np.array([label]), timeframe, following)
+
+
+@lru_cache(maxsize=1024)
+def _close_after(market: Market, instant: int, like: int, timeframe: Timeframe) -> int:
+    times = np.array([instant, like])
+    sessions = market._sessions(times)
+    label = sessions.closing_after(times[:1], times[1:], timeframe)
+    return int(sessions.bounds(label, timeframe)[1][0])
+
+
+@lru_cache(maxsize=1024)
+def _trades_at(market: Market, instant: int) -> bool:
+    times = np.array([instant])
+    return bool(market._sessions(times).trades_at(times)[0])
