@@ -50,7 +50,9 @@ def _by_name(table: Table) -> Roles:
 def _named_prices(table: Table) -> tuple[int, ...]:
     found = names.price_names(table.names)
     if missing := [role for role in names.PRICES if role not in found]:
-        raise _header_error(table, f"has no column for the {', '.join(missing)}", "Name them so.")
+        raise _header_error(
+            table, f"has no column for the {', '.join(missing)}", "A bar needs all four."
+        )
     for role, columns in found.items():
         if len(columns) > 1:
             rivals = " and ".join(quoted(table.names[column]) for column in columns[:2])
@@ -64,7 +66,8 @@ def _named_time(table: Table, prices: tuple[int, ...]) -> tuple[int, int | None]
     named = names.time_columns(table.names)
     dated = [column for column in named if _mostly_stamps(table, column)]
     others = (c for c in range(len(table.names)) if c not in prices and _is_dated(table, c))
-    stamp = next(chain(dated, others, named), None)
+    serial = [0] if 0 not in prices and _share(table, 0, r"^[2-6]\d{4}([.,]\d+)?$") == 1 else []
+    stamp = next(chain(dated, others, named, serial), None)
     if stamp is None:
         raise _header_error(table, "has no column for the time", "Name it 'time' or 'date'.")
     if _has_time_of_day(table, stamp):
@@ -74,7 +77,13 @@ def _named_time(table: Table, prices: tuple[int, ...]) -> tuple[int, int | None]
     for column in dated:
         if column not in ends and _has_time_of_day(table, column):
             return column, None
-    clocks = (c for c in named if c != stamp and c not in ends and _share(table, c, _CLOCK) > 0.5)
+    clocks = (
+        column
+        for column in named
+        if column != stamp
+        and column not in ends
+        and _share(table, column, _CLOCK if column in dated else r"\d") > 0.5
+    )
     return stamp, next(clocks, None)
 
 
@@ -127,22 +136,27 @@ def _has_time_of_day(table: Table, column: int) -> bool:
     return timed > _share(table, column, r"[ T]0?0:00(:00)?(\.0+)?$")
 
 
-def price_order(prices: Floats, time: Integers) -> list[int]:
+def price_order(table: Table, prices: Floats, time: Integers) -> list[int]:
     """Which of four unnamed columns are open, high, low and close.
 
     The high and the low enclose the others. Of the other two the first is the open, unless it is
     plainly the second that carries on from the bar before.
     """
     sample = prices[np.argsort(time[:5000], kind="stable")]
+    if np.median(sample.min(axis=1) / sample.max(axis=1)) < 0.5:
+        raise table.error(
+            0,
+            "the four numbers after the time are not one bar's prices. Add a header to name them.",
+        )
     on_top = (sample == sample.max(axis=1, keepdims=True)).sum(axis=0)
     at_bottom = (sample == sample.min(axis=1, keepdims=True)).sum(axis=0)
     pairs = [(1, 2), *permutations(range(4), 2)]
     high, low = max(pairs, key=lambda pair: on_top[pair[0]] + at_bottom[pair[1]])
     one, other = (column for column in range(4) if column not in (high, low))
-    if len(sample) >= 10:
+    if len(sample) >= 5:
         forward = np.median(np.abs(sample[1:, one] - sample[:-1, other]))
         backward = np.median(np.abs(sample[1:, other] - sample[:-1, one]))
-        if backward < 0.5 * forward:
+        if backward < (0.6 if len(sample) >= 40 else 0.2) * forward:
             one, other = other, one
     return [one, high, low, other]
 

@@ -36,7 +36,7 @@ _STAMP = re.compile(
           | [^\W\d]{3,10}[-/.\ ]+\d{1,2}(st|nd|rd|th)?[-/,\ ]+\d{2}
         ).{0,50}
       | \d{8}[-\ T;]+\d.{0,40}
-      | -?\d{8,19}(\.\d+)? | \d\d[01]\d[0-3]\d
+      | -?\d{8,19}(\.\d+)? | \d\d[01]\d[0-3]\d | \d([,.\s]\d{3}){3,}
     )""",
     re.VERBOSE,
 )
@@ -52,7 +52,7 @@ def read_dates(table: Table, cells: Column, order: str | None) -> Integers:
         encoded = cells.dictionary_encode()
         encoded.dictionary[:1].cast(pa.date32())
         days: Integers = encoded.dictionary.cast(pa.date32()).to_numpy(False).astype(np.int64)
-        return days[encoded.indices.to_numpy()]
+        return days.take(encoded.indices.to_numpy())
     texts, rows = distinct(cells)
     fields = [_fields(text) for text in texts]
     orders = [order] if order else ["dmy", "mdy", "ymd"]
@@ -121,7 +121,8 @@ def _fields(text: str) -> list[str]:
     """The numbers in a date. A month's name comes before them, followed by its number."""
     numbers = re.findall(r"[0-9]+", text[:60])
     if len(numbers) != 2:
-        return numbers if len(numbers) != 4 else []
+        has_typo = re.search(r"[0-9][A-Ya-z]|[A-Za-z][0-9]", text)
+        return numbers if len(numbers) in (1, 3) and not has_typo else []
     # The last match counts, since 'mar' may be a Tuesday in front of the real month.
     for word in reversed(re.findall(r"[^\W\d]{3,}", _plain(text))):
         for month, starts in enumerate(_MONTH_STARTS, 1):

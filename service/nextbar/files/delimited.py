@@ -1,6 +1,8 @@
 """Splitting delimited text into a table of strings that remembers each row's line."""
 
+import codecs
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,52 +15,68 @@ from nextbar.files.layout import HEAD_LINES, Layout, cells_of, count_numbers, fi
 from nextbar.files.limits import check_cells
 from nextbar.files.table import Column, FileError, Table, counted, first, matches, quoted
 
-_EDGE_CHARACTERS = 2**18
+_EDGE_BYTES = 2**18
 _WIDEST = 5_000
+_MOST_RAGGED = 1_000_000
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|average|итого|合計|合计):?$")
 
 
-def split_text(text: str) -> Table:
-    if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    text = text.lstrip("\ufeff").rstrip("\n \0\x1a")
-    if not text:
+def split_text(data: bytes) -> Table:
+    """`data` is UTF-8. It can be large, so it is copied only where it has to be changed."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if b"\r" in data and _count(data, b"\r") != _count(data, b"\n"):
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    head = data[:_EDGE_BYTES].split(b"\n", HEAD_LINES)[:HEAD_LINES]
+    if not any(map(bytes.strip, head)) and not data.strip():
         return Table((), (), np.empty(0, np.int64), ",")
-    head = text[:_EDGE_CHARACTERS].split("\n", HEAD_LINES)[:HEAD_LINES]
-    layout = find_layout(head)
+    layout = find_layout([_text(line) for line in head])
     begin = sum(len(line) + 1 for line in head[: layout.start])
-    body, footer = _without_footer(text[begin:], layout.separator)
-    table = _split(_tidied(body, layout.separator), layout)
+    end, footer = _end_of_bars(data, begin, layout.separator)
+    body = memoryview(data)[begin:end]
+    if layout.separator == " ":
+        body = memoryview(re.sub(rb"(?m)^ +| +(?= |\r|$)", b"", body))
+    elif b'"' in data and (hidden := f'{layout.separator} "'.encode()) in data:
+        body = memoryview(bytes(body).replace(hidden, hidden.replace(b" ", b"")))
+    table = _split(body, layout)
     _check_surplus(table)
     notes = (f"Left out {counted(footer, 'line')} of text below the bars.",) if footer else ()
     return replace(table, notes=notes)
 
 
-def _without_footer(body: str, separator: str) -> tuple[str, int]:
-    """The text up to its last bar, and how many lines of remarks or totals came after it."""
-    end, footer = len(body), 0
-    for line in reversed(body[-_EDGE_CHARACTERS:].rsplit("\n", HEAD_LINES)[1:]):
-        cells = cells_of(line, separator)
-        if count_numbers(cells) >= 4:
-            is_total = cells[0][:1].isalpha() and not re.search(r"\d", cells[0])
-            if has_stamp(cells) or not is_total:
-                break
-        elif has_stamp(cells[:1]):
+def _text(line: bytes) -> str:
+    return line.decode(errors="replace").strip("\r\0\x1a")
+
+
+def _count(data: bytes | memoryview, byte: bytes) -> int:
+    """Several times faster than `bytes.count`."""
+    codes = np.frombuffer(data, np.uint8)
+    blocks = range(0, len(codes), _EDGE_BYTES)
+    return sum(int(np.count_nonzero(codes[at : at + _EDGE_BYTES] == byte[0])) for at in blocks)
+
+
+def _end_of_bars(data: bytes, begin: int, separator: str) -> tuple[int, int]:
+    """Where the last bar's line ends, and how many lines of remarks or totals come after it."""
+    end, footer = len(data), 0
+    for _ in range(HEAD_LINES):
+        start = max(data.rfind(b"\n", 0, end - 1) + 1, end - _EDGE_BYTES)
+        cells = cells_of(_text(data[start:end].rstrip(b"\n")), separator)
+        if start <= begin or not _is_remark(cells):
             break
-        end -= len(line) + 1
-        footer += any(cells)
-    return body[:end], footer
+        end, footer = start, footer + any(cells)
+    return end, footer
 
 
-def _tidied(body: str, separator: str) -> str:
-    """Without the spaces that align columns or that hide a cell's opening quote."""
-    if separator == " ":
-        return re.sub(r"(?m)^ +| +(?= |$)", "", body)
-    return body.replace(f'{separator} "', f'{separator}"') if '"' in body else body
+def _is_remark(cells: list[str]) -> bool:
+    if count_numbers(cells) < 4:
+        return not has_stamp(cells[:1])
+    if _TOTAL.match(cells[0]):
+        return True
+    return cells[0].replace(" ", "").rstrip(":").isalpha() and not has_stamp(cells)
 
 
-def _split(body: str, layout: Layout) -> Table:
+def _split(body: memoryview, layout: Layout) -> Table:
     width = max(layout.width, len(layout.names))
-    count = body.count("\n") + 1 if body else 0
+    count = _count(body, b"\n") + (body[-1:] not in (b"", b"\n"))
     if width > _WIDEST:
         raise FileError(f"it has {width:,} columns, and the limit is {_WIDEST:,}.")
     check_cells(count, width)
@@ -73,24 +91,36 @@ def _split(body: str, layout: Layout) -> Table:
     return table if len(table) == count else _with_broken_cells(table)
 
 
-def _parse(body: str, layout: Layout) -> tuple[list[Column], dict[int, str]]:
+def _parse(body: memoryview, layout: Layout) -> tuple[list[Column], dict[int, str]]:
     """The columns of the rows of typical width, and the text of the other rows by their index."""
     ragged: dict[int, str] = {}
 
     def set_aside(row: Any) -> str:
         ragged[row.number - 1] = row.text
-        return "skip"
+        return "skip" if len(ragged) <= _MOST_RAGGED else "error"
 
     if not body:
         return [pa.array([], pa.string())] * layout.width, ragged
-    data = (body + "\n").encode()
+    try:
+        return _read_strings(body, layout, set_aside), ragged
+    except pa.ArrowInvalid as error:
+        raise FileError(
+            f"too many rows do not have the {layout.width} cells of the first ones. "
+            "Keep one layout in a file.",
+            f"line {layout.start + 1 + min(ragged, default=0)}",
+        ) from error
+
+
+def _read_strings(
+    body: memoryview, layout: Layout, on_ragged: Callable[[Any], str]
+) -> list[Column]:
     names = [str(column) for column in range(layout.width)]
     table = csv.read_csv(
-        pa.py_buffer(data),
+        pa.py_buffer(body),
         # Rows are numbered only on one thread, and one block spares joining the pieces.
-        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(body) + 1),
         csv.ParseOptions(
-            delimiter=layout.separator, ignore_empty_lines=False, invalid_row_handler=set_aside
+            delimiter=layout.separator, ignore_empty_lines=False, invalid_row_handler=on_ragged
         ),
         csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()),
@@ -99,7 +129,7 @@ def _parse(body: str, layout: Layout) -> tuple[list[Column], dict[int, str]]:
             check_utf8=False,
         ),
     )
-    return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns], ragged
+    return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
 
 
 def _with_ragged(columns: list[Column], ragged: dict[int, str], layout: Layout) -> list[Column]:

@@ -38,11 +38,14 @@ def load_table(path: Path, *, growing: bool) -> Table:
         return _columnar(data)
     if data.startswith(_OLD_EXCEL):
         raise FileError(_SPREADSHEET)
-    text = from_bytes(_whole_lines(data) if growing else data, cp_isolation=_ENCODINGS).best()
-    del data
+    return split_text(_utf8(_whole_lines(data) if growing else data))
+
+
+def _utf8(data: bytes) -> bytes:
+    text = from_bytes(data, cp_isolation=_ENCODINGS).best()
     if text is None:
         raise FileError("this is not text, Parquet or Feather. Save the bars as CSV in UTF-8.")
-    return split_text(str(text))
+    return data if text.encoding == "utf_8" else text.output()
 
 
 def _content(path: Path) -> bytes:

@@ -120,17 +120,21 @@ def _typical_width(lines: list[str], separator: str) -> int:
 
 def _symbol(lines: list[str], header: int, start: int, separator: str) -> str | None:
     """The symbol from a second header row, which pandas writes for a download from yfinance."""
+    prices = price_names(cells_of(lines[header], separator)).values()
+    columns = sorted(column for rivals in prices for column in rivals)
     for number in range(max(header - 1, 0), start):
-        label, *cells = cells_of(lines[number], separator) or [""]
-        symbols = list(dict.fromkeys(filter(None, cells)))
-        if number == header or len(cells) < 4 or not symbols:
+        cells = cells_of(lines[number], separator)
+        above = [cells[column] for column in columns if column < len(cells) and cells[column]]
+        symbols = list(dict.fromkeys(above))
+        if number == header or len(above) < 4:
             continue
-        if len(symbols) > 1 and is_symbol(label):
+        labelled = any(map(is_symbol, cells))
+        if labelled and len(symbols) > 1:
             raise FileError(
                 f"the file mixes the symbols {quoted(symbols[0])} and {quoted(symbols[1])}. "
                 "Keep one symbol in each file.",
                 f"line {number + 1}",
             )
-        if is_symbol(label) or (not label and cells.count(symbols[0]) >= 4):
+        if labelled or (len(symbols) == 1 and not cells[0] and symbols[0].isupper()):
             return symbols[0]
     return None

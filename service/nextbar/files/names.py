@@ -25,13 +25,13 @@ _NAMES = {
         last lastprice pxlast latest ltp посл zuletzt letzter dernier último laatste ostatnio
         şimdi terakhir settle price цена kurs cours precio""",
     "volume": """volume vol v realvolume basevolume totalvolume tradedvolume volumefrom
-        sharestraded tottrdqty totaltradedquantity объём volumen stück stücke umsatzinstück
-        volumi wolumen hacim hac 出来高 売買高 成交量 交易量 成交股數 거래량""",
+        sharestraded tottrdqty totaltradedquantity объём stück stücke stuecke umsatzinstück
+        volumen volumi wolumen hacim hac 出来高 売買高 成交量 交易量 成交股數 거래량""",
     "ticks": "tickvol tickvolume tickqty",
     "up": "up upvolume",
     "down": "down downvolume",
-    "symbol": """symbol ticker secid tscode code pair instrument тикер symbole símbolo
-        コード 銘柄コード 代码 股票代码 name""",
+    "symbol": """symbol ticker instrumentname secid tscode code pair instrument тикер
+        symbole símbolo コード 銘柄コード 代码 股票代码 name""",
     "start": """opentime timeopen opentimestamp opendate starttime startdate start begin
         timeperiodstart periodstart windowstart""",
     "stamp": """unix unixtime unixtimestamp epoch datetime timestamp gmttime localtime tsevent
@@ -40,6 +40,7 @@ _NAMES = {
     "clock": "time время zeit uhrzeit heure hora ora czas 時刻 時間 时间",
     "end": "closetime timeclose closetimestamp closedate endtime enddate end timeperiodend",
 }
+_MONEY = r"usd|eur|gbp|jpy|quote"
 _QUOTE_SIDES = ("mid", "bid", "ask")
 
 
@@ -77,10 +78,11 @@ def volume_columns(names: Sequence[str], close: int) -> list[int]:
     """Named outright, in the manner of the close ('AAPL.Volume'), or with a unit ('Volume BTC')."""
     folded = [_folded(name) for name in names]
     alike = folded[close].replace("close", "volume")
+    with_unit = [c for c, name in enumerate(names) if re.fullmatch(r"(?i)volume[ _]\w{3,5}", name)]
     return (
         columns_named(names, "volume")
         or [c for c, name in enumerate(folded) if name == alike and c != close]
-        or [c for c, name in enumerate(names) if re.fullmatch(r"(?i)volume[ _]\w{3,5}", name)]
+        or sorted(with_unit, key=lambda c: bool(re.search(_MONEY, folded[c])))
     )
 
 

@@ -1,4 +1,3 @@
-# ruff: noqa: RUF001
 """Numbers as they are written for people: '$1,234.50', '1 234,5', '1.2M'."""
 
 from collections.abc import Sequence
@@ -13,8 +12,9 @@ from nextbar.files.table import Column, Table, first, matches
 
 _SAMPLE_ROWS = 500
 _SPACE = r"\s\x{a0}\x{2009}\x{202f}"
-_CURRENCY = r"[A-Z]{0,2}\p{Sc}|[A-Z]{3}|(?i:руб|zł|kr|fr|rs|kč)\.?|[円元원]"
-_DECORATION = rf"^[='\"{_SPACE}]*(?:{_CURRENCY})?[{_SPACE}]*|[{_SPACE}]*(?:{_CURRENCY})?\"?$"
+_CURRENCY = r"[A-Z]{0,2}\$|[A-Z]{3}|(?i:zł|kr|fr|rs|kč)\.?"
+# Any short sign outside ASCII is a currency, however it was decoded, unless it changes the value.
+_SIGN = r"[^\x00-\x7f\p{Pd}\x{2212}\pN万萬亿億]{1,3}\.?"
 _MISSING = (
     r"(?i)^(\p{Pd}*|\.|nan|null|none|n/?[ad]|n\.a\.|#n/?[av]|#н/д|<na>|.*(dividend|split).*)$"
 )
@@ -104,7 +104,9 @@ def _floats(cells: Column) -> Floats:
 def _parsed(cells: Column, decimal: str, *, scaled: bool) -> Floats:
     encoded = cells.dictionary_encode()  # prices repeat, and each is worked out once
     written = encoded.dictionary
-    text = pc.replace_substring_regex(written, _DECORATION, "")
+    unit = _CURRENCY if scaled else f"{_CURRENCY}|{_SIGN}"
+    around = rf"^[='\"{_SPACE}]*(?:{unit})?[{_SPACE}]*|[{_SPACE}]*(?:{unit})?\"?$"
+    text = pc.replace_substring_regex(written, around, "")
     if scaled and matches(text, r"\pL\.?$").any():
         for suffix, exponent in _EXPONENTS.items():
             pattern = rf"(?i)(\d)[{_SPACE}]*(?:{suffix})\.?$"
@@ -117,4 +119,4 @@ def _parsed(cells: Column, decimal: str, *, scaled: bool) -> Floats:
     values = np.full(len(text), np.inf)
     values[valid] = _floats(pc.replace_substring(digits, ",", "."))
     values[matches(written, _MISSING) | matches(text, r"^\p{Pd}$")] = np.nan
-    return values[encoded.indices.to_numpy(zero_copy_only=False)]
+    return values.take(encoded.indices.to_numpy())

@@ -84,7 +84,12 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
     notes = [*table.notes, *dropped]
     symbol = only_symbol(table, roles.symbol)
     stamps = read_stamps(table, roles, options.dates)
-    if not table.names and (order := price_order(values[:, :VOLUME], stamps.wall)) != [0, 1, 2, 3]:
+    if not table.names and (order := price_order(table, values[:, :VOLUME], stamps.wall)) != [
+        0,
+        1,
+        2,
+        3,
+    ]:
         values = values[:, [*order, VOLUME]]
         found = ", ".join(PRICES[order.index(column)] for column in range(VOLUME))
         notes.append(f"The file has no header; its prices show that the order is {found}.")

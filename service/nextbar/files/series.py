@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nextbar.bars import CLOSE, COLUMNS, OPEN, Bars, Floats
+from nextbar.bars import COLUMNS, OPEN, Bars, Floats
 from nextbar.files.labels import Labels
 from nextbar.files.table import Integers, Table, commonest, counted, distinct, first, quoted
 from nextbar.files.zones import spelled
@@ -33,10 +33,10 @@ def in_order(
 ) -> tuple[Bars, list[str]]:
     """The bars in order of time, with exact copies merged."""
     time, rows, notes = labels.time, np.arange(len(table)), []
-    if (np.diff(time) <= 0).any():
+    if (time[1:] <= time[:-1]).any():
         rows = np.argsort(time, kind="stable")
         time, values = time[rows], values[rows]
-    again = np.flatnonzero(np.diff(time) == 0) + 1
+    again = np.flatnonzero(time[1:] == time[:-1]) + 1
     if len(again):
         old, new = values[again - 1], values[again]
         differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
@@ -50,7 +50,8 @@ def in_order(
                 f"the {COLUMNS[field]} {old[pair, field]:.15g} there and {new[pair, field]:.15g} "
                 f"here. Remove one of the conflicting duplicates{hint}.",
             )
-        time, values, rows = (np.delete(part, again, axis=0) for part in (time, values, rows))
+        kept = np.delete(np.arange(len(time)), again)
+        time, values, rows = time[kept], values[kept], rows[kept]
         notes.append(f"Merged {counted(len(again), 'repeated row')}.")
     if labels.timeframe and labels.intraday:
         _check_grid(table, stamp, time, rows, labels.timeframe.seconds)
@@ -75,7 +76,7 @@ def _check_grid(table: Table, stamp: int, time: Integers, rows: Integers, length
 
 def jump_notes(bars: Bars, *, intraday: bool) -> list[str]:
     """A split shows between one bar and the next, not within a bar; but so can a crash."""
-    close = np.log(bars.values[:, CLOSE])
+    close = np.log(bars.close)
     moves = np.diff(close)
     large = np.flatnonzero(np.abs(moves) > _JUMP)
     jumps = large[np.abs(np.log(bars.values[large + 1, OPEN]) - close[large]) > 0.8 * _JUMP]

@@ -11,7 +11,7 @@ _KNOWN = {timeframe.seconds: timeframe for timeframe in Timeframe}
 
 
 def gaps_between(time: Integers) -> Integers:
-    gaps = np.diff(np.sort(time, kind="stable"))
+    gaps: Integers = np.diff(np.sort(time, kind="stable"))
     return gaps[gaps > 0]
 
 

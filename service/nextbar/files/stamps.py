@@ -14,9 +14,11 @@ import pyarrow.compute as pc
 from nextbar.files.columns import Roles, is_utc
 from nextbar.files.dates import YEARS, read_dates
 from nextbar.files.table import Column, Integers, Table, distinct, first, matches, quoted
+from nextbar.files.zones import find_zone, to_wall
 from nextbar.timeframes import DAY, HOUR, MINUTE
 
 _EARLIEST, _LATEST = ((year - 1970) * 365 * DAY for year in (YEARS.start, YEARS.stop))
+_LONGEST_GAP = 15 * 365 * DAY
 _SPREADSHEET_EPOCH = 25569  # 1970-01-01, in days as a spreadsheet counts them
 _COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){1,2}$"
 _PARTS = (
@@ -74,7 +76,7 @@ def read_stamps(table: Table, roles: Roles, order: str | None) -> Stamps:
     if pa.types.is_timestamp(column.type) and roles.clock is None:
         stamps = _typed(table, column)
     else:
-        stamps = _written(table, roles, order)
+        stamps = (roles.clock is None and _iso(column)) or _written(table, roles, order)
     strange = (stamps.wall < _EARLIEST) | (stamps.wall > _LATEST)
     if strange.any():
         row = first(strange)
@@ -90,8 +92,25 @@ def _typed(table: Table, column: Column) -> Stamps:
     utc = column.to_numpy().astype("datetime64[s]").astype(np.int64)
     if column.type.tz is None:
         return Stamps(utc)
-    wall = pc.local_timestamp(column).to_numpy().astype("datetime64[s]").astype(np.int64)
+    if re.fullmatch(r"[-+][01]\d:[0-5]\d", column.type.tz):
+        wall = utc + int(_time_of_day(f"00:00{column.type.tz}")[1] or 0)
+    else:
+        wall = to_wall(utc.clip(2 * _EARLIEST, 2 * _LATEST), find_zone(column.type.tz))
     return Stamps(wall, wall - utc)
+
+
+def _iso(column: Column) -> Stamps | None:
+    """The commonest stamps, ISO times with no offset or in UTC, need no cutting up."""
+    if column.type != pa.string() or column.null_count or ":" not in column[0].as_py():
+        return None
+    in_utc = pc.all(pc.ends_with(column, "Z")).as_py()
+    kind = pa.timestamp("s", "UTC" if in_utc else None)
+    try:
+        column[:100].cast(kind)  # a conversion that fails is slow, so a sample goes first
+        wall = column.cast(kind).cast(pa.int64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    return Stamps(wall, np.zeros_like(wall) if in_utc else None)
 
 
 def _written(table: Table, roles: Roles, order: str | None) -> Stamps:
@@ -99,6 +118,9 @@ def _written(table: Table, roles: Roles, order: str | None) -> Stamps:
     sample = cells[:100]
     if matches(sample, r"^['=\"]").any():
         cells = pc.utf8_trim(cells, "'=\"")
+        sample = cells[:100]
+    if matches(sample, r"^\d([^\d]\d{3}){3,}$").all():  # an epoch with its thousands set off
+        cells = pc.replace_substring_regex(cells, r"\D", "")
         sample = cells[:100]
     if matches(sample, _COMPACT).all():
         dates, clocks = pc.utf8_slice_codeunits(cells, 0, 8), pc.utf8_slice_codeunits(cells, 8)
@@ -127,9 +149,9 @@ def _counted(table: Table, cells: Column) -> Stamps:
     # Archives change their unit midway, so each value has its own, unless some lie around 1970.
     unit = 1000 ** np.searchsorted([5e9, 5e12, 5e15], size.max() if counts.min() < 0 else size)
     seconds = (counts // unit).clip(2 * _EARLIEST, 2 * _LATEST).astype(np.int64)
-    stray = np.abs(seconds - np.median(seconds)) > 0.9 * np.median(seconds)
-    if seconds.min() >= 0 and stray.any() and np.ptp(seconds[stray]) < 30 * DAY:
-        raise _not_a_time(table, cells, first(stray))
+    # A lost digit moves an epoch by decades.
+    if np.ptp(seconds) > _LONGEST_GAP and np.diff(np.sort(seconds)).max() > _LONGEST_GAP:
+        raise _not_a_time(table, cells, int(np.abs(seconds - np.median(seconds)).argmax()))
     return Stamps(seconds, np.zeros_like(seconds))
 
 
@@ -177,7 +199,8 @@ def _padded(clocks: Column) -> Column:
 
 def _at(table: Table, days: Integers, clocks: Column) -> Stamps:
     texts, rows = distinct(clocks)
-    seconds, zones = [], []
+    seconds: list[int] = []
+    zones: list[int | str | None] = []
     for index, text in enumerate(texts):
         try:
             second, zone = _time_of_day(text)

@@ -1,5 +1,7 @@
 """Prices and volumes: which rows have them, and whether they make bars."""
 
+from functools import reduce
+
 import numpy as np
 
 from nextbar.bars import CLOSE, COLUMNS, HIGH, LOW, OPEN, VOLUME, Floats, widened
@@ -21,7 +23,7 @@ def read_values(table: Table, roles: Roles, decimal: str | None) -> tuple[Table,
         values[:, index] = read_numbers(table, column, decimal)
     prices = values[:, :VOLUME]
     notes: list[str] = []
-    priced = (np.isfinite(prices) & (prices > 0)).all(axis=1)
+    priced = np.asarray((np.isfinite(prices) & (prices > 0)).all(axis=1))
     if not priced.all():
         notes = _check_unpriced(table.only(~priced), roles, prices[~priced])
         table, values = table.only(priced), np.asfortranarray(values[priced])
@@ -72,15 +74,17 @@ def _volume(table: Table, roles: Roles, decimal: str, close: Floats) -> Floats:
         # An adjusted close or an average price may stand between the prices and the volume.
         moves_with_price = _follows(read_numbers(table, choices[0][0], decimal, scaled=True), close)
         choices = choices[1:] if moves_with_price and len(choices) > 1 else choices[:1]
-    sums = [sum(_amounts(table, column, decimal) for column in columns) for columns in choices]
+    sums = [reduce(np.add, (_amounts(table, c, decimal) for c in columns)) for columns in choices]
     # Brokers who know no traded volume write zeros there, beside a count of ticks.
-    return np.asarray(max(sums, key=lambda volume: np.greater(volume, 0).sum()))
+    return max(sums, key=lambda volume: np.count_nonzero(volume > 0))
 
 
 def _follows(values: Floats, close: Floats) -> bool:
     known = np.isfinite(values) & (values > 0)
     ratio = np.log(values[known]) - np.log(close[known])
-    return len(ratio) > 1 and abs(np.median(ratio)) < 3 and np.median(abs(np.diff(ratio))) < 0.02
+    if len(ratio) < 2:
+        return False
+    return bool(abs(np.median(ratio)) < 3 and np.median(abs(np.diff(ratio))) < 0.02)
 
 
 def _amounts(table: Table, column: int, decimal: str) -> Floats:
