@@ -1,0 +1,250 @@
+"""Works out from the clock what is due, and sees each fetch through to the shelf."""
+
+import math
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from nextbar.bars import Feed
+from nextbar.clock import Clock
+from nextbar.collector.courier import Courier, Parcel
+from nextbar.collector.health import FeedHealth, SourceStats, health_of
+from nextbar.collector.line import Line
+from nextbar.collector.roster import Roster
+from nextbar.collector.shelf import Delivery, Shelf, Watch
+from nextbar.collector.track import Track
+from nextbar.errors import NextbarError
+from nextbar.sources.protocol import Reply, Source, Unreachable
+
+CLOCK_SLACK_SECONDS = 5  # a smaller step back is a correction, not a jump
+MOST_HUNG_FETCHES = 2  # of one track; each holds a thread until the source lets go
+
+
+class NotStored(NextbarError):  # noqa: N818
+    kind = "not_stored"
+
+
+@dataclass(eq=False)
+class Job:
+    """One track's way from being due to being delivered."""
+
+    track: Track
+    line: Line
+    feeds: list[Feed]
+    deadline: float = math.inf  # by time.monotonic(), while the source is being waited for
+
+
+class Collector:
+    """Keeps a shelf supplied with the closed bars of a watchlist.
+
+    A fetch is given up after `deadline_seconds`, and a series waits up to `hold_seconds` for
+    inputs that are being fetched. Both are real seconds, whatever the clock does.
+    """
+
+    def __init__(
+        self,
+        sources: Mapping[str, Source],
+        shelf: Shelf,
+        clock: Clock,
+        *,
+        deadline_seconds: float = 60.0,
+        hold_seconds: float = 2.0,
+    ) -> None:
+        self._shelf = shelf
+        self._clock = clock
+        self._deadline_seconds = deadline_seconds
+        self._lines = {name: Line(name, source) for name, source in sources.items()}
+        self._roster = Roster(dict(sources))
+        self._courier = Courier(shelf, hold_seconds)
+        self._lock = threading.Condition()
+        self._jobs: set[Job] = set()
+        self._inputs: set[Feed] = set()
+        self._look_at = -math.inf  # nothing is due before then
+        self._latest = -math.inf  # the latest reading of the clock that a plan rests on
+        self._closed = False
+
+    def follow(self, watches: Sequence[Watch]) -> None:
+        """Replaces the watchlist. Inputs are fetched and delivered as feeds; pushed feeds not."""
+        with self._lock:
+            self._roster.follow(watches)
+            self._courier.inputs = {watch.feed: watch.inputs for watch in watches}
+            self._inputs = {feed for watch in watches for feed in watch.inputs}
+            self._look_at = -math.inf
+
+    def poll(self) -> None:
+        """Starts whatever is due, and returns at once. Call it about every second."""
+        with self._lock:
+            now = self._clock()
+            if now < self._latest - CLOCK_SLACK_SECONDS:
+                self._rewind(now)
+            self._supervise()
+            if now >= self._look_at and not self._closed:
+                self._dispatch(now)
+
+    def wait(self) -> None:
+        """Blocks until everything that was started has been delivered or has failed."""
+        with self._lock:
+            while self._jobs and not self._closed:
+                self._lock.wait(0.05)
+                self._supervise()
+
+    def next_due(self) -> float:
+        """When `poll` next has something to do: never before now, and infinity if not at all."""
+        with self._lock:
+            return max(self._clock(), self._earliest())
+
+    def health(self, feed: Feed) -> FeedHealth:
+        with self._lock:
+            if feed not in self._roster.places:
+                return FeedHealth()
+            track, ledger = self._roster.places[feed]
+            now = self._clock()
+            error = track.error or (self._lines[feed.source].throttle if track.due <= now else None)
+        return health_of(track, ledger, error, int(now))
+
+    def stats(self) -> Mapping[str, SourceStats]:
+        with self._lock:
+            return {name: line.stats() for name, line in self._lines.items()}
+
+    def close(self) -> None:
+        """Stops without waiting for fetches, whose bars are simply fetched at the next start."""
+        with self._lock:
+            self._closed = True
+            self._lock.notify_all()
+        for line in self._lines.values():
+            line.crew.close()
+        self._courier.close()
+
+    def _due(self, track: Track) -> float:
+        return max(track.due, self._lines[track.source].resume_at)
+
+    def _earliest(self) -> float:
+        return min((self._due(track) for track in self._roster if not track.busy), default=math.inf)
+
+    def _rewind(self, now: float) -> None:
+        """Plans made before the clock jumped back lie too far ahead, so all is fetched anew."""
+        for track in self._roster:
+            track.due = min(track.due, now)
+        for line in self._lines.values():
+            line.resume_at = min(line.resume_at, math.floor(now))
+        self._latest = self._look_at = now
+
+    def _supervise(self) -> None:
+        if not self._jobs:
+            return
+        moment = time.monotonic()
+        for job in [job for job in self._jobs if job.deadline < moment]:
+            job.track.hung_fetches += 1
+            self._finish(job, self._no_answer(job))
+        for line in self._lines.values():
+            line.crew.staff()
+
+    def _no_answer(self, job: Job) -> Unreachable:
+        return Unreachable(f"{job.line.name} gave no answer within {self._deadline_seconds:g} s.")
+
+    def _dispatch(self, now: float) -> None:
+        due = [track for track in self._roster if not track.busy and self._due(track) <= now]
+        due.sort(key=lambda track: (track.failures, not self._is_input(track)))
+        occupied = {job.line for job in self._jobs}
+        # After a reload, a feed's new track must not read the shelf while its old one may write.
+        unsettled = {feed for job in self._jobs for feed in job.feeds}
+        jobs = []
+        for track in due:
+            job = Job(track, self._lines[track.source], [ledger.feed for ledger in track.ledgers])
+            probing = job.line.throttle is not None and job.line in occupied
+            if not probing and unsettled.isdisjoint(job.feeds):
+                occupied.add(job.line)
+                track.busy = True
+                jobs.append(job)
+        self._jobs.update(jobs)
+        self._courier.expect(feed for job in jobs for feed in job.feeds)
+        for job in jobs:
+            job.line.crew.submit(partial(self._run, job))
+        self._look_at = self._earliest()
+
+    def _is_input(self, track: Track) -> bool:
+        return any(ledger.feed in self._inputs for ledger in track.ledgers)
+
+    def _run(self, job: Job) -> None:
+        track = job.track
+        try:
+            now = track.asked_at = math.floor(self._clock())
+            if self._clock() < job.line.resume_at:  # throttled since this job was queued
+                self._release(job)
+            elif track.resume(self._shelf, now) and job.line.poll_seconds is None:
+                self._delivered(job, [], None)
+            elif reply := self._fetch(job, now):
+                self._hand_on(job, track.digest(reply, now))
+        except Exception as error:
+            self._finish(job, error)
+
+    def _fetch(self, job: Job, now: int) -> Reply | None:
+        """The source's reply, or None if it came too late to be wanted."""
+        track, line = job.track, job.line
+        with self._lock:
+            if track.hung_fetches >= MOST_HUNG_FETCHES:
+                raise self._no_answer(job)
+            line.fetches += 1
+            job.deadline = time.monotonic() + self._deadline_seconds
+        try:
+            reply = line.source.fetch(track.symbol, track.timeframe, track.start(), now)
+        finally:
+            with self._lock:
+                job.deadline = math.inf
+                if given_up := job not in self._jobs:
+                    track.hung_fetches -= 1
+        if given_up:
+            return None
+        if not isinstance(reply, Reply):
+            raise TypeError(f"fetch must return a Reply, not {type(reply).__name__}")
+        with self._lock:
+            line.answered(now)
+        return reply
+
+    def _hand_on(self, job: Job, deliveries: list[Delivery]) -> None:
+        with self._lock:
+            wanted = job.track in self._roster and not self._closed
+        if not wanted:
+            self._release(job)
+        elif deliveries:
+            # Feeds without news hold nobody up.
+            self._courier.release(set(job.feeds) - {delivery.feed for delivery in deliveries})
+            self._courier.send(Parcel(deliveries, partial(self._delivered, job, deliveries)))
+        else:
+            self._delivered(job, [], None)
+
+    def _delivered(self, job: Job, deliveries: list[Delivery], error: Exception | None) -> None:
+        if error is not None:
+            self._finish(job, NotStored(f"Its bars could not be stored ({error})."))
+            return
+        try:
+            job.track.record(deliveries)
+            job.track.due = job.track.next_fetch(job.line.poll_seconds)
+        except Exception as unforeseen:
+            self._finish(job, unforeseen)
+        else:
+            self._finish(job, None)
+
+    def _finish(self, job: Job, error: Exception | None) -> None:
+        with self._lock:
+            if job not in self._jobs:
+                return
+            if error is None:
+                job.track.error, job.track.failures = None, 0
+            elif not self._closed:
+                job.line.failed(job.track, error, self._clock())
+            self._latest = max(self._latest, job.track.asked_at, self._clock())
+            self._release(job)
+
+    def _release(self, job: Job) -> None:
+        with self._lock:
+            self._jobs.discard(job)
+            job.track.busy = False
+            due = -math.inf if job.track.stranded else job.track.due
+            self._look_at = min(self._look_at, due)
+            self._roster.regroup(job.track)
+            self._courier.release(job.feeds)
+            if not self._jobs:
+                self._lock.notify_all()

@@ -1,0 +1,83 @@
+"""How feeds and sources are doing, in plain words."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nextbar.bars import Bars
+from nextbar.clock import iso
+from nextbar.collector.lag import PATIENCE_SECONDS
+from nextbar.collector.ledger import STALE_SECONDS, Ledger
+from nextbar.collector.track import Track
+from nextbar.markets import Market
+from nextbar.timeframes import MINUTE, Timeframe
+
+FEW_BARS = 10
+
+
+@dataclass(frozen=True)
+class FeedHealth:
+    """`behind`: a bar is overdue while the market trades. `delay_seconds`: None until known."""
+
+    error: str | None = None
+    behind: bool = False
+    delay_seconds: float | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SourceStats:
+    """Counts since the start, with errors by kind, and whether the source is backing off now."""
+
+    fetches: int = 0
+    errors: Mapping[str, int] = field(default_factory=dict)
+    throttled: bool = False
+
+
+def health_of(track: Track, ledger: Ledger, error: str | None, now: int) -> FeedHealth:
+    market, lag, known = track.market, track.lag, ledger.known
+    delay = lag.seconds if lag.known else None
+    if market is None or not len(known):
+        return FeedHealth(error, delay_seconds=delay)
+    overdue = now - lag.ready(market, ledger.awaited_close(market))
+    behind = market.calendar is not None and overdue > PATIENCE_SECONDS and market.trades_at(now)
+    notes = [*_delay_notes(lag.seconds, ledger.feed.timeframe), *_gap_notes(ledger, known, market)]
+    if overdue > STALE_SECONDS:
+        notes.append(f"Stale: there has been no bar since {iso(known.time[-1])}.")
+    if len(known) < FEW_BARS:
+        notes.append(f"The source has given only {_counted(len(known), 'bar')}.")
+    return FeedHealth(error, behind, delay, tuple(notes))
+
+
+def _delay_notes(seconds: float, timeframe: Timeframe) -> Iterator[str]:
+    if not timeframe.intraday or seconds <= timeframe.seconds / 10:
+        return
+    minutes = round(seconds / MINUTE)
+    delay = _counted(minutes, "minute") if minutes > 1 else _counted(round(seconds), "second")
+    outcome = "have expired when they are made" if seconds >= timeframe.seconds else "come late"
+    yield (
+        f"Bars arrive about {delay} after they close, so {timeframe} forecasts {outcome} and give "
+        "no signal. Use a longer timeframe or a real-time source."
+    )
+
+
+def _gap_notes(ledger: Ledger, known: Bars, market: Market) -> Iterator[str]:
+    if ledger.lost is not None:
+        yield "The bars between {} and {} are beyond the source's reach.".format(
+            *map(iso, ledger.lost)
+        )
+    if market.calendar is None:
+        return
+    timeframe = ledger.feed.timeframe
+    expected = market.next_bars(known.time[:-1], timeframe)[0]
+    gaps = np.flatnonzero(expected < market.open_times(known.time[1:], timeframe))
+    if len(gaps):
+        yield (
+            f"The last {len(known)} bars have {_counted(len(gaps), 'gap')}, the latest after "
+            f"{iso(known.time[gaps[-1]])}. Each fetch asks for the missing bars again."
+        )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")

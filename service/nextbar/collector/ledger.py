@@ -1,0 +1,141 @@
+"""What has been delivered of one feed, and so what to ask for and when."""
+
+import logging
+import math
+
+import numpy as np
+
+from nextbar.bars import VOLUME, Bars, Feed
+from nextbar.clock import iso
+from nextbar.collector.cleaning import rebased, restatement
+from nextbar.collector.closing import Closed
+from nextbar.collector.lag import Lag
+from nextbar.collector.shelf import Delivery
+from nextbar.markets import Market
+from nextbar.sources.protocol import Reply
+from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
+
+log = logging.getLogger(__name__)
+
+# Rows are cheap and requests are not, so every fetch covers this many known bars again. That is
+# how revisions, refilled gaps and splits are found.
+KEPT_BARS = 100
+KEPT_BARS_BORROWED = 4  # of a feed that is built from much finer bars than its own
+
+GRACE_SECONDS = 2
+RETRY_SECONDS = (0, 5, 20, 60, 100, 220, 480, 960, 1920)
+DAILY_RETRY_SECONDS = (*RETRY_SECONDS, *(HOUR * 2**n for n in range(7)))
+STALE_SECONDS = WEEK
+
+
+class Ledger:
+    """`native` is the timeframe that the source is asked for, unless a finer one is at hand."""
+
+    def __init__(self, feed: Feed, native: Timeframe) -> None:
+        self.feed = feed
+        self.native = native
+        self.known = Bars.empty()
+        self.market: Market | None = None
+        self.held_close: int | None = None
+        self.lost: tuple[int, int] | None = None  # the bars on each side of an unfillable gap
+        self._restated = False
+
+    @property
+    def wants_history(self) -> bool:
+        """After a split, so that old volumes and roundings become the source's too."""
+        return self._restated or len(self.known) < KEPT_BARS
+
+    def start(self, fetched: Timeframe) -> int | None:
+        if self.wants_history:
+            return None
+        if fetched is not self.native:
+            return int(self.known.time[-KEPT_BARS_BORROWED])
+        # A thinly traded symbol's bars may spread over more time than one request covers.
+        reach = max(4 * DAY, 5 * KEPT_BARS * self.feed.timeframe.seconds)
+        return int(self.known.time[self.known.time.searchsorted(self.known.time[-1] - reach)])
+
+    def news(self, closed: Closed, reply: Reply, fetched: Timeframe) -> Delivery | None:
+        """What the shelf lacks of these bars."""
+        self.held_close = closed.held_close
+        fresh, known, start = closed.bars, self.known, self.start(fetched)
+        if start is not None:
+            fresh = fresh[int(fresh.time.searchsorted(start)) :]
+        changed = _changed(known, fresh)
+        rebase = restatement(known, fresh, reply.splits) if len(changed) else None
+        if rebase is not None:
+            changed = _changed(rebased(known, rebase), fresh)
+        if len(changed) or rebase or (len(known) and reply.market != self.market):
+            return Delivery(self.feed, reply.market, changed, rebase)
+        self._restated = False
+        return None
+
+    def out_of_reach(self, fresh: Bars) -> bool:
+        """Whether the source's bars begin only after ours end."""
+        return bool(len(self.known) and len(fresh) and fresh.time[0] > self.known.time[-1])
+
+    def note_loss(self, fresh: Bars, market: Market) -> None:
+        timeframe, last, first = self.feed.timeframe, self.known.time[-1:], fresh.time[:1]
+        gap = (int(last[0]), int(first[0]))
+        skips = market.next_bars(last, timeframe)[0] < market.open_times(first, timeframe)
+        if market.calendar is not None and skips[0] and gap != self.lost:
+            self.lost = gap
+            log.warning("%s: the source has no bars between %s and %s.", self.feed, *map(iso, gap))
+
+    def record(self, delivery: Delivery) -> None:
+        known = self.known
+        if delivery.rebase is not None:
+            known = rebased(known, delivery.rebase)
+            log.info(
+                "%s: the source has restated its prices, as after a split; history is multiplied "
+                "by %g.",
+                self.feed,
+                delivery.rebase.factor,
+            )
+        bars = known.merged(delivery.bars)[-KEPT_BARS:]
+        self.known = Bars(bars.time.copy(), bars.values.copy())  # a view would keep all history
+        self.market = delivery.market
+        self._restated = delivery.rebase is not None
+
+    def last_close(self, market: Market) -> int:
+        return int(market.close_times(self.known.time[-1:], self.feed.timeframe)[0])
+
+    def awaited_close(self, market: Market) -> int:
+        return int(market.next_bars(self.known.time[-1:], self.feed.timeframe)[1][0])
+
+    def due(self, market: Market, lag: Lag, asked_at: int) -> float:
+        """When to fetch next: just after a close, or again for a bar that is late."""
+        timeframe = self.feed.timeframe
+        retry = self._retry(self.held_close, market, lag, asked_at)
+        if not len(self.known):
+            return min(retry, asked_at + min(max(timeframe.seconds, MINUTE), HOUR))
+        awaited = self.awaited_close(market)
+        due = min(retry, self._retry(awaited, market, lag, asked_at))
+        # A session's last bar is ready much later than the others, so it is looked for apart.
+        for wait in lag.waits:
+            since = max(math.floor(asked_at - wait - GRACE_SECONDS), self.last_close(market))
+            close = market.close_after(since, int(self.known.time[-1]), timeframe)
+            if (ready := lag.ready(market, close) + GRACE_SECONDS) > asked_at:
+                due = min(due, ready)
+        if asked_at - awaited > STALE_SECONDS:
+            return max(due, asked_at + HOUR)
+        return due
+
+    def _retry(self, close: int | None, market: Market, lag: Lag, asked_at: int) -> float:
+        if close is None:
+            return math.inf
+        first = lag.ready(market, close) + GRACE_SECONDS
+        waits = RETRY_SECONDS if self.feed.timeframe.intraday else DAILY_RETRY_SECONDS
+        return next((first + wait for wait in waits if first + wait > asked_at), math.inf)
+
+
+def _changed(known: Bars, fresh: Bars) -> Bars:
+    """The fresh bars that are new or differ. An unknown volume never replaces a known one."""
+    if not len(known) or not len(fresh):
+        return fresh
+    rows = np.minimum(known.time.searchsorted(fresh.time), len(known) - 1)
+    seen, old, values = known.time[rows] == fresh.time, known.values[rows], fresh.values.copy()
+    blank = np.isnan(values[:, VOLUME])
+    values[seen & blank, VOLUME] = old[seen & blank, VOLUME]
+    same = values == old
+    same[:, VOLUME] |= blank
+    return Bars(fresh.time, values)[~(seen & same.all(axis=1))]

@@ -1,0 +1,89 @@
+"""The line to one source: its threads, its shared back-off, its counts and its complaints."""
+
+import logging
+import math
+import random
+from collections import Counter
+
+from nextbar.collector.crew import Crew
+from nextbar.collector.health import SourceStats
+from nextbar.collector.track import NoBars, Track
+from nextbar.errors import NextbarError
+from nextbar.sources.protocol import Source, Throttled, UnknownSymbol, Unreachable, poll_seconds_of
+from nextbar.timeframes import HOUR, MINUTE
+
+log = logging.getLogger(__name__)
+
+# The first and the longest wait, in seconds.
+THROTTLED_WAITS = (30, 30 * MINUTE)
+ABSENT_WAITS = (MINUTE, HOUR)
+FAILED_WAITS = (4, 5 * MINUTE)
+
+
+class Line:
+    """Not thread-safe: the collector's lock guards it."""
+
+    def __init__(self, name: str, source: Source) -> None:
+        self.name = name
+        self.source = source
+        self.poll_seconds = poll_seconds_of(source)
+        self.crew = Crew(f"fetch-{name}")
+        self.fetches = 0
+        self.throttle: str | None = None  # the source's refusal, until it answers again
+        self.resume_at = -math.inf
+        self._errors: Counter[str] = Counter()
+        self._strikes = 0
+        self._unreachable = False
+        self._random = random.Random()
+
+    def stats(self) -> SourceStats:
+        return SourceStats(self.fetches, dict(self._errors), self.throttle is not None)
+
+    def answered(self, asked_at: int) -> None:
+        # An answer to a request from before the back-off says nothing about its end.
+        if asked_at >= self.resume_at:
+            if self.throttle is not None or self._unreachable:
+                log.info("%s is answering again.", self.name)
+            self.throttle, self._unreachable = None, False
+            self._strikes = max(0, self._strikes - 1)
+
+    def failed(self, track: Track, error: Exception, now: float) -> None:
+        """Counts the failure, says so if it is news, and sets when the track tries again."""
+        self._errors[getattr(error, "kind", "failed")] += 1
+        foreseen = isinstance(error, NextbarError)
+        track.error = str(error) if foreseen else f"Fetching failed: {error!r}"
+        track.failures += 1
+        if isinstance(error, Throttled):
+            self._back_off(track, now)
+            return
+        if isinstance(error, Unreachable):
+            self._report_unreachable(track)
+        elif track.failures == 1:
+            trace = None if foreseen else error
+            log.warning("%s: %s nextbar keeps trying.", track, track.error, exc_info=trace)
+        if self.poll_seconds is not None:
+            track.due = now + self.poll_seconds
+        else:
+            waits = ABSENT_WAITS if isinstance(error, UnknownSymbol | NoBars) else FAILED_WAITS
+            track.due = now + self._wait(waits, track.failures)
+
+    def _back_off(self, track: Track, now: float) -> None:
+        track.due = now
+        if track.asked_at < self.resume_at:
+            return  # fetches that were under way together earn one wait between them
+        if self.throttle is None:
+            log.warning("%s All its feeds wait, and will catch up.", track.error)
+        self.throttle = track.error
+        self._strikes += 1
+        self.resume_at = now + self._wait(THROTTLED_WAITS, self._strikes)
+
+    def _report_unreachable(self, track: Track) -> None:
+        if track.failures == 1 and not self._unreachable:
+            self._unreachable = True
+            log.warning(
+                "%s: %s nextbar keeps trying. `nextbar demo` needs no network.", track, track.error
+            )
+
+    def _wait(self, waits: tuple[int, int], failures: int) -> float:
+        first, longest = waits
+        return min(first << min(failures - 1, 20), longest) * self._random.uniform(0.7, 1.0)
