@@ -56,6 +56,11 @@ def test_parquet_and_feather(read, kind, index, times):
     assert_bars(read(columnar(kind, index)), times)
 
 
+def test_a_stored_zone_that_does_not_exist_is_named(refusal):
+    data = columnar("feather", HOURS.tz_localize("Asia/Tokyo")).replace(b"Tokyo", b"Tokio")
+    assert "'Asia/Tokio' is not a time zone" in refusal(data)
+
+
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(NextbarError, match=r"absent\.csv: it cannot be read"):
         read_bars(tmp_path / "absent.csv")

@@ -35,6 +35,11 @@ def test_a_bad_date_names_its_line(refusal, stamp):
     assert f"line 11: '{stamp}'" in refusal(text)
 
 
+def test_one_bad_date_does_not_turn_days_into_years(refusal):
+    text = with_line(plain(DAYS[:15], "{t:%d/%m/%y}"), 14, "32/01/24,2,2,2,2,1")
+    assert "line 14: '32/01/24'" in refusal(text)
+
+
 @pytest.mark.parametrize("month", ["März", "mars", "mar.", "марта"])
 def test_months_are_named_in_several_languages(read, month):
     assert_bars(read(plain(SPRING[:9], f"{{t.day}} {month} 2024")), SPRING[:9])

@@ -52,17 +52,23 @@ def read_dates(table: Table, cells: Column, order: str | None) -> Integers:
         encoded = cells.dictionary_encode()
         encoded.dictionary[:1].cast(pa.date32())
         days: Integers = encoded.dictionary.cast(pa.date32()).to_numpy(False).astype(np.int64)
-        return days.take(encoded.indices.to_numpy())
+        rows: Integers = encoded.indices.to_numpy()
+        return days[rows]
     texts, rows = distinct(cells)
     fields = [_fields(text) for text in texts]
     orders = [order] if order else ["dmy", "mdy", "ymd"]
     readings = {order: _days(fields, order) for order in orders}
     whole = {order: days for order, days in readings.items() if len(days) == len(texts)}
+    # Two-digit years can come first. The wrong reading turns a step of a day into one of a year.
+    if (
+        "ymd" in whole
+        and np.median(np.diff(np.sort(whole["ymd"]), prepend=whole["ymd"].min())) > 99
+    ):
+        del whole["ymd"], readings["ymd"]
     if not whole:
         best = max(readings, key=lambda order: len(readings[order]))
         fault = len(readings[best])
         raise table.error(first(rows == fault), _not_a_date(texts[fault], best, order))
-    # Two-digit years can come first. The wrong reading turns a step of a day into one of a year.
     if "ymd" in whole and all(np.ptp(whole["ymd"]) < np.ptp(whole[o]) for o in whole if o != "ymd"):
         return whole["ymd"][rows]
     if "dmy" in whole and "mdy" in whole:

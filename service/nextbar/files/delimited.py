@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def split_text(data: bytes) -> Table:
         body = memoryview(re.sub(rb"(?m)^ +| +(?= |\r|$)", b"", body))
     elif b'"' in data and (hidden := f'{layout.separator} "'.encode()) in data:
         body = memoryview(bytes(body).replace(hidden, hidden.replace(b" ", b"")))
-    table = _split(body, layout)
+    table = _without_blanks(_split(body, layout))
     _check_surplus(table)
     notes = (f"Left out {counted(footer, 'line')} of text below the bars.",) if footer else ()
     return replace(table, notes=notes)
@@ -58,9 +59,11 @@ def _end_of_bars(data: bytes, begin: int, separator: str) -> tuple[int, int]:
     """Where the last bar's line ends, and how many lines of remarks or totals come after it."""
     end, footer = len(data), 0
     for _ in range(HEAD_LINES):
-        start = max(data.rfind(b"\n", 0, end - 1) + 1, end - _EDGE_BYTES)
+        start = data.rfind(b"\n", 0, end - 1) + 1
+        if start <= begin or end - start > _EDGE_BYTES:
+            break
         cells = cells_of(_text(data[start:end].rstrip(b"\n")), separator)
-        if start <= begin or not _is_remark(cells):
+        if not _is_remark(cells):
             break
         end, footer = start, footer + any(cells)
     return end, footer
@@ -76,7 +79,7 @@ def _is_remark(cells: list[str]) -> bool:
 
 def _split(body: memoryview, layout: Layout) -> Table:
     width = max(layout.width, len(layout.names))
-    count = _count(body, b"\n") + (body[-1:] not in (b"", b"\n"))
+    count = _count(body, b"\n") + (bytes(body[-1:]) not in (b"", b"\n"))
     if width > _WIDEST:
         raise FileError(f"it has {width:,} columns, and the limit is {_WIDEST:,}.")
     check_cells(count, width)
@@ -161,6 +164,13 @@ def _with_broken_cells(table: Table) -> Table:
     if swallowed.any():
         raise _open_quote(lines[first(swallowed)])
     return replace(table, lines=lines)
+
+
+def _without_blanks(table: Table) -> Table:
+    if not all(column.null_count for column in table.columns):
+        return table
+    filled = reduce(pc.or_, (column.is_valid() for column in table.columns))
+    return table.only(filled.to_numpy(zero_copy_only=False))
 
 
 def _check_surplus(table: Table) -> None:

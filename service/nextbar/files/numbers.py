@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextbar.bars import Floats
-from nextbar.files.table import Column, Table, first, matches
+from nextbar.files.table import Column, Integers, Table, first, matches
 
 _SAMPLE_ROWS = 500
 _SPACE = r"\s\x{a0}\x{2009}\x{202f}"
@@ -119,4 +119,5 @@ def _parsed(cells: Column, decimal: str, *, scaled: bool) -> Floats:
     values = np.full(len(text), np.inf)
     values[valid] = _floats(pc.replace_substring(digits, ",", "."))
     values[matches(written, _MISSING) | matches(text, r"^\p{Pd}$")] = np.nan
-    return values.take(encoded.indices.to_numpy())
+    rows: Integers = encoded.indices.to_numpy()
+    return values[rows]

@@ -11,7 +11,8 @@ _KNOWN = {timeframe.seconds: timeframe for timeframe in Timeframe}
 
 
 def gaps_between(time: Integers) -> Integers:
-    gaps: Integers = np.diff(np.sort(time, kind="stable"))
+    ordered = np.sort(time, kind="stable")
+    gaps = ordered[1:] - ordered[:-1]
     return gaps[gaps > 0]
 
 

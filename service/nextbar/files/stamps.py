@@ -191,6 +191,8 @@ def _parts(cells: Column) -> tuple[Column, Column]:
 def _padded(clocks: Column) -> Column:
     """Times that were saved as numbers get their leading zeros back: 93000 is 09:30:00."""
     texts, rows = distinct(clocks)
+    if any(re.fullmatch(r"0\d+", text) for text in texts):
+        return clocks
     width = 6 if any(text.isdigit() and len(text) > 4 for text in texts) else 4
     if all(text.isdigit() and len(text) <= 2 for text in texts):
         width = 2

@@ -46,17 +46,23 @@ class Table:
 
     def text(self, column: int, rows: int | None = None) -> Column:
         """A column, or its first rows, as trimmed strings; an empty cell is ''."""
-        cells = self.columns[column][:rows].cast(pa.string())
-        return pc.utf8_trim_whitespace(cells.fill_null(""))
+        return _strings(self.columns[column][:rows])
 
     def quote(self, row: int, column: int) -> str:
-        return quoted(self.columns[column][row : row + 1].cast(pa.string())[0].as_py() or "")
+        return quoted(_strings(self.columns[column][row : row + 1])[0].as_py())
 
     def place(self, row: int) -> str:
         return f"{'line' if self.separator else 'row'} {self.lines[row]}"
 
     def error(self, row: int, cause: str) -> FileError:
         return FileError(cause, self.place(row))
+
+
+def _strings(cells: Column) -> Column:
+    if pa.types.is_timestamp(cells.type):
+        # In UTC, since pyarrow looks for zones in a database that not every system has.
+        cells = cells.cast(pa.timestamp(cells.type.unit))
+    return pc.utf8_trim_whitespace(cells.cast(pa.string()).fill_null(""))
 
 
 def quoted(text: str) -> str:
