@@ -52,8 +52,21 @@ class Bars:
     def close(self) -> Floats:
         return self.values[:, CLOSE]
 
+    def between(self, start: int | None, end: int | None, last: int | None = None) -> "Bars":
+        """The bars from `start` to `end`, both included, and of those only the `last` few."""
+        stop = len(self) if end is None else int(self.time.searchsorted(end, "right"))
+        first = 0 if start is None else int(self.time.searchsorted(start))
+        return self[first if last is None else max(first, stop - last) : stop]
+
+    def rebased(self, rebase: "Rebase") -> "Bars":
+        values = self.values.copy()
+        values[self.time < rebase.before, :VOLUME] *= rebase.factor
+        return Bars(self.time, values)
+
     def merged(self, newer: "Bars") -> "Bars":
         """Both sets of bars; where both have a time, the newer copy."""
+        if not len(self) or not len(newer):
+            return newer if len(newer) else self
         time, rows = np.unique(np.concatenate([newer.time, self.time]), return_index=True)
         return Bars(time, np.concatenate([newer.values, self.values])[rows])
 

@@ -1,0 +1,33 @@
+# Needs only Python 3.11 or newer. Everything is installed inside this folder, from uv.lock.
+PYTHON ?= python3
+UV := .tools/bin/uv
+SYNC := $(UV) sync --quiet --locked --inexact --python $(PYTHON)
+BIN := .venv/bin
+
+.PHONY: demo serve test lint install install-dev
+
+demo: install  ## a simulated market at http://127.0.0.1:8000, with no network
+	$(BIN)/nextbar demo $(ARGS)
+
+serve: install  ## the live service; ARGS="--config config/rosneft.toml" picks a watchlist
+	$(BIN)/nextbar serve $(ARGS)
+
+test: install-dev
+	$(BIN)/python -c "from nextbar.engine.kernels import warm_up; warm_up()"
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+install: $(UV)
+	$(SYNC) --no-dev
+
+install-dev: $(UV)
+	$(SYNC) --all-extras
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet "uv>=0.14,<0.15"

@@ -1,0 +1,5 @@
+"""Lets `python -m nextbar` stand for the command."""
+
+from nextbar.cli import main
+
+main()

@@ -1,0 +1,65 @@
+"""The routes that take bars and give them back."""
+
+from fastapi import HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+
+from nextbar.api.pushed import BODY_SCHEMA, pushed_bars
+from nextbar.api.routing import JSON, SERIES, JSONReply, Routes, feed_of, query_of, service_of
+from nextbar.api.schemas import Bar, BarsQuery, Row
+from nextbar.bars import COLUMNS, Feed
+from nextbar.clock import iso
+from nextbar.deliveries import Delivery
+from nextbar.live.service import Service
+
+routes = Routes()
+
+MAX_BODY_BYTES = 8 * 2**20
+
+
+@routes.add(
+    "POST", f"/v1/bars/{SERIES}", Row | None, refuses=(409, 413, 422, 503), body=BODY_SCHEMA
+)
+async def push(request: Request) -> Response:
+    """Stores closed bars, all or none, and gives the latest row; null while there is none yet."""
+    service, feed = service_of(request), feed_of(request)
+    if feed.source != "push":
+        raise HTTPException(409, f'{feed} is fetched; set source = "push" to send it bars')
+    await run_in_threadpool(_deliver, service, feed, await _body(request))
+    posting = service.board.latest.get(feed)
+    return Response(posting.json(service.clock()) if posting else b"null", media_type=JSON)
+
+
+@routes.add("GET", f"/v1/bars/{SERIES}", list[Bar], query=BarsQuery, refuses=(503,))
+async def stored_bars(request: Request) -> Response:
+    """The newest stored bars, oldest first."""
+    feed, limit = feed_of(request), query_of(request, BarsQuery).limit
+    bars = await run_in_threadpool(service_of(request).store.bars, feed, last=limit)
+    rows = zip(bars.time.tolist(), bars.values.tolist(), strict=True)
+    return JSONReply(
+        [{"time": iso(time), **dict(zip(COLUMNS, row, strict=True))} for time, row in rows]
+    )
+
+
+def _deliver(service: Service, feed: Feed, body: bytes) -> None:
+    market = service.pushed_market(feed)
+    bars = pushed_bars(body, feed.timeframe, market, service.clock())
+    if len(bars):
+        service.desk.deliver([Delivery(feed, market, bars)])
+
+
+async def _body(request: Request) -> bytes:
+    too_large = HTTPException(
+        413, f"the body is over {MAX_BODY_BYTES >> 20} MiB; send less at once"
+    )
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise too_large
+    except ClientDisconnect:
+        raise HTTPException(400, "the body was cut short") from None
+    return bytes(body)

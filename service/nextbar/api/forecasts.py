@@ -1,0 +1,133 @@
+"""The routes that give forecasts."""
+
+import asyncio
+import zlib
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import orjson
+from fastapi import HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from nextbar.api.routing import JSON, SERIES, Routes, admit_listener, feed_of, query_of, service_of
+from nextbar.api.schemas import FormatQuery, HistoryQuery, IssuedRow, LatestQuery, Row, seconds
+from nextbar.bars import Feed
+from nextbar.clock import iso
+from nextbar.forecasts import as_dict, csv_header, csv_lines
+from nextbar.live.board import Posting
+from nextbar.live.status import condition
+
+routes = Routes()
+
+CSV = "text/csv"
+_PLAIN = LatestQuery()
+_REPLIES: dict[int | str, dict[str, Any]] = {
+    200: {"content": {CSV: {"schema": {"type": "string"}}}},
+    304: {"description": "Nothing has changed since the ETag in If-None-Match"},
+}
+
+
+@routes.add(
+    "GET",
+    f"/v1/forecasts/{SERIES}/history",
+    list[IssuedRow],
+    query=HistoryQuery,
+    refuses=(503,),
+    responses=_REPLIES,
+)
+async def history(request: Request) -> Response:
+    """Rows as they were issued, oldest first. `Link: rel="next"` leads to any that remain."""
+    return await run_in_threadpool(
+        _history, request, feed_of(request), query_of(request, HistoryQuery)
+    )
+
+
+@routes.add(
+    "GET", f"/v1/forecasts/{SERIES}", Row, query=LatestQuery, refuses=(429, 503), responses=_REPLIES
+)
+async def latest(request: Request) -> Response:
+    """The latest row of a series."""
+    service, feed = service_of(request), feed_of(request)
+    query = query_of(request, LatestQuery) if request.scope["query_string"] else _PLAIN
+    if query.wait:
+        await _newer_row(request, feed, seconds(query.after), query.wait)
+    if (posting := service.board.latest.get(feed)) is None:
+        runner = service.desk.runners.get(feed)
+        reason = condition(service, runner)[1] if runner else "it was just removed"
+        raise HTTPException(503, f"no forecast yet: {reason}", {"Retry-After": "5"})
+    if query.format == "csv":
+        return _tagged(request, _csv([posting], service.clock()), CSV)
+    return _tagged(request, posting.json(service.clock()), JSON)
+
+
+@routes.add("GET", "/v1/forecasts", list[Row], query=FormatQuery, responses=_REPLIES)
+async def latest_of_all(request: Request) -> Response:
+    """The latest row of every series that has one."""
+    service = service_of(request)
+    postings = list(filter(None, map(service.board.latest.get, service.feeds.values())))
+    now = service.clock()
+    if query_of(request, FormatQuery).format == "csv":
+        return _tagged(request, _csv(postings, now), CSV)
+    return _tagged(request, b"[%b]" % b",".join(posting.json(now) for posting in postings), JSON)
+
+
+def _history(request: Request, feed: Feed, query: HistoryQuery) -> Response:
+    store = service_of(request).store
+    found = store.forecasts(feed, seconds(query.start), seconds(query.end), query.limit + 1)
+    rows = found[: query.limit]
+    if query.format == "csv":
+        response = _tagged(request, "".join([csv_header(), *csv_lines(feed, rows)]).encode(), CSV)
+    else:
+        response = _tagged(request, orjson.dumps([as_dict(feed, row) for row in rows]), JSON)
+    if len(found) > len(rows):
+        rest = query.model_dump(mode="json", exclude_unset=True) | {
+            "start": iso(found[-1].bar_time)
+        }
+        path = f"v1/forecasts/{quote(feed.symbol, safe='')}/{feed.timeframe}/history"
+        response.headers["Link"] = f'<{request.base_url}{path}?{urlencode(rest)}>; rel="next"'
+    return response
+
+
+async def _newer_row(request: Request, feed: Feed, after: int | None, wait: float) -> None:
+    service = service_of(request)
+
+    def arrived() -> bool:
+        posting = service.board.latest.get(feed)
+        return posting is not None and (after is None or posting.forecast.bar_time > after)
+
+    if arrived():
+        return
+    admit_listener(service)
+    with service.board.listening(feed) as posted, suppress(TimeoutError):
+        # A bot that hangs up must free its place among the listeners.
+        hung_up = asyncio.create_task(_hanging_up(request))
+        hung_up.add_done_callback(lambda _: posted.set())
+        try:
+            async with asyncio.timeout(wait):
+                while not (arrived() or service.board.closed or hung_up.done()):
+                    await posted.wait()
+                    posted.clear()
+        finally:
+            hung_up.cancel()
+
+
+async def _hanging_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+def _csv(postings: list[Posting], now: float) -> bytes:
+    lines = [csv_header(status=True)]
+    for posting in postings:
+        lines += csv_lines(posting.feed, [posting.forecast], posting.forecast.status(now))
+    return "".join(lines).encode()
+
+
+def _tagged(request: Request, body: bytes, media_type: str) -> Response:
+    """The tag comes from the body, so it changes when a row expires."""
+    tag = f'"{zlib.crc32(body):08x}{len(body):x}"'
+    headers = {"etag": tag, "cache-control": "no-cache"}
+    if tag in request.headers.get("if-none-match", ""):
+        return Response(status_code=304, headers=headers)
+    return Response(body, 200, headers, media_type)

@@ -1,0 +1,72 @@
+"""Every request passes here: the access rules, and the count of replies."""
+
+import hmac
+import os
+import secrets
+import time
+from functools import cache, lru_cache
+from ipaddress import ip_address
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from prometheus_client import Histogram
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from nextbar.api.page import PUBLIC_PATHS
+from nextbar.api.routing import OPEN_PATHS, refusal
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, host: str, token: str, requests: Histogram) -> None:
+        self._app, self._token = app, token.encode()
+        self._exposed = not is_loopback(host)
+        self._meter = cache(requests.labels)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+
+        async def metered(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = getattr(scope.get("route"), "name", "other")
+                self._meter(route, message["status"]).observe(time.perf_counter() - began)
+            await send(message)
+
+        await (self._refusal(scope) or self._app)(scope, receive, metered)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        headers = dict(scope["headers"])
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        if hmac.compare_digest(token.strip(), self._token) and scheme.lower() == b"bearer":
+            return None
+        # A web page can point its own name at 127.0.0.1, but cannot hide that name from us.
+        if not self._exposed and not _names_loopback(headers.get(b"host", b"localhost")):
+            return refusal(400, "this Host is foreign; use localhost, or send the token")
+        reading, path = scope.get("method") in ("GET", "HEAD"), scope["path"]
+        if reading and (not self._exposed or path in OPEN_PATHS or path in PUBLIC_PATHS):
+            return None
+        return refusal(401, "send Authorization: Bearer TOKEN", {"WWW-Authenticate": "Bearer"})
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@lru_cache(maxsize=64)
+def _names_loopback(header: bytes) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{header.decode()}").hostname or "")
+    except ValueError:
+        return False
+
+
+def stored_token(path: Path) -> str:
+    """The token in this file, which is first made for its owner alone if need be."""
+    if not path.exists() or not path.read_text().strip():
+        path.unlink(missing_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            file.write(secrets.token_urlsafe(32))
+    return path.read_text().strip()

@@ -1,0 +1,6 @@
+"""The web page."""
+
+from starlette.routing import Route
+
+routes: list[Route] = []
+PUBLIC_PATHS: frozenset[str] = frozenset()

@@ -1,0 +1,54 @@
+"""Serves a service over HTTP until it is told to stop."""
+
+import logging
+import socket
+
+import uvicorn
+
+from nextbar.api.app import create_app
+from nextbar.api.gate import stored_token
+from nextbar.errors import NextbarError
+from nextbar.live.service import Service
+from nextbar.settings import Settings
+
+log = logging.getLogger(__name__)
+
+STOP_SECONDS = 5
+
+
+def listening_socket(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except (OSError, ValueError, TypeError) as error:
+        raise NextbarError(
+            f"cannot listen on {settings.host}:{settings.port}: {error};"
+            " try another --host or --port"
+        ) from None
+
+
+class Server(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        config = uvicorn.Config(
+            create_app(service, _token(service.settings)),
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=STOP_SECONDS,
+        )
+        super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.board.close()  # ends streams and waits, which would hold the stop up
+        await super().shutdown(sockets)
+
+
+def _token(settings: Settings) -> str:
+    if settings.token:
+        return settings.token.get_secret_value().strip()
+    log.info("the token is in %s", settings.data_dir / "token")
+    return stored_token(settings.data_dir / "token")

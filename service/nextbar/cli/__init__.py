@@ -1,0 +1,36 @@
+"""The `nextbar` command. Each command imports what it needs when run, so `--help` is instant."""
+
+import os
+import sys
+
+import typer
+
+from nextbar.cli import histories, serving
+from nextbar.errors import NextbarError
+
+app = typer.Typer(
+    help="Next-bar forecasts for trading bots.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    serving.serve,
+    serving.demo,
+    histories.check,
+    histories.replay,
+    histories.bars,
+    serving.backup,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    # The networks are small and train side by side; BLAS threads would only spin and cost time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="nextbar")
+    except NextbarError as error:
+        sys.exit(f"nextbar: {error}")
+    except OSError as error:
+        sys.exit(f"nextbar: {error.filename or 'error'}: {error.strerror or error}")

@@ -1,0 +1,49 @@
+"""What long commands show while they run, and how they write their files."""
+
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from rich.console import Console
+from rich.progress import Progress
+
+from nextbar.errors import NextbarError
+
+
+@contextmanager
+def progress_bar(title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal; in a log, a line for each fifth of the work."""
+    with Progress(
+        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
+        task, done = bar.add_task(title, total=total), 0
+
+        def advance(count: int) -> None:
+            nonlocal done
+            if bar.disable and 5 * (done + count) // total > 5 * done // total:
+                print(f"{title}: {done + count:,} of {total:,} {unit}", file=sys.stderr)
+            done += count
+            bar.advance(task, count)
+
+        yield advance
+
+
+@contextmanager
+def written(path: Path, inputs: Collection[Path]) -> Iterator[TextIO]:
+    """A file that takes the place of an older one only once it is whole."""
+    if path.resolve() in {item.resolve() for item in inputs}:
+        raise NextbarError(f"{path} is a file that this command reads; name another to write")
+    if not path.parent.is_dir():
+        raise NextbarError(f"cannot write {path}: there is no folder {path.parent}")
+    direct = path.is_symlink() or (path.exists() and not path.is_file())  # such as /dev/stdout
+    partial = path if direct else path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        if not direct:
+            partial.replace(path)
+    finally:
+        if not direct:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,103 @@
+"""Starts the live service or the demo, and stops it cleanly."""
+
+import logging
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from nextbar.api.server import Server, listening_socket
+from nextbar.clock import Clock
+from nextbar.demo import programme
+from nextbar.demo.playback import Playback, SkippingClock, closes_from
+from nextbar.engine.kernels import warm_up
+from nextbar.live.service import Service, open_service
+from nextbar.logs import start_logging
+from nextbar.settings import Instrument, Settings, checked, load, named
+from nextbar.sources.catalogue import sources_of
+from nextbar.sources.protocol import Source
+from nextbar.timeframes import Timeframe
+
+log = logging.getLogger(__name__)
+
+BUILT_IN_WATCHLIST = ("SPY", "AAPL", "EURUSD=X", "BTC-USD")
+DEMO_BAR_SECONDS = 2
+
+
+def run_live(symbols: list[str], config: Path | None, flags: dict[str, Any]) -> None:
+    def read() -> Settings:
+        settings = load(config, **flags)
+        names = symbols or (() if config or settings.series else BUILT_IN_WATCHLIST)
+        listed = {entry.symbol for entry in settings.series}
+        wanted = [named(name) | {"timeframes": ["1h", "1d"]} for name in dict.fromkeys(names)]
+        added = [entry for entry in wanted if entry["symbol"] not in listed]
+        return checked(Settings, vars(settings) | {"series": [*settings.series, *added]})
+
+    settings = read()
+    start_logging(settings.log_format)
+    with _serving(settings, time.time, sources_of(settings), 0.5) as service:
+        _on_hang_up(lambda: service.reload(read))
+
+
+def run_demo(
+    files: list[Path],
+    timeframe: Timeframe | None,
+    reading: dict[str, Any],
+    speed: float | None,
+    flags: dict[str, Any],
+) -> None:
+    from nextbar.offline import history
+
+    given = load(**flags)
+    start_logging(given.log_format)
+    if files:
+        named_files = [checked(Instrument, history.fields_of(f"file:{f}") | reading) for f in files]
+        loaded = [history.load(item, timeframe, given) for item in named_files]
+        recordings, start = programme.recorded(loaded)
+    else:
+        log.info("this market is simulated: no price in it is real")
+        recordings, start = programme.simulated(time.time())
+    bar_seconds = min(item.feed.timeframe.seconds for item in recordings)
+    speed = speed or bar_seconds / DEMO_BAR_SECONDS
+    clock = SkippingClock(closes_from(recordings, start), bar_seconds, speed)
+    source = recordings[0].feed.source
+    with TemporaryDirectory(prefix="nextbar-demo-") as folder:
+        # Only the address and the token carry over: the demo never touches a real store.
+        fields = {name: vars(given)[name] for name in ("host", "port", "token")}
+        fields |= {"data_dir": folder, "series": programme.series_for(recordings)}
+        settings = checked(Settings, fields | {"sources": {source: ""}})
+        with _serving(settings, clock, {source: Playback(recordings)}, 0.05) as service:
+            service.collector.poll()
+            service.collector.wait()
+            clock.start()
+
+
+@contextmanager
+def _serving(
+    settings: Settings, clock: Clock, sources: Mapping[str, Source], tick_seconds: float
+) -> Iterator[Service]:
+    """Opens the service, lets the caller prepare it, and then serves until a signal comes."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with (
+        suppress(KeyboardInterrupt),
+        open_service(settings, clock, sources, tick_seconds) as service,
+        listening_socket(settings) as socket,
+    ):
+        server = Server(service)
+        warm_up()
+        yield service
+        host, port = socket.getsockname()[:2]
+        address = f"[{host}]" if ":" in host else host
+        with service.scheduler.running():
+            log.info("serving %d series at http://%s:%d/", len(service.feeds), address, port)
+            server.run([socket])
+
+
+def _on_hang_up(reload: Callable[[], None]) -> None:
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reload).start())

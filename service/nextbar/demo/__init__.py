@@ -1,0 +1,1 @@
+"""The service with no network: it plays files, or a simulated market, on a fast clock."""

@@ -1,0 +1,79 @@
+"""What the demo plays, and from which instant."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nextbar.bars import Bars, Feed
+from nextbar.deliveries import Delivery
+from nextbar.markets import Market
+from nextbar.settings import SeriesSettings
+from nextbar.sources.simulated import simulated_bars
+from nextbar.timeframes import HOUR, WEEK, Timeframe
+from nextbar_models import FIRST_FORECAST
+
+log = logging.getLogger(__name__)
+
+PLAYED_BARS = 2_000  # of a file; the bars before them are its history
+_HISTORY_BARS = 6_000
+_SIMULATED_SECONDS = 26 * WEEK
+
+# Symbol, timeframe, volatility, autocorrelation, clustering. Only the first has an edge.
+_SIMULATED = (
+    ("SIM-TREND", Timeframe.M5, 0.002, 0.3, 0.3),
+    ("SIM-WALK", Timeframe.M5, 0.001, 0.0, 0.4),
+    ("SIM-STORM", Timeframe.M15, 0.003, 0.0, 0.7),
+    ("SIM-CALM", Timeframe.H1, 0.002, 0.0, 0.0),
+)
+
+
+def simulated(now: float) -> tuple[list[Delivery], int]:
+    start = int(now) // HOUR * HOUR
+    recordings = []
+    for seed, (symbol, timeframe, volatility, autocorrelation, clustering) in enumerate(_SIMULATED):
+        bars = simulated_bars(
+            _HISTORY_BARS + _SIMULATED_SECONDS // timeframe.seconds,
+            timeframe,
+            seed=seed,
+            start=start - _HISTORY_BARS * timeframe.seconds,
+            volatility=volatility,
+            autocorrelation=autocorrelation,
+            clustering=clustering,
+        )
+        recordings.append(
+            Delivery(Feed("simulated", symbol, timeframe), Market("UTC", "24/7"), bars)
+        )
+    return recordings, start
+
+
+def recorded(files: Sequence[Delivery]) -> tuple[list[Delivery], int]:
+    """Plays from late in the first file. One from other years is moved there by whole weeks."""
+    start = _cue(files[0])
+    recordings = []
+    for item in files:
+        bars, cue = item.bars, _cue(item)
+        if (
+            not bars.time[min(FIRST_FORECAST, len(bars)) - 1] <= start < bars.time[-1]
+            and cue != start
+        ):
+            weeks = (start - cue) // WEEK
+            log.info("%s is played %+d weeks from its own dates", item.feed.symbol, weeks)
+            bars = Bars(bars.time + weeks * WEEK, bars.values)
+        recordings.append(replace(item, feed=item.feed._replace(source="recorded"), bars=bars))
+    return recordings, start
+
+
+def series_for(recordings: Sequence[Delivery]) -> list[SeriesSettings]:
+    return [
+        SeriesSettings(symbol=symbol, source=source, timeframes=(timeframe,))
+        for source, symbol, timeframe in (item.feed for item in recordings)
+    ]
+
+
+def _cue(item: Delivery) -> int:
+    """The close of the last bar that counts as history."""
+    count = len(item.bars)
+    history = min(count, max(FIRST_FORECAST, count - PLAYED_BARS))
+    return int(
+        item.market.close_times(item.bars.time[history - 1 : history], item.feed.timeframe)[0]
+    )

@@ -1,0 +1,82 @@
+"""Turns the models' opinions into the rows that bots get, and enters them in the record."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextbar.bars import Bars, Times
+from nextbar.engine.series import Series
+from nextbar.engine.state import State
+from nextbar.forecasts import Forecast
+from nextbar.markets import Market
+from nextbar_models import FIRST_FORECAST, REASONS, Moves
+
+DECIMALS = 10  # more than float32 models know, even of a one-minute currency bar
+LATE_SHARE = 0.1
+
+
+def issue(
+    series: Series,
+    state: State,
+    market: Market,
+    bars: Bars,
+    closes: Times,
+    moves: Moves,
+    opinions: NDArray[np.void],
+    models: list[str | None],
+    now: float | None,
+) -> list[Forecast]:
+    cursor, timeframe, count = state.cursor, series.feed.timeframe, len(bars)
+    # With no calendar, the pause that followed this time of week before is the best guess.
+    before_pause = bars.time if market.calendar else bars.time + opinions["gap_seconds"]
+    targets, expiries = market.next_bars(before_pause, timeframe)
+
+    # Only the newest bar can be live: the others' successors are in hand already.
+    live = np.zeros(count, np.bool_)
+    live[-1] = now is not None and now < expiries[-1]
+    late = bool(live[-1] and now > targets[-1] + LATE_SHARE * (expiries[-1] - targets[-1]))
+    if late:
+        opinions["signal"][-1] = 0
+
+    # A bar that opened after the forecast expired holds more than one bar's move.
+    expected_by = np.concatenate([[cursor.expires_at or 0], expiries[:-1]])
+    follows = market.open_times(bars.time, timeframe) < expected_by
+    first = max(0, FIRST_FORECAST - 1 - cursor.bars)
+    issued = np.arange(count) >= first
+    state.record.add(
+        moves, opinions, issued=issued, follows=follows, live=live, cost=series.recipe.cost
+    )
+    cursor.expires_at = int(expiries[-1])
+
+    times = (bars.time, targets, expiries, closes)
+    rows = _rows(times, bars, opinions, models)[first:]
+    if rows and now is not None and live[-1]:
+        origin = {"origin": "late", "reason": "late"} if late else {"origin": "live"}
+        rows[-1] = rows[-1]._replace(issued_at=int(now), **origin)  # type: ignore[arg-type]
+    return rows
+
+
+def _rows(
+    times: tuple[Times, ...], bars: Bars, opinions: NDArray[np.void], models: list[str | None]
+) -> list[Forecast]:
+    numbers = np.empty((12, len(bars)))
+    numbers[1], numbers[3:10] = opinions["expected_return"], opinions["quantiles"].T
+    numbers[10], numbers[11] = opinions["p_up"], opinions["expected_height"]
+    numbers[0] = numbers[2] = 0
+    numbers = numbers.round(DECIMALS)
+    numbers[0], numbers[2] = bars.close, bars.close * np.exp(numbers[1])
+    return list(
+        map(
+            Forecast._make,
+            zip(
+                *(column.tolist() for column in times),
+                *numbers.tolist(),
+                opinions["signal"].tolist(),
+                [REASONS[reason] for reason in opinions["reason"].tolist()],
+                opinions["return_feasible"].tolist(),
+                opinions["height_feasible"].tolist(),
+                models,
+                ["replay"] * len(bars),
+                strict=True,
+            ),
+        )
+    )

@@ -1,0 +1,47 @@
+"""Gets the compiled numerics ready, and says so when that takes a while."""
+
+import logging
+from contextlib import closing
+from functools import cache
+
+from numba.core import event
+
+from nextbar.bars import Feed
+from nextbar.deliveries import Delivery
+from nextbar.engine import Pending, Schedule, Series, State, Trainer, advance
+from nextbar.markets import Market
+from nextbar.sources.simulated import simulated_bars
+from nextbar.timeframes import Timeframe
+from nextbar_models import FIRST_FORECAST, Recipe
+
+log = logging.getLogger(__name__)
+
+
+class _Announcer(event.Listener):
+    def on_start(self, _: event.Event) -> None:
+        _announce()
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+@cache
+def announce_compilation() -> None:
+    event.register("numba:compile", _Announcer())  # type: ignore[no-untyped-call]
+
+
+@cache
+def _announce() -> None:
+    log.info("compiling the numerics for this processor; it takes up to half a minute, once")
+
+
+def warm_up() -> None:
+    """Walks a short simulated series, so that no real bar has to wait for a kernel."""
+    announce_compilation()
+    feed = Feed("simulated", "warm-up", Timeframe.H1)
+    series = Series(feed, (), Recipe(feed.timeframe.seconds), Schedule())
+    bars = simulated_bars(FIRST_FORECAST + 1)
+    with closing(Trainer(1)) as trainer:
+        advance(
+            series, State.new(series, 0), bars, Pending([Delivery(feed, Market(), bars)]), trainer
+        )

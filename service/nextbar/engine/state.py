@@ -1,0 +1,89 @@
+"""All that a series carries from one bar to the next, and its stored form."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+import numpy as np
+import orjson
+
+from nextbar.engine.series import Series
+from nextbar.entries import Checkpoint
+from nextbar_models import Ensemble, Forecaster, Record
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+@dataclass
+class Cursor:
+    """Where a series stands in its bars and in its schedule."""
+
+    fingerprint: str
+    live_from: int  # bars that closed before this instant count as history
+    night: int  # the last night that has had its turn
+    bars: int = 0
+    bar_time: int | None = None
+    closed_at: int | None = None
+    expires_at: int | None = None
+    inputs_seen: tuple[int | None, ...] = ()
+    trained_through: int | None = None
+    model: str | None = None
+
+
+@dataclass
+class State:
+    cursor: Cursor
+    forecaster: Forecaster
+    record: Record
+    ensemble: Ensemble | None = None
+
+    @classmethod
+    def new(cls, series: Series, live_from: int) -> Self:
+        cursor = Cursor(series.fingerprint, live_from, series.schedule.night(live_from))
+        return cls(cursor, Forecaster(series.recipe), Record())
+
+    @classmethod
+    def restored(cls, series: Series, saved: Checkpoint) -> Self:
+        """The stored state. What is damaged or was learned otherwise is left to be relearned."""
+        cursor = Cursor(**orjson.loads(saved.cursor))
+        cursor.inputs_seen = tuple(cursor.inputs_seen)
+        record = _opened(series, "record", lambda: Record(saved.record.open())) or Record()
+        if cursor.fingerprint == series.fingerprint:
+            learned = _opened(series, "model", lambda: _learned(series, saved))
+            if learned:
+                return cls(cursor, learned[0], record, learned[1])
+        return cls(replace(cursor, fingerprint=""), Forecaster(series.recipe), record)
+
+    def fits(self, series: Series) -> bool:
+        return self.cursor.fingerprint == series.fingerprint
+
+    def copy(self) -> "State":
+        return State(
+            replace(self.cursor), self.forecaster.copy(), self.record.copy(), self.ensemble
+        )
+
+    def checkpoint(self, *, weights: bool) -> Checkpoint:
+        """The state to store. Weights change once a night, so they go only when asked for."""
+        return Checkpoint.of(
+            orjson.dumps(self.cursor).decode(),
+            self.forecaster.to_bytes(),
+            self.record.to_bytes(),
+            self.ensemble.weights if weights and self.ensemble else None,
+        )
+
+
+def _learned(series: Series, saved: Checkpoint) -> tuple[Forecaster, Ensemble | None]:
+    forecaster = Forecaster(series.recipe, saved.forecaster.open())
+    if orjson.loads(saved.cursor)["model"] is None:
+        return forecaster, None
+    return forecaster, Ensemble(series.recipe, np.asarray(saved.open_weights()))
+
+
+def _opened(series: Series, part: str, load: Callable[[], T]) -> T | None:
+    try:
+        return load()
+    except ValueError as error:
+        log.error("%s: the stored %s is damaged (%s) and starts anew", series.feed, part, error)
+        return None

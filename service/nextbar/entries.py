@@ -1,0 +1,84 @@
+"""What goes into the store and comes out of it."""
+
+import io
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextbar.bars import Feed
+from nextbar.deliveries import Delivery
+from nextbar.forecasts import Forecast
+
+
+class Sealed(bytes):
+    """Bytes behind their checksum: damaged weights would otherwise still give numbers."""
+
+    @classmethod
+    def of(cls, content: bytes) -> Self:
+        return cls(zlib.crc32(content).to_bytes(4) + content)
+
+    def open(self) -> bytes:
+        content = self[4:]
+        if zlib.crc32(content).to_bytes(4) != self[:4]:
+            raise ValueError("its checksum is wrong")
+        return content
+
+
+class Checkpoint(NamedTuple):
+    """A series' online state. When written, no weights means that the stored ones stand."""
+
+    cursor: str
+    forecaster: Sealed
+    record: Sealed
+    weights: Sealed | None
+
+    @classmethod
+    def of(
+        cls, cursor: str, forecaster: bytes, record: bytes, weights: NDArray[np.float32] | None
+    ) -> Self:
+        packed = None
+        if weights is not None:
+            np.save(file := io.BytesIO(), weights, allow_pickle=False)
+            packed = Sealed.of(file.getvalue())
+        return cls(cursor, Sealed.of(forecaster), Sealed.of(record), packed)
+
+    def open_weights(self) -> NDArray[np.float32]:
+        if self.weights is None:
+            raise ValueError("its weights are missing")
+        weights: NDArray[np.float32] = np.load(io.BytesIO(self.weights.open()), allow_pickle=False)
+        return weights
+
+
+class Promotion(NamedTuple):
+    """The decision on one challenger, taken at `bar_time`, with the figures behind it."""
+
+    bar_time: int
+    model: str
+    members: int
+    promoted: bool
+    reason: str
+    bars: int
+    challenger_loss: float | None
+    champion_loss: float | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Bars and all that follows from them, to be stored together or not at all."""
+
+    delivery: Delivery
+    checkpoint: Checkpoint | None = None
+    forecasts: Sequence[Forecast] = ()
+    promotions: Sequence[Promotion] = ()
+
+
+class Event(NamedTuple):
+    """A forecast with its place in the stream. Numbers only ever grow."""
+
+    number: int
+    feed: Feed
+    forecast: Forecast

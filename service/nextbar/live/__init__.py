@@ -1,0 +1,1 @@
+"""The running service: it keeps every series current and says how each is doing."""

@@ -1,0 +1,94 @@
+"""What bots are being told: the latest rows, ready to send, and word of new ones."""
+
+import asyncio
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+
+import orjson
+
+from nextbar.bars import Feed
+from nextbar.entries import Event
+from nextbar.forecasts import Forecast, as_dict
+
+RECENT_EVENTS = 4096
+
+_Listener = tuple[asyncio.AbstractEventLoop, asyncio.Event]
+
+
+class Posting:
+    """A forecast that is spelled once for each of its two statuses."""
+
+    __slots__ = ("_expired", "_ok", "feed", "forecast")
+
+    def __init__(self, feed: Feed, forecast: Forecast) -> None:
+        self.feed, self.forecast = feed, forecast
+        self._ok = orjson.dumps(as_dict(feed, forecast, "ok"))
+        self._expired = b""
+
+    def json(self, now: float) -> bytes:
+        if self.forecast.status(now) == "ok":
+            return self._ok
+        self._expired = self._expired or orjson.dumps(as_dict(self.feed, self.forecast, "expired"))
+        return self._expired
+
+
+class Board:
+    """Any thread may post. Listeners fetch rows themselves, so a slow one holds up nobody."""
+
+    def __init__(self, last_event: int) -> None:
+        self.latest: dict[Feed, Posting] = {}
+        self.last_event = last_event
+        self.closed = False
+        self._forgotten_through = last_event
+        self._recent: deque[tuple[int, Posting]] = deque()
+        self._listeners: dict[Feed | None, set[_Listener]] = defaultdict(set)
+        self._lock = threading.Lock()
+
+    def post(self, events: Iterable[Event]) -> None:
+        postings = [(event.number, Posting(event.feed, event.forecast)) for event in events]
+        if not postings:
+            return
+        with self._lock:
+            self._recent.extend(postings)
+            while len(self._recent) > RECENT_EVENTS:
+                self._forgotten_through = self._recent.popleft()[0]
+            self.latest.update((posting.feed, posting) for _, posting in postings)
+            self.last_event = postings[-1][0]
+            self._wake({None, *(posting.feed for _, posting in postings)})
+
+    def after(self, event: int) -> list[tuple[int, Posting]] | None:
+        """The postings since an event, or None if only the store still has them all."""
+        with self._lock:
+            if event < self._forgotten_through:
+                return None
+            return list(takewhile(lambda item: item[0] > event, reversed(self._recent)))[::-1]
+
+    @contextmanager
+    def listening(self, feed: Feed | None = None) -> Iterator[asyncio.Event]:
+        """An event that is set by each posting for a feed, or for any, and by closing."""
+        listener = asyncio.get_running_loop(), asyncio.Event()
+        with self._lock:
+            self._listeners[feed].add(listener)
+        try:
+            yield listener[1]
+        finally:
+            with self._lock:
+                self._listeners[feed].discard(listener)
+
+    @property
+    def listeners(self) -> int:
+        with self._lock:
+            return sum(map(len, self._listeners.values()))
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            self._wake(self._listeners)
+
+    def _wake(self, feeds: Iterable[Feed | None]) -> None:
+        for feed in feeds:
+            for loop, event in self._listeners.get(feed, ()):
+                loop.call_soon_threadsafe(event.set)

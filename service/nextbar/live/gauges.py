@@ -1,0 +1,108 @@
+"""The state of the service as Prometheus metrics, read at each scrape so that none goes stale."""
+
+from collections.abc import Iterator
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.samples import Sample
+
+from nextbar.live.runner import Runner
+from nextbar.live.service import Service
+
+_SERIES = {
+    "series_failing": "1 while the series' source or engine fails.",
+    "series_behind": "1 while a closed bar is overdue. Never for a closed market.",
+    "training_failing": "1 while the series' last nightly training has failed.",
+    "bar_age_seconds": "Since the last bar closed.",
+    "feasible": "The fast method's verdict on a target.",
+    "forecast_expired": "1 once the latest forecast has expired.",
+    "forecast_return": "The latest expected log return.",
+    "forecast_band": "The latest q10 and q90.",
+    "forecast_height": "The latest expected ln(high / low).",
+    "forecast_signal": "1 long, -1 short, 0 flat.",
+    "scored_bars": "How many recent forecasts the scores cover.",
+    "loss_ratio": "Recent quantile loss over the naive forecast's. Below 1 is skill.",
+    "height_error_ratio": "Recent height error over the naive forecast's. Below 1 is skill.",
+    "coverage_ratio": "The share of recent returns from q10 to q90. It should be 0.8.",
+}
+
+_Reading = tuple[str, dict[str, str], float | None]
+
+
+class Gauges:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_service()
+        yield from self._of_sources()
+        families = {
+            name: GaugeMetricFamily(f"nextbar_{name}", text) for name, text in _SERIES.items()
+        }
+        for runner in self._service.desk.runners.values():
+            for name, labels, value in self._readings(runner):
+                if value is not None:  # missing is never zero
+                    families[name].samples.append(Sample(families[name].name, labels, value))
+        yield from families.values()
+
+    def _of_service(self) -> Iterator[Metric]:
+        service = self._service
+        for name, text, value in (
+            ("series", "How many series are configured.", len(service.feeds)),
+            (
+                "store_failing",
+                "1 while the store cannot be written.",
+                bool(service.store.write_error),
+            ),
+            ("scheduler_stalled", "1 while the scheduler does not run.", service.scheduler.stalled),
+            ("reload_failing", "1 if the last edit was refused.", bool(service.reload_error)),
+            ("trainings_queued", "Nightly trainings not yet finished.", service.trainer.queued()),
+            ("listeners", "Open streams and waiting requests.", service.board.listeners),
+        ):
+            yield GaugeMetricFamily(f"nextbar_{name}", text, value)
+
+    def _of_sources(self) -> Iterator[Metric]:
+        source = ["source"]
+        fetches = CounterMetricFamily("nextbar_fetches", "Fetches from a source.", labels=source)
+        errors = CounterMetricFamily(
+            "nextbar_fetch_errors", "Fetches that failed.", labels=[*source, "kind"]
+        )
+        throttled = GaugeMetricFamily(
+            "nextbar_source_throttled", "1 while a source is backed off from.", labels=source
+        )
+        for name, stats in self._service.collector.stats().items():
+            fetches.add_metric([name], stats.fetches)
+            throttled.add_metric([name], stats.throttled)
+            for kind, count in {"failed": 0, **stats.errors}.items():
+                errors.add_metric([name, kind], count)
+        yield from (fetches, errors, throttled)
+
+    def _readings(self, runner: Runner) -> Iterator[_Reading]:
+        service, feed, state = self._service, runner.series.feed, runner.state
+        name = {"symbol": feed.symbol, "timeframe": feed.timeframe.value}
+        health, now = service.collector.health(feed), service.clock()
+        yield "series_failing", name, bool(runner.error or health.error)
+        yield "series_behind", name, health.behind
+        yield "training_failing", name, bool(service.trainer.error(runner.series))
+        if state is None or state.cursor.closed_at is None:
+            return
+        yield "bar_age_seconds", name, now - state.cursor.closed_at
+        if posting := service.board.latest.get(feed):
+            row = posting.forecast
+            expired = row.status(now) == "expired"
+            yield "feasible", name | {"target": "return"}, row.return_feasible
+            yield "feasible", name | {"target": "height"}, row.height_feasible
+            yield "forecast_expired", name, expired
+            yield "forecast_signal", name, 0 if expired else row.signal
+            if not expired:
+                yield "forecast_return", name, row.expected_return
+                yield "forecast_band", name | {"edge": "q10"}, row.q10
+                yield "forecast_band", name | {"edge": "q90"}, row.q90
+                yield "forecast_height", name, row.expected_height
+        for book in ("live", "replay"):
+            if scores := state.record.scores(live=book == "live", recent=True):
+                labels = name | {"book": book}
+                yield "scored_bars", labels, scores.bars
+                yield "loss_ratio", labels, scores.quantile_loss_ratio
+                yield "height_error_ratio", labels, scores.height_error_ratio
+                yield "coverage_ratio", labels, scores.coverage

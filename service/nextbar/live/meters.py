@@ -1,0 +1,75 @@
+"""Counts of what happens in the service, for Prometheus."""
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+from nextbar.entries import Entry
+
+_DELAYS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 3600)
+_TRAININGS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
+_REQUESTS = (0.0005, 0.002, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
+
+
+class Meters:
+    """One registry for one service. No label takes its value from a request."""
+
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(namespace="nextbar", registry=self.registry)
+        self._forecasts = self._counter(
+            "forecasts", "Forecasts issued.", origin=("live", "late", "replay")
+        )
+        self._promotions = self._counter(
+            "promotions", "Decisions on challengers.", decision=("promoted", "refused")
+        )
+        self._trainings = self._counter("trainings", "Backprop runs.", outcome=("ok", "failed"))
+        self.missed_jobs = self._counter(
+            "missed_jobs",
+            "Scheduler runs that came too late, overlapped or failed.",
+            task=("fetch", "nightly", "upkeep"),
+        )
+        self._delay = self._histogram(
+            "forecast_delay_seconds", "From a bar's close to its forecast.", _DELAYS, "timeframe"
+        )
+        self._training = self._histogram("training_seconds", "One backprop run.", _TRAININGS)
+        self.requests = self._histogram(
+            "http_request_seconds",
+            "From a request to its first byte.",
+            _REQUESTS,
+            "route",
+            "status",
+        )
+
+    def published(self, entry: Entry, now: float) -> None:
+        for promotion in entry.promotions:
+            self._promotions["promoted" if promotion.promoted else "refused"].inc()
+        if not entry.forecasts:
+            return
+        newest, delivery = entry.forecasts[-1], entry.delivery
+        self._forecasts["replay"].inc(len(entry.forecasts) - 1)
+        self._forecasts[newest.origin].inc()
+        # History that is loaded while the market sleeps ends on a live row, but nobody waited.
+        if newest.origin != "replay" and len(entry.forecasts) == 1:
+            timeframe = delivery.feed.timeframe
+            closed_at = delivery.market.close_times(delivery.bars.time[-1:], timeframe)[0]
+            self._delay.labels(timeframe).observe(max(0.0, now - closed_at))
+
+    def trained(self, seconds: float, ok: bool) -> None:
+        self._trainings["ok" if ok else "failed"].inc()
+        self._training.observe(seconds)
+
+    def _counter(self, name: str, text: str, **label: tuple[str, ...]) -> dict[str, Counter]:
+        """Every value starts at zero, or Prometheus would miss its first increase."""
+        counter = Counter(name, text, list(label), "nextbar", registry=self.registry)
+        return {value: counter.labels(value) for values in label.values() for value in values}
+
+    def _histogram(
+        self, name: str, text: str, buckets: tuple[float, ...], *labels: str
+    ) -> Histogram:
+        return Histogram(name, text, labels, "nextbar", registry=self.registry, buckets=buckets)

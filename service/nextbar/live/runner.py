@@ -1,0 +1,84 @@
+"""One live series: its state in memory, and what newly arrived bars do to it."""
+
+import logging
+import threading
+from dataclasses import replace
+
+from nextbar.bars import Bars
+from nextbar.deliveries import Delivery
+from nextbar.engine import (
+    Past,
+    Series,
+    State,
+    Trainer,
+    Training,
+    advance,
+    nightly_training,
+    relearn,
+)
+from nextbar.entries import Entry
+from nextbar.store import Store
+from nextbar_models import FIRST_FORECAST
+
+log = logging.getLogger(__name__)
+
+
+class Runner:
+    """Hold `lock` from `prepare` until the entry is stored and `state` is replaced."""
+
+    def __init__(self, series: Series, store: Store, trainer: Trainer) -> None:
+        self.series = series
+        self.lock = threading.Lock()
+        self.state: State | None = None
+        self.error: str | None = None
+        # Set while memory may be behind the store, as after a commit whose outcome is unknown.
+        self.in_doubt = True
+        self._store, self._trainer = store, trainer
+        self._tonight: tuple[tuple[int, ...], Training | None] = (), None
+
+    def restore(self) -> None:
+        saved = self._store.checkpoint(self.series.feed)
+        self.state = saved and State.restored(self.series, saved)
+        self.in_doubt = False
+
+    @property
+    def must_relearn(self) -> bool:
+        return self.state is not None and not self.state.fits(self.series)
+
+    def prepare(self, delivery: Delivery, past: Past, now: float) -> tuple[Entry, State]:
+        """What to store for a delivery, and the state to go on from once it is stored."""
+        state, bars = self._starting_point(delivery, past, now)
+        entry = Entry(delivery)
+        if len(bars):
+            step = advance(self.series, state, bars, past, self._trainer, now)
+            state, entry = step.state, Entry(delivery, None, step.forecasts, step.promotions)
+        if state is not self.state:
+            changed = self.state is None or state.ensemble is not self.state.ensemble
+            entry = replace(entry, checkpoint=state.checkpoint(weights=changed))
+        return entry, state
+
+    def train_if_due(self, now: float) -> None:
+        """Has the latest night's model trained, in time for the bar at which it takes over."""
+        if self.state is None or self.must_relearn:
+            return
+        cursor, schedule = self.state.cursor, self.series.schedule
+        night = schedule.night(now)
+        # Looking up the night's last bar costs a query, and only these can change the answer.
+        question = night, cursor.night, min(cursor.bar_time or 0, schedule.cutoff(night))
+        if question != self._tonight[0]:
+            self._tonight = question, nightly_training(self.series, cursor, self._store, night)
+        if training := self._tonight[1]:
+            self._trainer.in_background(self.series, self._store, training)
+
+    def _starting_point(self, delivery: Delivery, past: Past, now: float) -> tuple[State, Bars]:
+        state, feed, bars = self.state, self.series.feed, delivery.bars
+        if state is None or state.cursor.bar_time is None:
+            return State.new(self.series, int(now)), past.bars(feed)
+        newer = bars.between(state.cursor.bar_time + 1, None)
+        if state.cursor.bars < FIRST_FORECAST and (len(newer) < len(bars) or self.must_relearn):
+            # Nothing has been issued yet, so history that comes late can still take its place.
+            return State.new(self.series, state.cursor.live_from), past.bars(feed)
+        if self.must_relearn:
+            log.info("%s: its stored model no longer fits; learning its bars anew", feed)
+            state = relearn(self.series, state, past, self._trainer)
+        return state, newer

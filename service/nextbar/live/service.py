@@ -1,0 +1,131 @@
+"""The parts of a running service, and the one function that wires them together."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+
+from threadpoolctl import threadpool_limits
+
+from nextbar.bars import Feed
+from nextbar.clock import Clock
+from nextbar.collector import Collector, Watch
+from nextbar.engine import Trainer
+from nextbar.engine.trainer import CORES
+from nextbar.errors import NextbarError
+from nextbar.live.cluster import Cluster
+from nextbar.live.desk import Desk
+from nextbar.live.meters import Meters
+from nextbar.live.scheduler import Scheduler
+from nextbar.markets import Market
+from nextbar.settings import Settings
+from nextbar.sources.file import FileSource
+from nextbar.sources.protocol import Source
+from nextbar.store import Store, open_store
+from nextbar.timeframes import DAY
+from nextbar.watchlist import Watchlist, watchlist_of
+from nextbar_models import TRAINING_BARS
+
+log = logging.getLogger(__name__)
+
+_FIXED = (
+    *("host", "port", "token", "data_dir", "database_url"),
+    *("dask_address", "workers", "log_format", "sources"),
+)
+
+
+class Service:
+    """Does nothing by itself until `scheduler.running()` is entered."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Clock,
+        sources: Mapping[str, Source],
+        store: Store,
+        cluster: Cluster | None,
+        tick_seconds: float,
+    ) -> None:
+        self.settings, self.clock, self.store = settings, clock, store
+        self.meters = Meters()
+        self.trainer = Trainer(settings.workers or CORES, cluster, clock, self.meters.trained)
+        self.desk = Desk(store, self.trainer, self.meters, clock)
+        self.board = self.desk.board
+        self.collector = Collector(sources, self.desk, clock)
+        self.scheduler = Scheduler(
+            {
+                "fetch": (self.collector.poll, tick_seconds),
+                "nightly": (self.desk.train_what_is_due, 5 * tick_seconds),
+                "upkeep": (self.upkeep, 20 * tick_seconds),
+            },
+            lambda job: self.meters.missed_jobs[job].inc(),
+        )
+        self.feeds: dict[tuple[str, str], Feed] = {}  # by symbol and timeframe
+        self.watchlist = Watchlist((), {})
+        self.reload_error: str | None = None
+        self._sources = sources
+        self._reloading = threading.Lock()
+        self._pruned_on: int | None = None
+
+    def follow(self, settings: Settings) -> None:
+        """Switches to the watchlist of these settings, or raises and keeps the old one."""
+        watchlist = watchlist_of(settings)
+        self.desk.follow(watchlist.series)
+        if isinstance(files := self._sources.get("file"), FileSource):
+            files.follow(watchlist.instruments, watchlist.joined)
+        markets = {feed: item.market for feed, item in watchlist.instruments.items()}
+        self.collector.follow(
+            [Watch(item.feed, item.inputs, markets[item.feed]) for item in watchlist.series]
+        )
+        self.settings, self.watchlist = settings, watchlist
+        self.feeds = {(feed.symbol, feed.timeframe.value): feed for feed in self.desk.runners}
+
+    def reload(self, read: Callable[[], Settings]) -> None:
+        """Takes up an edited watchlist. A bad edit is refused, and the old one keeps running."""
+        with self._reloading:
+            try:
+                settings = read()
+                if fixed := [
+                    name for name in _FIXED if vars(settings)[name] != vars(self.settings)[name]
+                ]:
+                    raise NextbarError(f"a change of {', '.join(fixed)} needs a restart")
+                self.follow(settings)
+            except NextbarError as error:
+                self.reload_error = str(error)
+                log.error("the edit is refused, and the old settings stay: %s", error)
+            else:
+                self.reload_error = None
+                log.info("reloaded: following %d series", len(self.feeds))
+
+    def pushed_market(self, feed: Feed) -> Market:
+        return self.watchlist.instruments[feed].market or Market()
+
+    def upkeep(self) -> None:
+        self.store.probe()
+        self.desk.repair()
+        today = int(self.clock() // DAY)
+        if self.settings.retention_days and today != self._pruned_on:
+            for feed in self.watchlist.instruments:
+                self.store.prune(feed, (today - self.settings.retention_days) * DAY, TRAINING_BARS)
+            self._pruned_on = today
+
+    def close(self) -> None:
+        self.board.close()
+        self.collector.close()
+        self.trainer.close()
+
+
+@contextmanager
+def open_service(
+    settings: Settings, clock: Clock, sources: Mapping[str, Source], tick_seconds: float = 0.5
+) -> Iterator[Service]:
+    with ExitStack() as stack:
+        # Trainings run side by side, each on one core.
+        stack.enter_context(threadpool_limits(1, "blas"))
+        store = stack.enter_context(open_store(settings.data_dir, settings.database))
+        address = settings.dask_address
+        cluster = stack.enter_context(Cluster(address)) if address else None
+        service = Service(settings, clock, sources, store, cluster, tick_seconds)
+        stack.enter_context(closing(service))
+        service.follow(settings)
+        yield service

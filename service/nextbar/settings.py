@@ -1,0 +1,197 @@
+"""The settings: a TOML file, overridden by NEXTBAR_* variables, overridden by flags."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from nextbar.errors import NextbarError
+from nextbar.markets import Market, market_of
+from nextbar.timeframes import Timeframe
+
+Model = TypeVar("Model", bound=BaseModel)
+
+MAX_FILE_BYTES = 4 * 2**20
+BUILT_IN_SOURCES = ("yahoo", "moex", "file", "push")
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character")
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / (Path.home() / str(path)[2:] if str(path).startswith("~/") else path)
+
+
+def _printable(symbol: str) -> str:
+    if not symbol.isprintable() or symbol != symbol.strip():
+        raise ValueError("expected printable text with no space around it")
+    return symbol
+
+
+Symbol = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_printable)]
+Location = Annotated[Path, AfterValidator(_beside_the_file)]
+Layers = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=512)], ...], Field(min_length=1, max_length=8)
+]
+
+
+class Instrument(BaseModel):
+    """Where one symbol's bars come from, and how to read their times."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    symbol: Symbol
+    source: str = "yahoo"
+    path: Location | None = None
+    timezone: str | None = None
+    calendar: str | None = None
+    stamps: Literal["open", "close"] = "open"
+    dates: Literal["dmy", "mdy"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+
+    @property
+    def market(self) -> Market | None:
+        """The hours that the user named, which go before the source's."""
+        if self.timezone is None and self.calendar is None:
+            return None
+        return market_of(zone=self.timezone, calendar=self.calendar)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.source == "file") != (self.path is not None):
+            raise ValueError('source = "file" and path = "..." go together')
+        try:
+            _ = self.market
+        except NextbarError as error:
+            raise ValueError(str(error)) from None
+        return self
+
+
+def named(text: str) -> dict[str, str]:
+    """The fields of an instrument that is written `source:symbol`, or as a Yahoo symbol."""
+    source, _, symbol = text.partition(":") if ":" in text else ("yahoo", "", text)
+    return {"source": source, "symbol": symbol} | ({"path": symbol} if source == "file" else {})
+
+
+class Tuning(BaseModel):
+    """What may be set for all series, and again for one. None leaves the default."""
+
+    window: Annotated[int, Field(ge=1, le=256)] | None = None
+    layers: Layers | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+
+
+class SeriesSettings(Instrument, Tuning):
+    timeframes: Annotated[tuple[Timeframe, ...], Field(min_length=1)] = (Timeframe.D1,)
+    inputs: Annotated[tuple[Instrument, ...], Field(max_length=64)] = ()
+    cost_bps: Annotated[float, Field(ge=0, le=10_000)] = 10.0
+
+    @field_validator("inputs", mode="before")
+    @classmethod
+    def _spelled_out(cls, inputs: Any) -> Any:
+        if not isinstance(inputs, list):
+            return inputs
+        return [named(item) if isinstance(item, str) else item for item in inputs]
+
+
+class Settings(Tuning):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    token: Annotated[SecretStr, Field(min_length=1)] | None = None
+    data_dir: Location = Path("nextbar-data")
+    database_url: SecretStr | None = None
+    dask_address: str | None = None
+    workers: Annotated[int, Field(ge=1, le=256)] | None = None
+    nightly_hour: Annotated[int, Field(ge=0, le=23)] = 2
+    retention_days: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    log_format: Literal["text", "json"] = "text"
+    sources: dict[str, str] = {}
+    series: tuple[SeriesSettings, ...] = ()
+
+    @property
+    def database(self) -> str | None:
+        return self.database_url.get_secret_value() if self.database_url else None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        seen = set()
+        known = (*BUILT_IN_SOURCES, *self.sources)
+        for entry in self.series:
+            for timeframe in entry.timeframes:
+                if (entry.symbol, timeframe) in seen:
+                    raise ValueError(f"{entry.symbol} {timeframe} is listed twice; keep one")
+                seen.add((entry.symbol, timeframe))
+            for item in (entry, *entry.inputs):
+                if item.source not in known:
+                    raise ValueError(
+                        f"{item.symbol}: source = {item.source!r};"
+                        f" expected one of {', '.join(known)}"
+                    )
+        return self
+
+
+class _Variables(BaseSettings, Settings):
+    model_config = SettingsConfigDict(env_prefix="NEXTBAR_", env_ignore_empty=True)
+
+
+def load(file: Path | None = None, **flags: Any) -> Settings:
+    """The checked settings. A flag that is None was not given."""
+    try:
+        overrides = EnvSettingsSource(_Variables)()
+    except SettingsError as error:
+        raise NextbarError(f"a NEXTBAR_ variable is not valid JSON: {error}") from None
+    overrides |= {name: value for name, value in flags.items() if value is not None}
+    if "data_dir" in overrides:  # only paths in the file are relative to the file
+        overrides["data_dir"] = Path(overrides["data_dir"]).expanduser().absolute()
+    values = (_read(file) if file else {}) | overrides
+    return checked(Settings, values, file.parent if file else Path())
+
+
+def checked(model: type[Model], values: dict[str, Any], folder: Path = Path()) -> Model:
+    """The values as a model, or an error with each wrong setting, its value and what is right."""
+    try:
+        return model.model_validate(values, context={"folder": folder})
+    except ValidationError as error:
+        # A list whose only item is wrong is also reported as too short.
+        mistakes = [
+            item for item in error.errors() if item["type"] != "too_short"
+        ] or error.errors()
+        raise NextbarError("; ".join(map(_mistake, mistakes[:5]))) from None
+
+
+def _mistake(item: ErrorDetails) -> str:
+    name = "".join(f"[{at + 1}]" if isinstance(at, int) else f".{at}" for at in item["loc"])[1:]
+    message = item["msg"].removeprefix("Value error, ")
+    if item["type"] == "extra_forbidden":
+        return f"{name} is not a setting; docs/configuration.md lists them"
+    if isinstance(item["input"], dict) or name in ("token", "database_url"):
+        return f"{name}: {message}" if name else message
+    return f"{name} = {item['input']!r:.80}: {message}"
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise NextbarError(f"{file} is over {MAX_FILE_BYTES >> 20} MiB; is it a settings file?")
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise NextbarError(f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise NextbarError(f"{file} is not valid TOML in UTF-8: {error}") from None

@@ -1,0 +1,78 @@
+"""Bars are stored in pages, each a plain array that covers a fixed span of time.
+
+Every night reads thousands of bars for each series. As rows they would keep the interpreter
+from answering requests for milliseconds at a time; as pages they take microseconds.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nextbar.bars import COLUMNS, Bars, Rebase
+from nextbar.store.database import run, run_each
+from nextbar.timeframes import Timeframe
+
+PAGE_BARS = 64  # 3 kB, so that a new bar rewrites one page of the database
+FOR_EVER = 2**62
+_BAR = np.dtype([("time", "<i8"), ("values", "<f8", len(COLUMNS))])
+
+
+class Pages:
+    """The bars of one feed."""
+
+    def __init__(self, connection: Connection, feed_id: int, timeframe: Timeframe) -> None:
+        self._connection, self._feed_id = connection, feed_id
+        self._span = PAGE_BARS * timeframe.seconds
+
+    def read(self, start: int | None, end: int | None, last: int | None) -> Bars:
+        pages: list[bytes] = []
+        count = 0
+        # Each page holds a bar at least, but the newest may hold only bars past the end.
+        for page in self._newest_first(start, end, FOR_EVER if last is None else last + 1):
+            count += len(page) // _BAR.itemsize if pages else 0
+            pages.append(page)
+            if last is not None and count >= last:
+                break
+        table = np.frombuffer(b"".join(reversed(pages)), _BAR)
+        return Bars(table["time"].copy(), table["values"].copy()).between(start, end, last)
+
+    def write(self, bars: Bars) -> None:
+        if len(bars):
+            first, final = int(bars.time[0]), int(bars.time[-1])
+            whole_pages = first - first % self._span, final - final % self._span + self._span - 1
+            self._replace(self.read(*whole_pages, None).merged(bars))
+
+    def rebase(self, rebase: Rebase) -> None:
+        self._replace(self.read(None, None, None).rebased(rebase))
+
+    def delete_before(self, time: int) -> None:
+        sql = "DELETE FROM bar_pages WHERE feed_id = ? AND page < ?"
+        run(self._connection, sql, self._feed_id, time // self._span)
+
+    def _newest_first(self, start: int | None, end: int | None, most: int) -> Iterator[bytes]:
+        sql = (
+            "SELECT bars FROM bar_pages WHERE feed_id = ? AND page BETWEEN ? AND ?"
+            " ORDER BY page DESC LIMIT ?"
+        )
+        lowest = -FOR_EVER if start is None else start // self._span
+        highest = FOR_EVER if end is None else end // self._span
+        with run(self._connection, sql, self._feed_id, lowest, highest, most) as rows:
+            for (page,) in rows:
+                yield page
+
+    def _replace(self, bars: Bars) -> None:
+        table = np.empty(len(bars), _BAR)
+        table["time"], table["values"] = bars.time, bars.values
+        numbers = bars.time // self._span
+        starts = [0, *((numbers[1:] != numbers[:-1]).nonzero()[0] + 1).tolist()]
+        rows = [
+            (self._feed_id, int(numbers[start]), table[start:stop].tobytes())
+            for start, stop in zip(starts, [*starts[1:], len(bars)], strict=True)
+            if stop > start
+        ]
+        sql = (
+            "INSERT INTO bar_pages VALUES (?, ?, ?)"
+            " ON CONFLICT (feed_id, page) DO UPDATE SET bars = excluded.bars"
+        )
+        run_each(self._connection, sql, rows)

@@ -1,0 +1,206 @@
+"""Reads and writes what the service keeps."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from nextbar.bars import Bars, Feed
+from nextbar.entries import Checkpoint, Entry, Event, Promotion, Sealed
+from nextbar.forecasts import Forecast
+from nextbar.markets import Market
+from nextbar.store.database import Database, StoreError, run, run_each
+from nextbar.store.pages import FOR_EVER, Pages
+
+# More rows than this at once are a load of history, and only the last is news for the stream.
+STREAMED_ROWS = 100
+
+_FORECAST = ", ".join(Forecast._fields)
+_ADD_FORECAST = f"INSERT INTO forecasts VALUES (?, {'?, ' * len(Forecast._fields)}?)"
+_ADD_PROMOTION = f"INSERT INTO promotions VALUES (?{', ?' * len(Promotion._fields)})"
+_SET_STATE = (
+    "INSERT INTO states VALUES (?, ?, ?, ?) ON CONFLICT (feed_id) DO UPDATE SET"
+    " cursor = excluded.cursor, forecaster = excluded.forecaster, record = excluded.record"
+)
+_SET_MODEL = (
+    "INSERT INTO models VALUES (?, ?)"
+    " ON CONFLICT (feed_id) DO UPDATE SET weights = excluded.weights"
+)
+_SET_FEED = (
+    "INSERT INTO feeds (owner, source, symbol, timeframe, zone, calendar) VALUES (?, ?, ?, ?, ?, ?)"
+    " ON CONFLICT (owner, source, symbol, timeframe)"
+    " DO UPDATE SET zone = excluded.zone, calendar = excluded.calendar RETURNING id"
+)
+
+
+class _Known(NamedTuple):
+    id: int
+    market: Market
+
+
+class Store:
+    """Any method raises `StoreError` while the database cannot be used."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._known: dict[Feed, _Known] = {}
+        self.write_error: str | None = None
+        with database.transaction() as connection:
+            sql = "SELECT max(event) FROM forecasts WHERE event IS NOT NULL"
+            self.last_event: int = run(connection, sql).scalar() or 0
+
+    def claim(self, series: Collection[Feed]) -> None:
+        """Becomes the only writer of these series, or raises and changes nothing."""
+        self._database.claim(series)
+        self._known = {}
+
+    def commit(self, entries: Sequence[Entry]) -> list[Event]:
+        """Stores all of the entries or none, and returns what is news for the stream."""
+        try:
+            with self._database.transaction(write=True) as connection:
+                events = [event for entry in entries for event in self._write(connection, entry)]
+        except BaseException as error:
+            self._known = {}  # it may name feeds that were rolled back
+            self.write_error = str(error)
+            raise
+        self.write_error = None
+        return events
+
+    def probe(self) -> None:
+        """Sets `write_error` by a real write, so that trouble shows while no bars arrive."""
+        try:
+            with self._database.transaction(write=True) as connection:
+                run(connection, "UPDATE alembic_version SET version_num = version_num")
+        except StoreError as error:
+            self.write_error = str(error)
+        else:
+            self.write_error = None
+
+    def market(self, feed: Feed) -> Market | None:
+        if feed in self._known:
+            return self._known[feed].market
+        with self._database.transaction() as connection:
+            known = self._find(connection, feed)
+        return known.market if known else None
+
+    def bars(
+        self,
+        feed: Feed,
+        *,
+        start: int | None = None,
+        end: int | None = None,
+        last: int | None = None,
+    ) -> Bars:
+        with self._database.transaction() as connection:
+            if known := self._find(connection, feed):
+                return Pages(connection, known.id, feed.timeframe).read(start, end, last)
+        return Bars.empty()
+
+    def checkpoint(self, feed: Feed) -> Checkpoint | None:
+        sql = (
+            "SELECT cursor, forecaster, record, weights"
+            " FROM states LEFT JOIN models USING (feed_id) WHERE feed_id = ?"
+        )
+        for cursor, forecaster, record, weights in self._select(feed, sql):
+            return Checkpoint(
+                cursor, Sealed(forecaster), Sealed(record), weights and Sealed(weights)
+            )
+        return None
+
+    def forecasts(
+        self, feed: Feed, start: int | None = None, end: int | None = None, limit: int = FOR_EVER
+    ) -> list[Forecast]:
+        """The first `limit` rows with a `bar_time` from `start` to `end`, both included."""
+        sql = (
+            f"SELECT {_FORECAST} FROM forecasts WHERE feed_id = ? AND bar_time BETWEEN ? AND ?"
+            " ORDER BY bar_time LIMIT ?"
+        )
+        span = -FOR_EVER if start is None else start, FOR_EVER if end is None else end
+        return [_forecast(row) for row in self._select(feed, sql, *span, limit)]
+
+    def latest(self, feed: Feed) -> Forecast | None:
+        sql = f"SELECT {_FORECAST} FROM forecasts WHERE feed_id = ? ORDER BY bar_time DESC LIMIT 1"
+        return next(map(_forecast, self._select(feed, sql)), None)
+
+    def promotions(self, feed: Feed, last: int = FOR_EVER) -> list[Promotion]:
+        """The newest decisions first."""
+        columns = ", ".join(Promotion._fields)
+        sql = f"SELECT {columns} FROM promotions WHERE feed_id = ? ORDER BY bar_time DESC LIMIT ?"
+        rows = map(Promotion._make, self._select(feed, sql, last))
+        return [row._replace(promoted=bool(row.promoted)) for row in rows]
+
+    def events(self, feeds: Collection[Feed], after: int, limit: int) -> list[Event]:
+        with self._database.transaction() as connection:
+            found = ((self._find(connection, feed), feed) for feed in feeds)
+            names = {known.id: feed for known, feed in found if known}
+            # "+ 0" keeps the planner on the index of events, away from the feeds' whole history.
+            sql = (
+                f"SELECT event, feed_id, {_FORECAST} FROM forecasts WHERE event > ?"
+                f" AND feed_id + 0 IN ({', '.join(map(str, [0, *names]))}) ORDER BY event LIMIT ?"
+            )
+            rows = run(connection, sql, after, limit).all()
+        return [Event(row[0], names[row[1]], _forecast(row[2:])) for row in rows]
+
+    def prune(self, feed: Feed, before: int, keep_bars: int) -> None:
+        """Deletes what is older than `before`, but for the newest forecast and bars."""
+        with self._database.transaction(write=True) as connection:
+            if (known := self._find(connection, feed)) is None:
+                return
+            pages = Pages(connection, known.id, feed.timeframe)
+            if len(kept := pages.read(None, None, keep_bars)):
+                pages.delete_before(min(before, int(kept.time[0])))
+                sql = "DELETE FROM forecasts WHERE feed_id = ? AND bar_time < ?"
+                run(connection, sql, known.id, min(before, int(kept.time[-1])))
+
+    def _write(self, connection: Connection, entry: Entry) -> list[Event]:
+        delivery = entry.delivery
+        feed_id = self._register(connection, delivery.feed, delivery.market)
+        pages = Pages(connection, feed_id, delivery.feed.timeframe)
+        if delivery.rebase:
+            pages.rebase(delivery.rebase)
+        pages.write(delivery.bars)
+        if entry.checkpoint:
+            *state, weights = entry.checkpoint
+            run(connection, _SET_STATE, feed_id, *state)
+            if weights:
+                run(connection, _SET_MODEL, feed_id, weights)
+        run_each(connection, _ADD_PROMOTION, [(feed_id, *row) for row in entry.promotions])
+
+        quiet = entry.forecasts[:-1] if len(entry.forecasts) > STREAMED_ROWS else ()
+        news = enumerate(entry.forecasts[len(quiet) :], self.last_event + 1)
+        events = [Event(number, delivery.feed, forecast) for number, forecast in news]
+        self.last_event += len(events)
+        rows: list[tuple[Any, ...]] = [(feed_id, *forecast, None) for forecast in quiet]
+        rows += [(feed_id, *event.forecast, event.number) for event in events]
+        run_each(connection, _ADD_FORECAST, rows)
+        return events
+
+    def _select(self, feed: Feed, sql: str, *values: int) -> Sequence[Sequence[Any]]:
+        with self._database.transaction() as connection:
+            known = self._find(connection, feed)
+            return run(connection, sql, known.id, *values).all() if known else []
+
+    def _find(self, connection: Connection, feed: Feed) -> _Known | None:
+        if (known := self._known.get(feed)) is None:
+            sql = (
+                "SELECT id, zone, calendar FROM feeds"
+                " WHERE owner = ? AND source = ? AND symbol = ? AND timeframe = ?"
+            )
+            for number, zone, calendar in run(connection, sql, *self._name(feed)).all():
+                known = self._known[feed] = _Known(number, Market(zone, calendar))
+        return known
+
+    def _register(self, connection: Connection, feed: Feed, market: Market) -> int:
+        known = self._find(connection, feed)
+        if known is None or known.market != market:
+            added = run(connection, _SET_FEED, *self._name(feed), market.zone, market.calendar)
+            known = self._known[feed] = _Known(added.scalar_one(), market)
+        return known.id
+
+    def _name(self, feed: Feed) -> tuple[str, str, str, str]:
+        return self._database.owner(feed), feed.source, feed.symbol, feed.timeframe.value
+
+
+def _forecast(row: Sequence[Any]) -> Forecast:
+    *rest, return_feasible, height_feasible, model, origin = row  # SQLite has no booleans
+    return Forecast._make((*rest, bool(return_feasible), bool(height_feasible), model, origin))

@@ -1,0 +1,52 @@
+import stat
+
+import pytest
+
+from tests.support.running import BEARER, TOKEN, serving, settings_for
+
+READS = ["/v1/forecasts", "/v1/series", "/v1/bars/X/1h", "/metrics", "/openapi.json", "/docs"]
+
+
+def test_writes_always_need_the_token(served):
+    for header in ("", TOKEN, f"Basic {TOKEN}", "Bearer", f"Bearer {TOKEN}x", b"Bearer \xff"):
+        reply = served.http.post("/v1/bars/X/1h", json=[], headers={"Authorization": header})
+        assert (reply.status_code, reply.headers["www-authenticate"]) == (401, "Bearer")
+    assert served.http.post(f"/v1/bars/X/1h?token={TOKEN}", json=[]).status_code == 401
+    assert served.http.post("/v1/bars/X/1h", json=[], headers=BEARER).status_code == 200
+
+
+def test_on_loopback_reads_are_open_but_not_under_a_foreign_name(served):
+    for path in READS:
+        assert served.http.get(path).status_code == 200
+    for host, status in [
+        ("localhost:8000", 200),
+        ("[::1]:8000", 200),
+        ("bots.example", 400),
+        ("127.0.0.1.bots.example", 400),
+        ("[", 400),
+    ]:
+        assert served.http.get("/v1/series", headers={"Host": host}).status_code == status
+    assert served.http.get("/v1/series", headers={"Host": "bots.example"} | BEARER).is_success
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", ""])
+def test_beyond_loopback_reads_need_the_token_but_probes_do_not(tmp_path, clock, host):
+    with serving(settings_for(tmp_path, host=host), clock) as served:
+        for path in READS:
+            assert served.http.get(path).status_code == 401
+            assert served.http.get(path, headers=BEARER).status_code == 200
+        assert served.http.get("/v1/stream").status_code == 401
+        assert served.http.get("/healthz").is_success
+        assert served.http.get("/readyz").is_success
+
+
+def test_a_token_is_made_once_for_its_owner_alone_and_never_logged(tmp_path, clock, caplog):
+    caplog.set_level("DEBUG", "nextbar")
+    with serving(settings_for(tmp_path, token=None), clock):
+        token = (tmp_path / "token").read_text()
+    with serving(settings_for(tmp_path, token=None), clock) as served:
+        bearer = {"Authorization": f"Bearer {token}"}
+        assert served.http.post("/v1/bars/X/1h", json=[], headers=bearer).is_success
+    assert stat.S_IMODE((tmp_path / "token").stat().st_mode) == 0o600
+    assert len(token) > 40
+    assert token not in caplog.text

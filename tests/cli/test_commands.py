@@ -1,0 +1,87 @@
+import csv
+import json
+
+import pytest
+
+from nextbar.forecasts import FIELDS
+from nextbar.sources.simulated import simulated_bars
+from nextbar.timeframes import Timeframe
+from tests.support.market import as_csv, as_json
+from tests.support.running import nextbar
+
+BARS = simulated_bars(900)
+
+
+@pytest.fixture
+def file(tmp_path):
+    return as_csv(BARS, tmp_path / "SIM_1h.csv")
+
+
+def test_bars_prints_what_was_understood(file, tmp_path):
+    naive = as_csv(BARS[:2], tmp_path / "naive.csv", offset="")
+    assert nextbar("bars", file).stdout == file.read_text()
+    moscow = nextbar("bars", naive, "--timezone", "Europe/Moscow", "--stamps", "close").stdout
+    assert [line[:20] for line in moscow.splitlines()[1:]] == [
+        "2019-12-31T20:00:00Z",
+        "2019-12-31T21:00:00Z",
+    ]
+
+
+def test_a_coarser_timeframe_is_built_from_a_files_bars(file):
+    first, *rest = csv.DictReader(nextbar("bars", file, "--timeframe", "4h").stdout.splitlines())
+    assert len(rest) == 224
+    assert float(first["close"]) == as_json(BARS[3:4])[0]["close"]
+    assert float(first["high"]) == BARS.values[:4, 1].max()
+
+
+def test_replay_prints_scores_and_the_same_seed_gives_the_same_bytes(file, tmp_path):
+    outs = [tmp_path / name for name in ("a.csv", "b.csv", "c.csv")]
+    for out, seed in zip(outs, (1, 1, 2), strict=True):
+        done = nextbar("replay", file, "--retrain-every", 200, "--seed", seed, "--out", out)
+    assert outs[0].read_bytes() == outs[1].read_bytes() != outs[2].read_bytes()
+    rows = list(csv.DictReader(outs[0].read_text().splitlines()))
+    assert (len(rows), tuple(rows[0]), rows[0]["symbol"]) == (601, FIELDS, "SIM")
+    assert {row["origin"] for row in rows} == {"replay"}
+    assert len({row["model"] for row in rows}) == 4
+    assert "Quantile loss" in done.stdout
+    assert "900 of 900 bars" in done.stderr
+
+
+def test_check_tells_a_learnable_return_from_noise(tmp_path):
+    noise = as_csv(simulated_bars(5_000), tmp_path / "noise.csv")
+    trend = as_csv(simulated_bars(5_000, autocorrelation=0.3), tmp_path / "trend.csv")
+    verdicts = json.loads(nextbar("check", noise, "--json").stdout)
+    assert (verdicts["return"]["feasible"], verdicts["height"]["feasible"]) == (False, True)
+    words = nextbar("check", trend).stdout
+    assert "Return: can be learned." in words
+    assert "The smallest hidden layer" in words
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["replay", "missing.csv"], "missing.csv"),
+        (["replay", "{file}", "--timezone", "Mars/Base"], "Mars/Base"),
+        (["replay", "{file}", "--out", "{file}"], "this command reads"),
+        (["replay", "{file}", "--out", "nowhere/f.csv"], "no folder"),
+        (["replay", "{file}", "--cost-bps", "-1"], "cost_bps"),
+        (["check", "{file}", "--timeframe", "1d"], "at least 300"),
+        (["check", "{file}", "--timeframe", "5m"], "holds 1h bars"),
+        (["check", "nasdaq:AAPL"], "nasdaq"),
+        (["serve", "--config", "missing.toml"], "missing.toml"),
+        (["backup", "copy.db"], "no store"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_no_traceback(file, arguments, cause):
+    done = nextbar(*(item.format(file=file) for item in arguments), cwd=file.parent)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert cause in done.stderr
+
+
+def test_intraday_files_are_never_joined_on_a_guessed_zone(file, tmp_path):
+    naive = as_csv(BARS, tmp_path / "naive.csv", offset="")
+    daily = as_csv(simulated_bars(60, Timeframe.D1), tmp_path / "daily.csv", offset="")
+    assert "give --timezone" in nextbar("check", naive, "--with", file).stderr
+    assert "give --with-timezone" in nextbar("check", file, "--with", naive).stderr
+    told = nextbar("check", file, "--with", naive, "--with", daily, "--with-timezone", "UTC")
+    assert told.returncode == 0
