@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 SYNC := $(UV) sync --quiet --locked --inexact --python $(PYTHON)
 BIN := .venv/bin
 
-.PHONY: demo serve test lint install install-dev
+.PHONY: demo serve test test-installs lint install install-dev
 
 demo: install  ## a simulated market at http://127.0.0.1:8000, with no network
 	$(BIN)/nextbar demo $(ARGS)
@@ -15,6 +15,9 @@ serve: install  ## the live service; ARGS="--config config/rosneft.toml" picks a
 test: install-dev
 	$(BIN)/python -c "from nextbar.engine.kernels import warm_up; warm_up()"
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-installs: install-dev  ## nextbar in fresh environments, as users install it
+	$(BIN)/pytest -m installs $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .

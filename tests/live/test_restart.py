@@ -1,0 +1,66 @@
+from nextbar.bars import Bars, Feed, Rebase
+from nextbar.deliveries import Delivery
+from nextbar.markets import Market
+from nextbar.sources.simulated import simulated_bars
+from nextbar.timeframes import HOUR, Timeframe
+from tests.support.running import finish_training, hand_in, opened, pushed, settings_for
+
+FEED = Feed("push", "X", Timeframe.H1)
+BARS = simulated_bars(460)
+
+
+def live(service, bars):
+    for row in range(len(bars)):
+        hand_in(service, bars[row : row + 1])
+        finish_training(service)
+
+
+def test_a_restart_after_any_bar_changes_nothing(tmp_path, clock):
+    with opened(settings_for(tmp_path / "steady"), clock) as service:
+        hand_in(service, BARS[:400])
+        live(service, BARS[400:440])
+        expected = service.store.forecasts(FEED), service.store.checkpoint(FEED)
+    with opened(settings_for(tmp_path / "restarted"), clock) as service:
+        hand_in(service, BARS[:400])
+    for row in range(400, 440):
+        with opened(settings_for(tmp_path / "restarted"), clock) as service:
+            finish_training(service)
+            live(service, BARS[row : row + 1])
+            found = service.store.forecasts(FEED), service.store.checkpoint(FEED)
+    assert found == expected
+    assert len({row.model for row in found[0]}) == 3
+
+
+def test_nights_missed_while_down_are_made_up_for(tmp_path, clock):
+    def run(folder, feed):
+        with opened(settings_for(tmp_path / folder), clock) as service:
+            hand_in(service, BARS[:400])
+            feed(service, BARS[400:])
+            return [row._replace(issued_at=0, origin="") for row in service.store.forecasts(FEED)]
+
+    assert run("down", hand_in) == run("up", live)
+
+
+def test_a_model_that_is_not_ready_never_holds_up_a_forecast(tmp_path, clock):
+    with opened(settings_for(tmp_path), clock) as service:
+        hand_in(service, BARS[:405])
+        hand_in(service, BARS[405:410])
+        hand_in(service, BARS[410:411])  # closes at 03:00, and nothing has been trained
+        finish_training(service)
+        hand_in(service, BARS[411:412])
+        before, on_time, after = service.store.forecasts(FEED)[-3:]
+    assert before.model == on_time.model != after.model
+    assert after.model == "mlp-20200118T000000Z"
+
+
+def test_a_split_reaches_neither_forecasts_nor_scores(tmp_path, clock):
+    def run(folder, factor):
+        with opened(settings_for(tmp_path / folder, pushed()), clock) as service:
+            hand_in(service, BARS[:400])
+            later = Bars(BARS.time[400:], BARS.values[400:] * [*[factor] * 4, 1])
+            clock.now = int(BARS.time[-1]) + HOUR
+            service.desk.deliver([Delivery(FEED, Market(), later, Rebase(int(later.time[0]), factor))])
+            scores = service.desk.runners[FEED].state.record.scores(live=False, recent=False)
+            return round(service.store.latest(FEED).q95, 6), round(scores.quantile_loss, 8)
+
+    assert run("split", 0.25) == run("whole", 1.0)
