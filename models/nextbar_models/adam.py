@@ -13,6 +13,7 @@ from nextbar_models.network import Perceptron
 from nextbar_models.trainer import Trainer
 
 _MEAN_MEMORY, _SQUARE_MEMORY, _EPSILON = 0.9, 0.999, 1e-8
+_NEVER_ZERO = 1e-15  # or a dead unit's moments would decay into subnormal numbers, which are slow
 
 
 class Adam(Trainer):
@@ -93,7 +94,7 @@ def _step(
     share: f32,
 ) -> None:
     for i in range(len(weights)):
-        slope = share * gradient[i]
+        slope = share * gradient[i] + f32(_NEVER_ZERO)
         m = mean[i] + f32(1 - _MEAN_MEMORY) * (slope - mean[i])
         v = square[i] + f32(1 - _SQUARE_MEMORY) * (slope * slope - square[i])
         mean[i], square[i] = m, v

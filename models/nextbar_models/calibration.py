@@ -17,7 +17,7 @@ CALIBRATION = np.dtype(
 )
 
 # Widths drift with the market and are nudged faster; a lean to one side is mostly noise.
-_WIDTH_RATE, _SHIFT_RATE, _HEIGHT_RATE = 0.008, 0.001, 0.003
+_WIDTH_RATE, _SHIFT_RATE, _HEIGHT_RATE = 0.009, 0.0005, 0.003
 _LIMIT = 1.5  # a long flat stretch must not wind the nudges up
 
 

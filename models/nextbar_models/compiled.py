@@ -1,11 +1,12 @@
 """How kernels are compiled, and how they see parts of a flat array."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
@@ -19,30 +20,33 @@ Rows: TypeAlias = NDArray[Any]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# Callers allocate every buffer, so kernels need no reference counts (`_nrt`), which would
-# otherwise cost more than the arithmetic of a small layer.
-_OPTIONS: dict[str, Any] = {
-    "cache": True,
-    "nogil": True,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "_nrt": False,
-}
+# numba checks a cached kernel against its own file alone, though it holds copies of the kernels
+# and constants that it uses from others. An upgrade would leave it stale, so check them all.
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
 def kernel(function: _Function) -> _Function:
     """Compile a function whose arithmetic runs exactly as written."""
-    return cast(_Function, numba.njit(fastmath=False, **_OPTIONS)(function))
+    return _compile(function)
 
 
 def vector_kernel(function: _Function) -> _Function:
     """Compile a loop over a layer, whose sums may be reordered to use vector instructions."""
-    return cast(_Function, numba.njit(fastmath={"contract", "reassoc"}, **_OPTIONS)(function))
+    return _compile(function, fastmath={"contract", "reassoc"})
 
 
 def counted_kernel(function: _Function) -> _Function:
     """Compile with reference counts, without which numba neither returns a view nor calls BLAS."""
-    return cast(_Function, numba.njit(fastmath=False, **_OPTIONS | {"_nrt": True})(function))
+    return _compile(function, _nrt=True)
+
+
+def _compile(function: _Function, **overrides: Any) -> _Function:
+    # Callers allocate every buffer, so kernels need no reference counts (`_nrt`), which would
+    # cost more than the arithmetic of a small layer.
+    options: Any = {"fastmath": False, "_nrt": False, "no_cfunc_wrapper": True, **overrides}
+    compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+    compiled._cache._cache_file._source_stamp = _SOURCES
+    return cast(_Function, compiled)
 
 
 def dense(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
@@ -56,7 +60,7 @@ def _view(_: Any, array: Any, start: Any, shape: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         whole = context.make_array(array)(context, builder, arguments[0])
-        extents = cgutils.unpack_tuple(builder, arguments[2])
+        extents = [builder.extract_value(arguments[2], axis) for axis in range(len(shape))]
         strides = [whole.itemsize]
         for extent in extents[:0:-1]:
             strides.insert(0, builder.mul(strides[0], extent))

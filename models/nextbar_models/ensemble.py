@@ -5,17 +5,25 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nextbar_models.activations import Activation
 from nextbar_models.compiled import Floats, dense
 from nextbar_models.distribution import OUTPUTS
 from nextbar_models.features import feature_count
 from nextbar_models.network import Perceptron, table
 from nextbar_models.series import Recipe
 
-MEMBERS = 5
+MEMBERS = 6
 
 
-def member_sizes(recipe: Recipe) -> tuple[int, ...]:
-    return (feature_count(recipe), *recipe.hidden, OUTPUTS)
+def new_member(recipe: Recipe, seed: int | np.random.Generator = 0) -> Perceptron:
+    """An untrained network. Its outputs are zero, which leaves the running sizes as they are."""
+    sizes = (feature_count(recipe), *recipe.hidden, OUTPUTS)
+    network = Perceptron(sizes, hidden=Activation.RELU, seed=seed)
+    network.matrices()[-1][:] = 0
+    return network
+
+
+_blank_member = cache(new_member)
 
 
 class Ensemble:
@@ -24,7 +32,7 @@ class Ensemble:
     def __init__(self, recipe: Recipe, weights: ArrayLike) -> None:
         self.recipe = recipe
         self.weights: Floats = dense(weights, np.float32)
-        self._network = _network(member_sizes(recipe))
+        self._network = _blank_member(recipe)
         parameters = len(self._network.weights)
         if self.weights.shape[1:] != (parameters,) or not len(self.weights):
             raise ValueError(
@@ -45,8 +53,3 @@ class Ensemble:
         """The outputs that `distribution` describes, [n, 5], for features [n, feature_count]."""
         inputs = table(features, self._network.sizes[0], "features")
         return self._network.predict_mean(self.weights, inputs)
-
-
-@cache
-def _network(sizes: tuple[int, ...]) -> Perceptron:
-    return Perceptron(sizes)

@@ -15,7 +15,6 @@ from nextbar_models.series import CLOSE, HIGH, LOW, OPEN, Moves, Recipe
 from nextbar_models.sizes import (
     CALENDAR,
     FACTORS,
-    FAST,
     FASTEST,
     LEVELS,
     MIDDLE,
@@ -57,6 +56,7 @@ _STATE = np.dtype(
         ("height_scale", "f8"),
         ("naive_spread", "f8"),
         ("naive_height", "f8"),
+        ("ranged", "f8"),  # the share of recent moving bars that had any height
         ("trends", "f8", LEVELS),
         ("calendar", CALENDAR),
         ("height", SIZE),
@@ -68,6 +68,10 @@ _STATE = np.dtype(
 
 _PER_INPUT = 3
 _CANDLE, _LEVELS, _SEASONS, _CLOCK = 7, 4 * LEVELS - 2, 2 * FACTORS + 1, 4
+_LEVEL_SHARES = np.array([0.3, 0.25, 0.2, 0.15, 0.1])
+# How far each seasonal factor of returns is trusted over that of heights, which is less noisy
+# but blind to gaps: within a session, then at its opening.
+_OWN_SEASON = np.array([[0.5, 0.2, 0.1, 0.1], [1.0, 0.2, 0.5, 0.3]])
 _NAIVE_SPAN = 22
 _LARGEST_SCALED = 30.0
 _LARGEST_MOVE = 50.0
@@ -113,9 +117,19 @@ class Features:
             raise ValueError(f"expected {recipe.inputs} extra inputs, got {moves.inputs.shape[1]}")
         features = np.empty((len(moves), self._columns), np.float32)
         facts = np.empty(len(moves), FACTS)
-        bars = (moves.time, moves.local_time, moves.prices, moves.volume, moves.inputs)
-        step, window = recipe.step_seconds, recipe.window
-        _describe(self._state, *self._arrays, step, window, *bars, features, facts)
+        _describe(
+            self._state,
+            *self._arrays,
+            recipe.step_seconds,
+            recipe.window,
+            moves.time,
+            moves.local_time,
+            moves.prices,
+            moves.volume,
+            moves.inputs,
+            features,
+            facts,
+        )
         return features, facts
 
 
@@ -170,7 +184,7 @@ def _describe(
         bar.pause_seconds = usual_pause(pauses, step, local_time[n])
 
         _write_candle(state, step, bar, prices[n], volume[n], latest[candle_at:])
-        height = observe(state.height, state.calendar, step, bar.height)
+        height = observe(state.height, state.calendar, step, _reach(state, bar))
         observe(state.change, state.calendar, step, abs(bar.change))
         _slide(latest[:window], _soften(bar.scaled_return) / 1.2)
         _slide(latest[window : 2 * window], _log_ratio(height, state.height.levels[MIDDLE]))
@@ -196,20 +210,37 @@ def _measure(state: Row, prices: Doubles, bar: Row) -> None:
 
 
 @kernel
+def _reach(state: Row, bar: Row) -> float:
+    """The height; or the return's size where most bars have none, as in a file of closes."""
+    if bar.height or bar.change:
+        state.ranged += ((bar.height > 0) - state.ranged) / min(state.bars, _NAIVE_SPAN)
+    return float(bar.height or abs(bar.change) * (state.ranged < 0.5))
+
+
+@kernel
 def _set_scales(state: Row, bar: Row) -> None:
     """A first guess at the next bar's sizes, which the networks then correct.
 
     Heights measure volatility with far less noise than returns do, so they lead both scales.
     """
     heights, changes = state.height.levels, state.change.levels
-    level = 0.25 * heights[FASTEST] + 0.3 * heights[FAST] + 0.3 * heights[MIDDLE]
-    level += 0.15 * heights[SLOWEST]
+    level = 0.0
+    for k in range(LEVELS):
+        level += _LEVEL_SHARES[k] * heights[k]
     height_season = season(state.height, state.calendar)
-    return_season = season(state.change, state.calendar)
-    if not bar.pause_seconds:
-        return_season = math.sqrt(return_season * height_season)
-    bar.height_scale = state.height_scale = 0.9 * level * height_season
-    bar.return_scale = state.return_scale = level * changes[SLOW] / heights[SLOW] * return_season
+    return_season = 1.0
+    for k in range(FACTORS):
+        by_height, by_return = (
+            factor(state.height, state.calendar, k),
+            factor(state.change, state.calendar, k),
+        )
+        own = _OWN_SEASON[min(bar.pause_seconds, 1), k]
+        return_season *= own * by_return + (1 - own) * by_height
+    per_height = 0.3 * changes[SLOW] / heights[SLOW] + 0.7 * changes[SLOWEST] / heights[SLOWEST]
+    bar.height_scale = state.height_scale = (
+        0.9 * level * height_season * clip(2 * state.ranged, 0.01, 1.0)
+    )
+    bar.return_scale = state.return_scale = level * per_height * return_season
     bar.long_run_height = heights[SLOWEST]
 
     span = min(state.bars, _NAIVE_SPAN)

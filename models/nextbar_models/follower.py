@@ -8,7 +8,7 @@ import numpy as np
 from nextbar_models.activations import Activation
 from nextbar_models.compiled import Floats, Row, Rows, clip, kernel
 from nextbar_models.fast import DRAWS, SIGNALS, SUMS, correct, draw, shrinking_step
-from nextbar_models.feasibility import MEMORY_BARS, TRIAL, Verdicts, verdict, weigh_errors
+from nextbar_models.feasibility import MEMORY_BARS, TRIAL, Verdicts, verdict, weigh_forecast
 from nextbar_models.features import window_columns
 from nextbar_models.network import Perceptron, forward, leaving
 from nextbar_models.series import Recipe
@@ -41,8 +41,8 @@ _STATE = np.dtype(
 
 _RETURN_GAIN, _HEIGHT_GAIN = 0.25, 0.5  # from a target to the sum that an output should receive
 _LARGEST_RETURN, _LARGEST_LOG = 4.0, 2.5
-_PATIENCE, _LEAST_STEP = 10.0, 0.015
-_UNSCORED_BARS = 100  # the first steps are large, and say nothing of what can be learned
+_PATIENCE, _LEAST_STEP = 2.0, 0.015
+_UNSCORED_BARS = 50  # the first steps are large, and say nothing of what can be learned
 
 
 class Follower:
@@ -80,7 +80,8 @@ class Follower:
 @cache
 def _first_network(inputs: int, width: int, seed: int) -> Perceptron:
     network = Perceptron((inputs, width, 2), output=Activation.TANH, seed=seed)
-    network.weights *= 0.5
+    network.matrices()[0][:] *= 0.5
+    network.matrices()[1][:] = 0  # starts as the naive forecast
     return network
 
 
@@ -120,9 +121,10 @@ def _score(state: Row, bar: Row, said_return: float, said_height: float) -> None
     surprise = clip(log_height - state.height_centre, -_LARGEST_LOG, _LARGEST_LOG)
     naive_miss = clip(log_height - state.mean_log_height, -_LARGEST_LOG, _LARGEST_LOG)
     if state.bars > _UNSCORED_BARS:
-        weigh_errors(state.returns, (change - said_return) ** 2, change**2)
+        weigh_forecast(state.returns, said_return, change)
         if bar.height > 0:
-            weigh_errors(state.height, (surprise - said_height) ** 2, naive_miss**2)
+            said = state.height_centre + said_height - state.mean_log_height
+            weigh_forecast(state.height, clip(said, -_LARGEST_LOG, _LARGEST_LOG), naive_miss)
     state.mean_log_height += (log_height - state.mean_log_height) / min(state.bars, MEMORY_BARS)
     state.target[0] = math.tanh(_RETURN_GAIN * change)
     state.target[1] = math.tanh(_HEIGHT_GAIN * surprise)

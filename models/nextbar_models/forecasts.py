@@ -65,8 +65,9 @@ ISSUER = np.dtype(
         ("recent_surprise", "f8"),
         ("usual_surprise", "f8"),
         ("usual_dissent", "f8"),
-        ("direction", SAYS),
-        ("size", SAYS),
+        ("lean_says", SAYS),
+        ("spread_says", SAYS),
+        ("height_says", SAYS),
         ("calibration", CALIBRATION),
         ("evidence", EVIDENCE),
         ("losses", LOSSES),
@@ -74,8 +75,8 @@ ISSUER = np.dtype(
     align=True,
 )
 
-_DIRECTION_MEMORY, _DIRECTION_DOUBT, _NIGHTLY_TRUST = 1_500.0, 20.0, 0.3
-_SIZE_MEMORY, _SIZE_DOUBT = 1_000.0, 3.0
+_LEAN_MEMORY, _LEAN_DOUBT, _NIGHTLY_TRUST = 1_500.0, 20.0, 0.3
+_SIZE_MEMORY, _HEIGHT_DOUBT, _SPREAD_DOUBT = 1_000.0, 3.0, 20.0
 _RECENT_BARS, _USUAL_BARS = 20.0, 300.0
 _LARGEST_RETURN, _LARGEST_LOG = 3.0, 1.5
 _ODDS_SLOPE = 1.35  # four times the density of SHAPE at its centre
@@ -120,12 +121,13 @@ def _learn(state: Row, bar: Row, cost: float) -> None:
     if bar.height == 0 and bar.change == 0:
         return  # a halted or padded market says nothing about a trading one
     change = clip(bar.scaled_return / state.nightly_spread, -_LARGEST_RETURN, _LARGEST_RETURN)
-    review(state.direction, change, _DIRECTION_MEMORY, _DIRECTION_DOUBT, _NIGHTLY_TRUST)
+    review(state.lean_says, change, _LEAN_MEMORY, _LEAN_DOUBT, _NIGHTLY_TRUST)
+    review(state.spread_says, abs(change) - 1, _SIZE_MEMORY, _SPREAD_DOUBT, 0.0)
     nudge_quantiles(state.calibration, state.quantiles[:], bar.change)
     if bar.height > 0:
         surprise = math.log(bar.scaled_height) - state.nightly[HEIGHT] - state.usual_surprise
         surprise = clip(surprise, -_LARGEST_LOG, _LARGEST_LOG)
-        review(state.size, surprise, _SIZE_MEMORY, _SIZE_DOUBT, 0.0)
+        review(state.height_says, surprise, _SIZE_MEMORY, _HEIGHT_DOUBT, 0.0)
         state.recent_surprise += (surprise - state.recent_surprise) / _RECENT_BARS
         state.usual_surprise += surprise / _USUAL_BARS
         nudge_height(state.calibration, state.height, bar.height)
@@ -140,22 +142,23 @@ def _write_distribution(
     state.nightly_spread = stretch(nightly[SPREAD])
     nightly_lean = LOCATION_GAIN * nightly[LOCATION] / state.nightly_spread
     fast_lean = fast_speaks * opinion.scaled_return / state.nightly_spread
-    lean = blend(state.direction, nightly_lean, fast_lean)
+    lean = blend(state.lean_says, nightly_lean, fast_lean)
 
     dissent = opinion.log_height - nightly[HEIGHT] - state.usual_dissent
     state.usual_dissent += dissent / _USUAL_BARS
-    resize = blend(state.size, state.recent_surprise, fast_speaks * dissent)
+    wider = blend(state.spread_says, state.recent_surprise, fast_speaks * dissent)
+    taller = blend(state.height_says, state.recent_surprise, fast_speaks * dissent)
 
-    spread = bar.return_scale * stretch(nightly[SPREAD] + resize)
+    spread = bar.return_scale * stretch(nightly[SPREAD] + wider)
     forecast.expected_return = bar.return_scale * state.nightly_spread * lean
     forecast.p_up = 1 / (1 + stretch(-_ODDS_SLOPE * lean))
     for k in range(COUNT):
-        offset = calibrated(state.calibration, k, shape(k, nightly[SKEW], nightly[TAILS]))
+        offset = calibrated(state.calibration, k, float(shape(k, nightly[SKEW], nightly[TAILS])))
         state.quantiles[k] = forecast.expected_return + spread * offset
     put_in_order(state.quantiles[:])
     for k in range(COUNT):
         forecast.quantiles[k] = state.quantiles[k]
-    log_height = nightly[HEIGHT] + resize + state.calibration.log_height
+    log_height = nightly[HEIGHT] + taller + state.calibration.log_height
     forecast.expected_height = state.height = bar.height_scale * stretch(log_height)
     return float(spread)
 

@@ -7,10 +7,9 @@ import numpy as np
 from nextbar_models.adam import Adam
 from nextbar_models.compiled import Floats, Integers, kernel
 from nextbar_models.distribution import bar_loss
-from nextbar_models.ensemble import Ensemble, member_sizes
+from nextbar_models.ensemble import Ensemble, new_member
 from nextbar_models.features import examples
 from nextbar_models.losses import Loss
-from nextbar_models.network import Perceptron
 from nextbar_models.series import Moves, Recipe
 
 TRAINING_BARS = 15_000
@@ -19,8 +18,9 @@ HELD_OUT_BARS = 200
 
 _FEWEST_BARS = 50
 _UNSETTLED_BARS = 20  # running sizes mean little at first
-_EPOCHS, _FINAL_EPOCHS = 16, 3
-_BATCH, _RATE, _DECAY = 64, 0.004, 0.3
+_EPOCHS, _FINAL_EPOCHS = 12, 2
+_BATCH, _RATE = 64, 0.003
+_DECAY = 140.0  # over the root of the number of examples: a short history is trusted less
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,8 @@ def _train_member(
     recipe: Recipe, features: Floats, targets: Floats, held_out: int, random: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """A network's weights before it has seen the held-out bars, and after."""
-    network = Perceptron(member_sizes(recipe), seed=random)
-    network.matrices()[0][:] *= 0.5
-    network.matrices()[-1][:] = 0
-    adam = Adam(network, batch=_BATCH, decay=_DECAY, loss=Loss.BAR)
+    network = new_member(recipe, random)
+    adam = Adam(network, batch=_BATCH, decay=_DECAY / len(targets) ** 0.5, loss=Loss.BAR)
 
     def run(epochs: range, count: int) -> Floats:
         for epoch in epochs:

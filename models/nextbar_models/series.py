@@ -19,7 +19,7 @@ class Recipe:
     step_seconds: int
     inputs: int = 0
     """How many extra series there are."""
-    window: int = 8
+    window: int = 4
     """How many of the latest bars the networks see one by one."""
     hidden: tuple[int, ...] = (32, 16)
     """The hidden layers of each nightly network."""

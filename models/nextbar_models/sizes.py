@@ -1,9 +1,9 @@
 """How large a positive quantity (a height, an absolute return, a volume) has been running.
 
-A size is a level times a season. The season is a product of three learned factors, each fitted
-to what the ones before it leave: hour of day, five minutes of day, and hour of week. They are
-filed under the bar *before*, which is known when the forecast is made. Levels are running means
-of sizes with their season taken out, over several spans.
+A size is a level times a season. The season is a product of four learned factors, each fitted
+to what the ones before it leave: hour of day, minute of hour, minute of day (both in fives)
+and hour of week. They are filed under the bar *before*, which is known when the forecast is made.
+Levels are running means of sizes with their season taken out, over several spans.
 """
 
 import numpy as np
@@ -16,13 +16,13 @@ SPANS = np.array([2.5, 7.0, 22.0, 80.0, 400.0])
 FASTEST, FAST, MIDDLE, SLOW, SLOWEST = range(5)
 LEVELS = len(SPANS)
 
-FACTORS = 3
-_HOURS_AT, _MINUTES_AT, _WEEK_AT, _SLOTS = 0, 48, 336, 511
-_PRIOR_VISITS = np.array([2.0, 10.0, 12.0])
-_MEMORY_CYCLES = np.array([60.0, 80.0, 50.0])
+FACTORS = 4
+_HOUR_OF_DAY, _MINUTE_OF_HOUR, _MINUTE_OF_DAY, _HOUR_OF_WEEK, _SLOTS = 0, 48, 60, 348, 523
+_PRIOR_VISITS = np.array([2.0, 60.0, 30.0, 30.0])
+_MEMORY_CYCLES = np.array([120.0, 1_000.0, 150.0, 150.0])
 
 _LEAST = 1e-8
-_FLOOR, _CAP = 0.05, 6.0  # so that neither a flat stretch nor a split drags a level far
+_FLOOR, _CAP = 0.05, 4.0  # so that neither a flat stretch nor a split drags a level far
 
 CALENDAR = np.dtype([("slots", "i8", FACTORS), ("least_rates", "f8", FACTORS)], align=True)
 """Where the coming bar's factors are filed, and how fast they forget; a rate of 0 is unused."""
@@ -46,18 +46,23 @@ def turn_calendar(calendar: Row, step: int, local_time: int, pause_follows: bool
     A bar that opens a session is unlike its neighbours, so it has slots of its own.
     """
     of_day, of_week = local_time % DAY, local_time % WEEK
-    calendar.slots[0] = _HOURS_AT + of_day // HOUR + 24 * pause_follows
-    calendar.slots[1] = _MINUTES_AT + of_day // FINEST_SLOT
-    calendar.slots[2] = _WEEK_AT + (168 + of_week // DAY if pause_follows else of_week // HOUR)
-    an_hour = 1.0 if pause_follows else min(1.0, step / HOUR)
-    calendar.least_rates[0] = (step < DAY) * an_hour / _MEMORY_CYCLES[0]
-    calendar.least_rates[1] = (step < HOUR) * min(1.0, step / FINEST_SLOT) / _MEMORY_CYCLES[1]
-    calendar.least_rates[2] = (step < WEEK) * an_hour / _MEMORY_CYCLES[2]
+    slots, rates = calendar.slots, calendar.least_rates
+    slots[0] = _HOUR_OF_DAY + of_day // HOUR + 24 * pause_follows
+    slots[1] = _MINUTE_OF_HOUR + of_day % HOUR // FINEST_SLOT
+    slots[2] = _MINUTE_OF_DAY + of_day // FINEST_SLOT
+    slots[3] = _HOUR_OF_WEEK + (168 + of_week // DAY if pause_follows else of_week // HOUR)
+    of_an_hour = 1.0 if pause_follows else min(1.0, step / HOUR)
+    of_a_slot = min(1.0, step / FINEST_SLOT)
+    rates[0] = (step < DAY) * of_an_hour / _MEMORY_CYCLES[0]
+    rates[1] = (step < HOUR and not pause_follows) * of_a_slot / _MEMORY_CYCLES[1]
+    rates[2] = (step < HOUR) * of_a_slot / _MEMORY_CYCLES[2]
+    rates[3] = (step < WEEK) * of_an_hour / _MEMORY_CYCLES[3]
 
 
 @kernel
 def factor(size: Row, calendar: Row, which: int) -> float:
-    return 1.0 + float(size.excess[calendar.slots[which]])
+    used = calendar.least_rates[which] > 0
+    return 1.0 + float(size.excess[calendar.slots[which]]) * bool(used)
 
 
 @kernel

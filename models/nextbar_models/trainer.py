@@ -86,4 +86,6 @@ class Trainer(ABC):
         t = table(targets, self._columns, "targets")
         if len(x) != len(t) or not len(x):
             raise ValueError(f"got {len(x)} inputs and {len(t)} targets; need as many, and some")
+        if not (np.isfinite(x).all() and np.isfinite(t).all()):
+            raise ValueError("inputs and targets must be finite")
         return x, t

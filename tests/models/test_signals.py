@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+from nextbar_models import FIRST_FORECAST, REASONS, Recipe
+from nextbar_models.signals import EVIDENCE, PROOF, bet, settle
+from tests.models.markets import HOUR, market, walk
+
+
+def reasons(forecasts):
+    return {REASONS[code] for code in forecasts["reason"]}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_walk_carries_no_signal(seed):
+    forecasts = walk(market(6_000, seed, clustering=0.4))
+    assert not forecasts["signal"].any()
+    assert reasons(forecasts[: FIRST_FORECAST - 1]) == {"warming_up"}
+    assert "warming_up" not in reasons(forecasts[FIRST_FORECAST - 1 :])
+
+
+def test_bid_ask_bounce_can_be_forecast_but_is_no_edge():
+    forecasts = walk(market(8_000, bounce=0.007))
+    assert not forecasts["signal"].any()
+    assert reasons(forecasts[4_000:]) == {"no_proven_edge"}
+
+
+def test_a_move_that_is_over_by_the_open_is_no_edge():
+    moves = market(6_000)
+    moves.prices[1:] += 0.4 * moves.prices[:-1, 3:]
+    forecasts = walk(moves)
+    assert forecasts["return_feasible"][-1]
+    assert not forecasts["signal"].any()
+
+
+def test_a_true_edge_is_signalled():
+    moves = market(16_000, autocorrelation=0.25)
+    said, outcomes = walk(moves)[4_000:-1], moves.prices[4_001:, 3]
+    spoke = said["signal"] != 0
+    assert spoke.mean() > 0.5
+    assert (said["signal"] * outcomes > 0)[spoke].mean() > 0.56
+    assert (said["signal"] * said["expected_return"] > 0.0002)[spoke].all()
+    assert reasons(said[spoke]) == {"edge"}
+    assert "below_cost" in reasons(said[~spoke])
+
+
+def test_an_edge_smaller_than_the_cost_is_not_signalled():
+    forecasts = walk(market(7_000, autocorrelation=0.25), Recipe(HOUR, cost=0.008))
+    assert not forecasts["signal"].any()
+
+
+def test_the_signal_goes_flat_when_the_edge_fades():
+    signals = walk(market(8_000, autocorrelation=np.where(np.arange(8_000) < 4_000, 0.3, 0)))[
+        "signal"
+    ]
+    assert signals[3_500:4_000].any()
+    assert not signals[5_200:].any()
+
+
+def test_fair_bets_rarely_give_proof_however_often_one_looks():
+    random, proved = np.random.default_rng(0), 0
+    for _ in range(100):
+        evidence = np.zeros(1, EVIDENCE)[0]
+        bet(evidence, 1.0, 1.0, 0.0)
+        # Small frequent gains and rare large losses, which fool a test that clips losses.
+        for move in np.where(random.random(1_000) < 0.1, -9.0, 1.0).tolist():
+            settle(evidence, move, 0.0)
+            if evidence["wealth"] >= PROOF:
+                proved += 1
+                break
+    assert proved <= 1
