@@ -59,7 +59,9 @@ def test_a_split_reaches_neither_forecasts_nor_scores(tmp_path, clock):
             hand_in(service, BARS[:400])
             later = Bars(BARS.time[400:], BARS.values[400:] * [*[factor] * 4, 1])
             clock.now = int(BARS.time[-1]) + HOUR
-            service.desk.deliver([Delivery(FEED, Market(), later, Rebase(int(later.time[0]), factor))])
+            service.desk.deliver(
+                [Delivery(FEED, Market(), later, Rebase(int(later.time[0]), factor))]
+            )
             scores = service.desk.runners[FEED].state.record.scores(live=False, recent=False)
             return round(service.store.latest(FEED).q95, 6), round(scores.quantile_loss, 8)
 

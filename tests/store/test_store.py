@@ -1,0 +1,146 @@
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from nextbar.bars import Bars, Feed, Rebase
+from nextbar.deliveries import Delivery
+from nextbar.entries import Entry
+from nextbar.markets import Market
+from nextbar.sources.simulated import simulated_bars
+from nextbar.store import StoreError, back_up, open_store
+from nextbar.store.opening import MIGRATIONS
+from nextbar.store.postgres import Postgres
+from nextbar.store.sqlite import SQLite
+from nextbar.store.tables import metadata
+from nextbar.timeframes import DAY, HOUR, Timeframe
+from tests.support.running import hand_in, opened, pushed, settings_for
+
+FEED = Feed("push", "X", Timeframe.H1)
+BARS = simulated_bars(400)
+
+
+def listed(bars):
+    return bars.time.tolist(), bars.values.tobytes()
+
+
+def contents(store, feed=FEED):
+    store.claim([feed])
+    parts = store.forecasts(feed), store.promotions(feed), store.checkpoint(feed)
+    return listed(store.bars(feed)), store.market(feed), *parts, store.events([feed], 0, 999)
+
+
+@pytest.fixture
+def filled(tmp_path, url, clock):
+    with opened(settings_for(tmp_path, database_url=url), clock) as service:
+        hand_in(service, BARS[:390])
+        hand_in(service, BARS[390:])
+        return contents(service.store)
+
+
+def test_everything_is_there_after_reopening(tmp_path, url, filled):
+    with open_store(tmp_path, url) as store:
+        assert contents(store) == filled
+        assert store.latest(FEED) == filled[2][-1]
+        assert store.latest(FEED).return_feasible is False
+    assert (filled[0], len(filled[2]), len(filled[-1])) == (listed(BARS), 101, 101)
+
+
+def test_the_migrations_build_the_tables_that_the_code_describes(tmp_path, url, filled):
+    database = Postgres(url, "") if url else SQLite(tmp_path / "nextbar.db")
+    with closing(database), database.transaction() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(data=st.data())
+def test_bars_read_back_as_written_in_any_order(tmp_path, url, data):
+    feed, expected = FEED._replace(symbol=str(data.draw(st.uuids()))), Bars.empty()
+    times = st.integers(-300, 300).map(lambda hours: hours * HOUR)
+    with open_store(tmp_path, url) as store:
+        expected = store.bars(feed)
+        for seed, chosen in enumerate(data.draw(st.lists(st.sets(times, min_size=1), max_size=4))):
+            bars = Bars(np.array(sorted(chosen)), simulated_bars(len(chosen), seed=seed).values)
+            store.commit([Entry(Delivery(feed, Market(), bars))])
+            expected = expected.merged(bars)
+        start, end = data.draw(st.none() | times), data.draw(st.none() | times)
+        last = data.draw(st.none() | st.integers(1, 20))
+        found = store.bars(feed, start=start, end=end, last=last)
+    assert listed(found) == listed(expected.between(start, end, last))
+
+
+def test_a_rebase_changes_older_prices_and_no_forecast(tmp_path, url, filled):
+    with open_store(tmp_path, url) as store:
+        store.claim([FEED])
+        store.commit(
+            [Entry(Delivery(FEED, Market(), Bars.empty(), Rebase(int(BARS.time[99]), 0.5)))]
+        )
+        assert (store.bars(FEED).close / BARS.close).tolist() == [0.5] * 99 + [1] * 301
+        assert store.forecasts(FEED) == filled[2]
+
+
+def test_an_issued_forecast_cannot_be_replaced_and_a_commit_is_all_or_nothing(
+    tmp_path, url, filled
+):
+    other = FEED._replace(symbol="Y")
+    again = Entry(Delivery(FEED, Market(), BARS[:0]), None, [filled[2][-1]._replace(signal=1)])
+    with open_store(tmp_path, url) as store:
+        store.claim([FEED, other])
+        with pytest.raises(StoreError):
+            store.commit([Entry(Delivery(other, Market(), BARS)), again])
+        assert (len(store.bars(other)), store.market(other)) == (0, None)
+        assert contents(store) == filled
+
+
+def test_nothing_is_deleted_unless_retention_is_set(tmp_path, url, clock, filled):
+    clock.now = int(BARS.time[-1]) + 2 * DAY
+    with opened(settings_for(tmp_path, database_url=url), clock) as service:
+        service.upkeep()
+        assert contents(service.store) == filled
+    with opened(settings_for(tmp_path, database_url=url, retention_days=3), clock) as service:
+        service.upkeep()
+        assert service.store.forecasts(FEED) == filled[2][-40:]
+        assert listed(service.store.bars(FEED)) == listed(BARS)  # training still needs them
+
+
+def test_a_running_store_can_be_backed_up_and_the_copy_served(tmp_path, url, clock, filled):
+    (copy := tmp_path / "copy").mkdir()
+    with opened(settings_for(tmp_path, database_url=url), clock):
+        back_up(tmp_path, url, copy / "nextbar.db")
+        with pytest.raises(StoreError, match="exists already"):
+            back_up(tmp_path, url, copy / "nextbar.db")
+    with opened(settings_for(copy, pushed("X"), pushed("NEW")), clock) as service:
+        assert contents(service.store) == filled
+        hand_in(service, BARS, "NEW")
+        assert service.store.latest(FEED._replace(symbol="NEW")).bar_time == BARS.time[-1]
+
+
+def test_a_store_is_copied_before_a_migration_and_then_refused_by_older_code(tmp_path, url, filled):
+    newer = shutil.copytree(MIGRATIONS, tmp_path / "migrations")
+    (newer / "versions" / "next.py").write_text(
+        "from alembic import op\nrevision, down_revision = 'next', '1'\n"
+        "def upgrade(): op.execute('DELETE FROM promotions')\n"
+    )
+    with open_store(tmp_path, url, newer) as store:
+        store.claim([FEED])
+        assert store.promotions(FEED) == []
+    with pytest.raises(StoreError, match="newer nextbar"), open_store(tmp_path, url):
+        pass
+    (restored := tmp_path / "restored").mkdir()
+    (tmp_path / "nextbar.format-1.db").rename(restored / "nextbar.db")
+    with open_store(restored) as store:
+        assert contents(store) == filled
+
+
+def test_a_second_process_on_one_data_folder_is_refused(tmp_path, url):
+    with (
+        open_store(tmp_path, url),
+        pytest.raises(StoreError, match="another nextbar"),
+        open_store(tmp_path, url),
+    ):
+        pass
