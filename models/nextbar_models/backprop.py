@@ -12,7 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextbar_models.activations import activate, times_slope
-from nextbar_models.compiled import Floats, Integers, Row, Rows, counted_kernel, kernel, view
+from nextbar_models.compiled import (
+    Floats,
+    Integers,
+    Row,
+    Rows,
+    aligned_zeros,
+    counted_kernel,
+    kernel,
+    view,
+)
 from nextbar_models.losses import Loss, loss_slopes
 from nextbar_models.network import Perceptron, matrix_of
 
@@ -28,7 +37,7 @@ class Workspace(NamedTuple):
     @classmethod
     def of(cls, network: Perceptron, batch: int) -> "Workspace":
         signals, deltas, targets = (network.buffer(batch) for _ in range(3))
-        return cls(signals, deltas, targets, np.zeros_like(network.weights))
+        return cls(signals, deltas, targets, aligned_zeros(len(network.weights)))
 
 
 @kernel

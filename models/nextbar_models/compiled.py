@@ -32,7 +32,7 @@ def kernel(function: _Function) -> _Function:
 
 def vector_kernel(function: _Function) -> _Function:
     """Compile a loop over a layer, whose sums may be reordered to use vector instructions."""
-    return _compile(function, fastmath={"contract", "reassoc"})
+    return _compile(function, fastmath={"contract", "reassoc"}, forceinline=True)
 
 
 def counted_kernel(function: _Function) -> _Function:
@@ -53,6 +53,12 @@ def dense(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
     """`values` in C order and writable: any other kind of array would be compiled for anew."""
     array = np.asarray(values, dtype)
     return array if array.flags.carray else array.copy()
+
+
+def aligned_zeros(count: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    room = np.zeros(count + 16, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][:count]
 
 
 def _view(_: Any, array: Any, start: Any, shape: Any) -> Any:

@@ -59,14 +59,15 @@ def shape(k: int, skew: np.float32, tails: np.float32) -> np.float32:
 
 
 @kernel
-def bar_loss(outputs: Floats, scaled_return: float, scaled_height: float) -> float:
-    """The return's quantile loss plus a share of the height's absolute error."""
+def bar_loss(outputs: Floats, targets: tuple[float, float], scales: tuple[float, float]) -> float:
+    """The return's quantile loss plus a share of the height's error, each times its scale."""
     location, spread = LOCATION_GAIN * outputs[LOCATION], stretch(outputs[SPREAD])
     total = 0.0
     for k in range(COUNT):
         quantile = location + spread * shape(k, outputs[SKEW], outputs[TAILS])
-        total += pinball(LEVELS[k], quantile, scaled_return)
-    return total / COUNT + _HEIGHT_WEIGHT * abs(stretch(outputs[HEIGHT]) - scaled_height)
+        total += pinball(LEVELS[k], quantile, targets[0])
+    height_error = abs(stretch(outputs[HEIGHT]) - targets[1])
+    return scales[0] * total / COUNT + scales[1] * _HEIGHT_WEIGHT * height_error
 
 
 @vector_kernel

@@ -58,6 +58,8 @@ ISSUER = np.dtype(
         # The last forecast, until its bar closes.
         ("quantiles", "f8", COUNT),
         ("height", "f8"),
+        ("return_scale", "f8"),
+        ("height_scale", "f8"),
         ("nightly_spread", "f8"),
         ("nightly", "f4", OUTPUTS),
         ("nightly_spoke", "?"),
@@ -101,6 +103,7 @@ def issue(
         if state.bars > _UNSETTLED_BARS:
             _learn(state, bar, cost)
         state.bars += 1
+        state.return_scale, state.height_scale = bar.return_scale, bar.height_scale
         state.nightly_spoke = nightly_speaks
         for j in range(OUTPUTS):
             state.nightly[j] = nightly[n, j]
@@ -115,8 +118,9 @@ def issue(
 @kernel
 def _learn(state: Row, bar: Row, cost: float) -> None:
     if state.nightly_spoke:
-        loss = bar_loss(state.nightly[:], bar.scaled_return, bar.scaled_height)
-        note_loss(state.losses, bar.time, loss)
+        targets = bar.scaled_return, bar.scaled_height
+        scales = state.return_scale, state.height_scale
+        note_loss(state.losses, bar.time, bar_loss(state.nightly, targets, scales))
     settle(state.evidence, bar.change - bar.gap, cost)
     if bar.height == 0 and bar.change == 0:
         return  # a halted or padded market says nothing about a trading one

@@ -48,7 +48,7 @@ def mean_loss(loss: int, levels: Floats, activation: int, y: Floats, t: Floats) 
     total = 0.0
     for n in range(len(y)):
         if loss == Loss.BAR:
-            total += bar_loss(y[n], t[n, 0], t[n, 1])
+            total += bar_loss(y[n], (t[n, 0], t[n, 1]), (1.0, 1.0))
             continue
         for j in range(y.shape[1]):
             if loss == Loss.SQUARED:

@@ -17,6 +17,7 @@ from nextbar_models.compiled import (
     Floats,
     Row,
     Rows,
+    aligned_zeros,
     counted_kernel,
     dense,
     kernel,
@@ -36,6 +37,7 @@ LAYER = np.dtype(
     ],
     align=True,
 )
+_NARROW = 8  # fewer outputs than this do not fill a vector register
 
 
 class Perceptron:
@@ -58,7 +60,7 @@ class Perceptron:
         self.hidden, self.output = hidden, output
         self.layers = _lay_out(self.sizes, hidden, output, beta)
         self.units = sum(self.sizes) + len(self.sizes)
-        self.weights = np.zeros(sum((n + 1) * m for n, m in pairwise(sizes)), np.float32)
+        self.weights = aligned_zeros(sum((n + 1) * m for n, m in pairwise(sizes)))
         random = np.random.default_rng(seed)
         for matrix in self.matrices():
             matrix[:-1] = random.normal(0, (len(matrix) - 1) ** -0.5, matrix[:-1].shape)
@@ -70,7 +72,7 @@ class Perceptron:
 
     def buffer(self, batch: int = 1) -> Floats:
         """Room for one value of every unit, for each example of a batch."""
-        return np.zeros(self.units * batch, np.float32)
+        return aligned_zeros(self.units * batch)
 
     def predict(self, inputs: ArrayLike) -> Floats:
         """Outputs [examples, outputs] for inputs [examples, inputs]."""
@@ -79,7 +81,8 @@ class Perceptron:
     def predict_mean(self, members: Floats, inputs: Floats) -> Floats:
         """The mean output of networks of this shape whose weights are the rows of `members`."""
         outputs = np.zeros((len(inputs), self.sizes[-1]), np.float32)
-        _add_mean_outputs(self.layers, members, inputs, self.buffer(), self.buffer(), outputs)
+        sums, signals = np.empty(self.units, np.float32), np.empty(self.units, np.float32)
+        _add_mean_outputs(self.layers, members, inputs, sums, signals, outputs)
         return outputs
 
 
@@ -138,6 +141,13 @@ def forward(layers: Rows, weights: Floats, example: Floats, sums: Floats, signal
 @vector_kernel
 def weigh(y: Floats, w: Floats, s: Floats) -> None:
     """s_j = Σ_i y_i w_ij, four rows at a time so that s is stored a quarter as often."""
+    if len(s) < _NARROW:
+        for j in range(len(s)):
+            total = np.float32(0)
+            for i in range(len(y)):
+                total += y[i] * w[i, j]
+            s[j] = total
+        return
     for j in range(len(s)):
         s[j] = 0
     for block in range(len(y) // 4):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextbar_models.adam import Adam
-from nextbar_models.compiled import Floats, Integers, kernel
+from nextbar_models.compiled import Doubles, Floats, Integers, kernel
 from nextbar_models.distribution import bar_loss
 from nextbar_models.ensemble import Ensemble, new_member
 from nextbar_models.features import examples
@@ -30,6 +30,7 @@ class Challenger:
     ensemble: Ensemble
     held_out_time: Integers
     held_out_losses: Floats
+    """In log units, so that they can be compared with a model that was scaled otherwise."""
 
 
 def train(recipe: Recipe, moves: Moves, members: int) -> Challenger:
@@ -44,7 +45,8 @@ def train(recipe: Recipe, moves: Moves, members: int) -> Challenger:
     trained = [_train_member(recipe, features, targets, held_out, random) for _ in range(members)]
     unfinished, finished = (Ensemble(recipe, stage) for stage in zip(*trained, strict=True))
     losses = np.empty(held_out, np.float32)
-    _find_losses(unfinished.predict(features[-held_out:]), targets[-held_out:], losses)
+    outputs = unfinished.predict(features[-held_out:])
+    _find_losses(outputs, targets[-held_out:], known.scales[-held_out:], losses)
     return Challenger(finished, moves.time[-held_out:].copy(), losses)
 
 
@@ -66,6 +68,8 @@ def _train_member(
 
 
 @kernel
-def _find_losses(outputs: Floats, targets: Floats, losses: Floats) -> None:
+def _find_losses(outputs: Floats, targets: Floats, scales: Doubles, losses: Floats) -> None:
     for n in range(len(losses)):
-        losses[n] = bar_loss(outputs[n], float(targets[n, 0]), float(targets[n, 1]))
+        losses[n] = bar_loss(
+            outputs[n], (targets[n, 0], targets[n, 1]), (scales[n, 0], scales[n, 1])
+        )

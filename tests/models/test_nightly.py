@@ -51,6 +51,7 @@ def test_one_fresh_member_is_promoted_over_a_whole_ensemble(served):
 
 def test_a_model_of_another_market_is_clearly_worse(served):
     other = market(3_100, clustering=0.5, autocorrelation=-0.9)
+    other.prices[:] *= 0.44  # as volatile as the market that it is judged on
     other.prices[2_880:] = MOVES.prices[2_880:]
     decision = served.judge(train(HOURLY, other, 1))
     assert (decision.promoted, decision.reason) == (False, "clearly_worse")
