@@ -19,8 +19,9 @@ HELD_OUT_BARS = 200
 _FEWEST_BARS = 50
 _UNSETTLED_BARS = 20  # running sizes mean little at first
 _EPOCHS, _FINAL_EPOCHS = 12, 2
+_HALF_LIFE_BARS = 5_000  # of an example's weight
 _BATCH, _RATE = 64, 0.003
-_DECAY = 140.0  # over the root of the number of examples: a short history is trusted less
+_DECAY = 110.0  # over the root of the number of examples: a short history is trusted less
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,23 @@ def _train_member(
     """A network's weights before it has seen the held-out bars, and after."""
     network = new_member(recipe, random)
     adam = Adam(network, batch=_BATCH, decay=_DECAY / len(targets) ** 0.5, loss=Loss.BAR)
+    ends = np.cumsum(2 ** (np.arange(len(targets)) / _HALF_LIFE_BARS))
 
     def run(epochs: range, count: int) -> Floats:
         for epoch in epochs:
             adam.rate = _RATE * (1 - epoch / _EPOCHS)
-            adam.learn(features, targets, random.permutation(count))
+            adam.learn(features, targets, _epoch(ends[:count], random))
         return network.weights.copy()
 
     unfinished = run(range(_EPOCHS - _FINAL_EPOCHS), len(targets) - held_out)
     return unfinished, run(range(_EPOCHS - _FINAL_EPOCHS, _EPOCHS), len(targets))
+
+
+def _epoch(ends: Doubles, random: np.random.Generator) -> Integers:
+    """Shuffled indices, each as often as its weight deserves. `ends` sums the weights so far."""
+    count = len(ends)
+    reached = (ends * (count / ends[-1]) + random.random()).astype(np.int64)
+    return random.permutation(np.repeat(np.arange(count), np.diff(reached, prepend=0)))
 
 
 @kernel

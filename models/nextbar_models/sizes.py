@@ -1,8 +1,8 @@
 """How large a positive quantity (a height, an absolute return, a volume) has been running.
 
 A size is a level times a season. The season is a product of four learned factors, each fitted
-to what the ones before it leave: hour of day, minute of hour, minute of day (both in fives)
-and hour of week. They are filed under the bar *before*, which is known when the forecast is made.
+to what the ones before it leave: hour of day, minute of hour, minute of day (both in fives) and
+hour of week. They are filed under the bar *before*, which is known when the forecast is made.
 Levels are running means of sizes with their season taken out, over several spans.
 """
 
@@ -17,7 +17,10 @@ FASTEST, FAST, MIDDLE, SLOW, SLOWEST = range(5)
 LEVELS = len(SPANS)
 
 FACTORS = 4
-_HOUR_OF_DAY, _MINUTE_OF_HOUR, _MINUTE_OF_DAY, _HOUR_OF_WEEK, _SLOTS = 0, 48, 60, 348, 523
+HOUR_SLOTS = 48  # each hour, and each hour again for bars that a pause follows
+_MINUTE_OF_HOUR, _MINUTE_OF_DAY, _HOUR_OF_WEEK, _SLOTS = np.cumsum(
+    [HOUR_SLOTS, 12, 288, 168 + 7]
+).tolist()
 _PRIOR_VISITS = np.array([2.0, 60.0, 30.0, 30.0])
 _MEMORY_CYCLES = np.array([120.0, 1_000.0, 150.0, 150.0])
 
@@ -47,7 +50,7 @@ def turn_calendar(calendar: Row, step: int, local_time: int, pause_follows: bool
     """
     of_day, of_week = local_time % DAY, local_time % WEEK
     slots, rates = calendar.slots, calendar.least_rates
-    slots[0] = _HOUR_OF_DAY + of_day // HOUR + 24 * pause_follows
+    slots[0] = of_day // HOUR + 24 * pause_follows
     slots[1] = _MINUTE_OF_HOUR + of_day % HOUR // FINEST_SLOT
     slots[2] = _MINUTE_OF_DAY + of_day // FINEST_SLOT
     slots[3] = _HOUR_OF_WEEK + (168 + of_week // DAY if pause_follows else of_week // HOUR)
