@@ -1,0 +1,116 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from nextbar.bars import Bars, Feed
+from nextbar.deliveries import Delivery
+from nextbar.engine import Pending, Schedule, Series, State, Trainer, advance, moves_of
+from nextbar.markets import Market, market_of
+from nextbar.sources.simulated import simulated_bars
+from nextbar.timeframes import DAY, HOUR, Timeframe
+from nextbar_models import Recipe
+from tests.support.clock import at
+
+ALWAYS = Market("UTC", "24/7")
+
+
+def setting(own, own_market, other, other_market, timeframe=Timeframe.H1, other_timeframe=None):
+    feeds = Feed("push", "X", timeframe), Feed("push", "Y", other_timeframe or timeframe)
+    series = Series(
+        feeds[0], feeds[1:], Recipe(timeframe.seconds, inputs=1), Schedule(every_bars=500)
+    )
+    deliveries = Delivery(feeds[0], own_market, own), Delivery(feeds[1], other_market, other)
+    return series, Pending(deliveries)
+
+
+def forecasts(own, other):
+    series, past = setting(own, ALWAYS, other, ALWAYS)
+    with closing(Trainer()) as trainer:
+        return advance(series, State.new(series, 0), own, past, trainer).forecasts
+
+
+def hit_rate(rows):
+    moved = np.diff([row.close for row in rows])
+    return np.mean((moved * [row.expected_return for row in rows[:-1]] > 0)[-1_500:])
+
+
+def led_by(leader, lag):
+    """Bars that repeat 60% of the leader's move `lag` bars later."""
+    own = simulated_bars(len(leader), seed=1, clustering=0)
+    levels = np.concatenate([np.full(lag, leader.close[0]), leader.close])[: len(leader)] ** 0.6
+    closes, opens = own.close * levels, own.values[:, 0] * np.append(levels[0], levels[:-1])
+    highs, lows = np.maximum(opens, closes) * 1.001, np.minimum(opens, closes) / 1.001
+    return Bars(own.time, np.column_stack([opens, highs, lows, closes, own.values[:, 4]]))
+
+
+LEADER = simulated_bars(4_000, seed=2, clustering=0)
+
+
+def test_an_input_that_truly_leads_is_used():
+    rows = forecasts(led_by(LEADER, 1), LEADER)
+    assert hit_rate(rows) > 0.62  # the ceiling is 67%
+    assert rows[-1].return_feasible
+
+
+def test_an_input_that_only_moves_at_the_same_time_tells_nothing():
+    rows = forecasts(led_by(LEADER, 0), LEADER)
+    assert hit_rate(rows) < 0.53
+    assert not rows[-1].return_feasible
+
+
+@pytest.mark.parametrize("kept", [0, 2_000])
+def test_a_missing_input_degrades_the_forecast_and_never_stops_it(kept):
+    rows = forecasts(led_by(LEADER, 1), LEADER[:kept])
+    assert len(rows) == 3_701
+    assert np.isfinite([row[4:16] for row in rows]).all()
+    assert hit_rate(rows) < 0.54
+
+
+def days(*dates):
+    """Daily bars whose log close is the day of the month, so that a change shows what was seen."""
+    closes = np.exp([[float(date[-2:])] * 5 for date in dates])
+    return Bars(np.array([at(f"{date}T00:00Z") for date in dates]), closes)
+
+
+def last_days_seen(own, own_market, other, other_market, *timeframes):
+    series, past = setting(own, own_market, other, other_market, *timeframes)
+    seen = [moves_of(series, own[: row + 1], past)[1][0] for row in range(len(own))]
+    return [time and (time - at("2024-06-30T00:00Z")) // DAY for time in seen]
+
+
+JULY = days(*(f"2024-07-0{day}" for day in (1, 2, 3, 4, 5)))
+NEW_YORK_JULY = JULY[np.array([0, 1, 2, 4])]  # closed on the 4th
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "seen"),
+    [
+        ("XTKS", "XNYS", [None, 1, 2, 3, 3]),
+        ("XLON", "XNYS", [None, 1, 2, 3, 3]),
+        ("24/7", "XNYS", [1, 2, 3, 3, 5]),
+        (None, "XNYS", [None, 1, 2, 3, 3]),
+        ("24/7", None, [None, 1, 2, 3, 3]),
+        (None, None, [None, 1, 2, 3, 3]),
+    ],
+)
+def test_a_daily_input_counts_only_once_it_has_closed(own, other, seen):
+    own, other = (market_of(zone=None, calendar=name) for name in (own, other))
+    assert last_days_seen(JULY, own, NEW_YORK_JULY, other, Timeframe.D1) == seen
+
+
+def test_hourly_bars_see_a_daily_input_from_its_close():
+    hours = simulated_bars(3, start=at("2024-07-02T18:00Z"))
+    new_york = market_of(zone=None, calendar="XNYS")
+    assert last_days_seen(hours, ALWAYS, JULY, new_york, Timeframe.H1, Timeframe.D1) == [1, 2, 2]
+
+
+def test_the_change_of_an_input_that_came_late_joins_the_next_bar():
+    own, other = simulated_bars(3), simulated_bars(3, seed=1)
+    series, behind = setting(own, ALWAYS, other[:1], ALWAYS)
+    moves, seen = moves_of(series, own[:2], behind)
+    assert np.isnan(moves.inputs).all()
+    caught_up = setting(own, ALWAYS, other, ALWAYS)[1]
+    moves, seen = moves_of(series, own[2:], caught_up, own[1:2], seen)
+    assert moves.inputs[0, 0] == pytest.approx(np.log(other.close[2] / other.close[0]))
+    assert seen == (other.time[0] + 2 * HOUR,)
