@@ -1,6 +1,7 @@
 import csv
 import json
 
+import numpy as np
 import pytest
 
 from nextbar.forecasts import FIELDS
@@ -85,3 +86,24 @@ def test_intraday_files_are_never_joined_on_a_guessed_zone(file, tmp_path):
     assert "give --with-timezone" in nextbar("check", file, "--with", naive).stderr
     told = nextbar("check", file, "--with", naive, "--with", daily, "--with-timezone", "UTC")
     assert told.returncode == 0
+
+
+def test_the_report_is_one_offline_file_whose_equity_is_the_records(tmp_path):
+    bars = simulated_bars(3_000, volatility=0.01, autocorrelation=0.4)
+    file, report = as_csv(bars, tmp_path / "<i>.csv"), tmp_path / "report.html"
+    done = nextbar(
+        "replay", file, "--retrain-every", 1_000, "--report", report, "--out", tmp_path / "f.csv"
+    )
+    signals = np.array(
+        [
+            int(row["signal"])
+            for row in csv.DictReader((tmp_path / "f.csv").read_text().splitlines())
+        ]
+    )[:-1]
+    gains = signals * np.log(bars.close / bars.values[:, 0])[300:] - 0.001 * abs(signals)
+    page = report.read_text()
+    assert f"{np.count_nonzero(signals):,} signals, each entered" in page
+    assert f"add up to {gains.sum():+.2%} after costs" in done.stdout
+    assert page.count('class="plotly-graph-div"') == 4
+    assert "<h1>&lt;i&gt; 1h" in page
+    assert "<script src" not in page

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nextbar.cli.outputs import progress_bar, written
+from nextbar.engine import Step
 from nextbar.forecasts import csv_header, csv_lines
 from nextbar.offline.replay import replay
 from nextbar.offline.scorecard import scorecard
@@ -21,19 +22,25 @@ def run_replay(
     schedule = replace(study.series.schedule, every_bars=every_bars)
     study = replace(study, series=replace(study.series, schedule=schedule))
     feed = study.series.feed
-    trained = promoted = 0
+    steps: list[Step] = []
     with ExitStack() as stack:
-        rows_file = stack.enter_context(written(out, study.files)) if out else None
+        # Both files are opened first, so that a wrong path shows before the work and not after.
+        rows_file, report_file = (
+            stack.enter_context(written(path, study.files)) if path else None
+            for path in (out, report)
+        )
         progress = stack.enter_context(progress_bar("replaying", len(study.bars), "bars"))
         if rows_file:
             rows_file.write(csv_header())
         for step in replay(study, live_from, progress):
             if rows_file:
                 rows_file.writelines(csv_lines(feed, step.forecasts))
-            trained += len(step.promotions)
-            promoted += sum(promotion.promoted for promotion in step.promotions)
-    card = scorecard(step.state.record.scores(live=False, recent=False), study.series.recipe.cost)
-    card["Models promoted"] = f"{promoted:,} of {trained:,}"
+            steps.append(replace(step, forecasts=[]))
+        card = scorecard(steps, study.series.recipe.cost)
+        if report_file:
+            from nextbar.offline.replay_report import replay_report
+
+            report_file.write(replay_report(study, steps, card))
     print(f"{feed.symbol} {feed.timeframe}: {len(study.bars):,} bars replayed")
     for name, value in card.items():
         print(f"  {name:<24}{value}")

@@ -24,7 +24,8 @@ def issue(
     opinions: NDArray[np.void],
     models: list[str | None],
     now: float | None,
-) -> list[Forecast]:
+) -> tuple[list[Forecast], NDArray[np.bool_]]:
+    """The rows, and which of the bars scored the row before."""
     cursor, timeframe, count = state.cursor, series.feed.timeframe, len(bars)
     # With no calendar, the pause that followed this time of week before is the best guess.
     before_pause = bars.time if market.calendar else bars.time + opinions["gap_seconds"]
@@ -40,19 +41,20 @@ def issue(
     # A bar that opened after the forecast expired holds more than one bar's move.
     expected_by = np.concatenate([[cursor.expires_at or 0], expiries[:-1]])
     follows = market.open_times(bars.time, timeframe) < expected_by
-    first = max(0, FIRST_FORECAST - 1 - cursor.bars)
+    first = FIRST_FORECAST - 1 - cursor.bars  # the row of the first forecast ever
     issued = np.arange(count) >= first
+    follows[: max(0, first + 1)] = False
     state.record.add(
         moves, opinions, issued=issued, follows=follows, live=live, cost=series.recipe.cost
     )
     cursor.expires_at = int(expiries[-1])
 
     times = (bars.time, targets, expiries, closes)
-    rows = _rows(times, bars, opinions, models)[first:]
+    rows = _rows(times, bars, opinions, models)[max(0, first) :]
     if rows and now is not None and live[-1]:
         origin = {"origin": "late", "reason": "late"} if late else {"origin": "live"}
         rows[-1] = rows[-1]._replace(issued_at=int(now), **origin)  # type: ignore[arg-type]
-    return rows
+    return rows, follows
 
 
 def _rows(

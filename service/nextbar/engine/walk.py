@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nextbar.bars import Bars, Times
 from nextbar.clock import iso
@@ -25,6 +26,8 @@ class Step:
     state: State
     forecasts: list[Forecast]
     promotions: list[Promotion]
+    opinions: NDArray[np.void]  # for each bar, all that the models said, the naive forecast too
+    scored: NDArray[np.bool_]  # for each bar, whether it scored the forecast before it
 
 
 class _Takeover(NamedTuple):
@@ -66,10 +69,10 @@ def advance(
         start = stop
 
     opinions = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    forecasts = issue(series, state, market, bars, closes, moves, opinions, models, now)
+    forecasts, scored = issue(series, state, market, bars, closes, moves, opinions, models, now)
     cursor.bars, cursor.bar_time = cursor.bars + len(bars), int(bars.time[-1])
     cursor.closed_at = int(closes[-1])
-    return Step(state, forecasts, promotions)
+    return Step(state, forecasts, promotions, opinions, scored)
 
 
 def relearn(series: Series, state: State, past: Past, trainer: Trainer) -> State:

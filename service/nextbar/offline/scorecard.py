@@ -1,9 +1,13 @@
-"""A record's scores in words."""
+"""A replay's scores in words."""
 
-from nextbar_models import Scores
+from collections.abc import Sequence
+
+from nextbar.engine import Step
 
 
-def scorecard(scores: Scores | None, cost: float) -> dict[str, str]:
+def scorecard(steps: Sequence[Step], cost: float) -> dict[str, str]:
+    scores = steps[-1].state.record.scores(live=False, recent=False)
+    decisions = [promotion.promoted for step in steps for promotion in step.promotions]
     if scores is None or not scores.bars:
         return {"Forecasts scored": "none: no forecast has met its bar"}
     unscored = (
@@ -23,6 +27,7 @@ def scorecard(scores: Scores | None, cost: float) -> dict[str, str]:
             f" {_shown(scores.hit_rate_low, '.1%')} to {_shown(scores.hit_rate_high, '.1%')})"
         ),
         "Signals": signals,
+        "Models promoted": f"{sum(decisions):,} of {len(decisions):,}",
     }
 
 
