@@ -17,7 +17,9 @@ CALIBRATION = np.dtype(
 )
 
 # Widths drift with the market and are nudged faster; a lean to one side is mostly noise.
-_WIDTH_RATE, _SHIFT_RATE, _HEIGHT_RATE = 0.009, 0.0005, 0.003
+# The q10-q90 band is the one whose coverage is promised, so it is held tightest.
+_WIDTH_RATES = np.array([0.004, 0.01, 0.004])
+_SHIFT_RATE, _HEIGHT_RATE = 0.0005, 0.003
 _LIMIT = 1.5  # a long flat stretch must not wind the nudges up
 
 
@@ -34,7 +36,7 @@ def nudge_quantiles(calibration: Row, quantiles: Doubles, outcome: float) -> Non
     """A miss widens a band and a hit narrows it, in the ratio that balances at its coverage."""
     for k in range(COUNT // 2):
         missed = not quantiles[k] <= outcome <= quantiles[COUNT - 1 - k]
-        nudged = calibration.log_widths[k] + _WIDTH_RATE * (missed - 2 * LEVELS[k])
+        nudged = calibration.log_widths[k] + _WIDTH_RATES[k] * (missed - 2 * LEVELS[k])
         calibration.log_widths[k] = clip(nudged, -_LIMIT, _LIMIT)
     for k in range(COUNT):
         nudged = calibration.shifts[k] + _SHIFT_RATE * (LEVELS[k] - _below(outcome, quantiles[k]))

@@ -26,7 +26,7 @@ SHAPE = np.array([-2.1, -1.54, -0.75, 0.0, 0.75, 1.54, 2.1])
 _SKEW = np.array([0.3, 0.18, 0.05, 0.0, 0.05, 0.18, 0.3])
 _TAILS = np.array([-0.3, -0.09, 0.06, 0.0, -0.06, 0.09, 0.3])
 
-LOCATION_GAIN = 0.4  # direction is mostly noise, so it is learned slowly
+LOCATION_GAIN = 0.7  # direction is mostly noise, so it is learned slowly
 _HEIGHT_WEIGHT = 0.5
 _LOG_LIMIT = 5.0
 

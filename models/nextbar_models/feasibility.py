@@ -29,7 +29,7 @@ TRIAL = np.dtype(
 MEMORY_BARS = 2_000
 _FEWEST_BARS = 100
 _DOUBT = 1.0
-_TO_BECOME, _TO_REMAIN = 2.0, 1.3  # standard errors; two thresholds, so that it does not flicker
+_TO_BECOME, _TO_REMAIN = 1.65, 0.8  # standard errors; two thresholds, so that it does not flicker
 
 
 @dataclass(frozen=True)
