@@ -69,6 +69,8 @@ def measure(state: Row, prices: Doubles, bar: Row) -> None:
     bar.scaled_return, bar.scaled_height = 0.0, 1.0
     if state.bars:
         bar.scaled_return = clip(bar.change / state.return_scale, -_LARGEST_SCALED, _LARGEST_SCALED)
+    # In a file of closes the scale is already next to nothing, and there is no more to learn.
+    if state.bars and (bar.height or state.ranged > 0.1):
         bar.scaled_height = min(bar.height / state.height_scale, _LARGEST_SCALED)
 
 
