@@ -25,6 +25,7 @@ from nextbar.timeframes import Timeframe
 Model = TypeVar("Model", bound=BaseModel)
 
 MAX_FILE_BYTES = 4 * 2**20
+DEFAULT_COST_BPS = 10.0
 BUILT_IN_SOURCES = ("yahoo", "moex", "file", "push")
 
 
@@ -97,7 +98,7 @@ class Tuning(BaseModel):
 class SeriesSettings(Instrument, Tuning):
     timeframes: Annotated[tuple[Timeframe, ...], Field(min_length=1)] = (Timeframe.D1,)
     inputs: Annotated[tuple[Instrument, ...], Field(max_length=64)] = ()
-    cost_bps: Annotated[float, Field(ge=0, le=10_000)] = 10.0
+    cost_bps: Annotated[float, Field(ge=0, le=10_000)] = DEFAULT_COST_BPS
 
     @field_validator("inputs", mode="before")
     @classmethod

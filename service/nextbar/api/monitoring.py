@@ -58,7 +58,4 @@ async def ready(request: Request) -> Response:
 
 
 def _all_series(service: Service) -> Response:
-    reply = JSONReply([series_status(service, runner) for runner in service.desk.runners.values()])
-    # The demo's clock is not the browser's.
-    reply.headers["Nextbar-Time"] = iso(service.clock())
-    return reply
+    return JSONReply([series_status(service, runner) for runner in service.desk.runners.values()])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from nextbar.bars import Bars, Feed
 from nextbar.deliveries import Delivery
 from nextbar.markets import Market
-from nextbar.settings import SeriesSettings
+from nextbar.settings import DEFAULT_COST_BPS, SeriesSettings
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import HOUR, WEEK, Timeframe
 from nextbar_models import FIRST_FORECAST
@@ -64,8 +64,11 @@ def recorded(files: Sequence[Delivery]) -> tuple[list[Delivery], int]:
 
 
 def series_for(recordings: Sequence[Delivery]) -> list[SeriesSettings]:
+    cost_bps = {"simulated": 2.0, "recorded": DEFAULT_COST_BPS}
     return [
-        SeriesSettings(symbol=symbol, source=source, timeframes=(timeframe,))
+        SeriesSettings(
+            symbol=symbol, source=source, timeframes=(timeframe,), cost_bps=cost_bps[source]
+        )
         for source, symbol, timeframe in (item.feed for item in recordings)
     ]
 
