@@ -1,5 +1,6 @@
 from nextbar.bars import Bars, Feed, Rebase
 from nextbar.deliveries import Delivery
+from nextbar.engine import trainer
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import HOUR, Timeframe
@@ -66,3 +67,21 @@ def test_a_split_reaches_neither_forecasts_nor_scores(tmp_path, clock):
             return round(service.store.latest(FEED).q95, 6), round(scores.quantile_loss, 8)
 
     assert run("split", 0.25) == run("whole", 1.0)
+
+
+def test_every_series_retrains_at_night_and_the_learnable_go_first(tmp_path, clock, monkeypatch):
+    markets = {
+        "NOISE": simulated_bars(2_500, clustering=0),
+        "HEIGHT": simulated_bars(2_501, clustering=0.6),
+        "BOTH": simulated_bars(2_502, clustering=0.6, autocorrelation=0.4),
+    }
+    trained, real = [], trainer.train
+    with opened(settings_for(tmp_path, *map(pushed, markets), workers=1), clock) as service:
+        for symbol, bars in markets.items():
+            hand_in(service, bars, symbol)
+        monkeypatch.setattr(
+            trainer, "train", lambda *job: trained.append(len(job[1])) or real(*job)
+        )
+        clock.now += 24 * HOUR
+        finish_training(service)
+    assert trained == [2_502, 2_501, 2_500]

@@ -75,7 +75,11 @@ class Desk:
     def train_what_is_due(self) -> None:
         now = self._clock()
         for runner in self.runners.values():
-            runner.train_if_due(now)
+            runner.note_night(now)
+        # Series that can be learned go first, in case the night is too short for all.
+        due = [runner for runner in self.runners.values() if runner.tonight]
+        for runner in sorted(due, key=Runner.promise, reverse=True):
+            runner.train_tonight()
 
     def repair(self) -> None:
         """Relearns models that no longer fit, so that the next bar need not wait for it."""

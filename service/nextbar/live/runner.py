@@ -34,7 +34,8 @@ class Runner:
         # Set while memory may be behind the store, as after a commit whose outcome is unknown.
         self.in_doubt = True
         self._store, self._trainer = store, trainer
-        self._tonight: tuple[tuple[int, ...], Training | None] = (), None
+        self.tonight: Training | None = None
+        self._asked: tuple[int, ...] = ()
 
     def restore(self) -> None:
         saved = self._store.checkpoint(self.series.feed)
@@ -57,18 +58,26 @@ class Runner:
             entry = replace(entry, checkpoint=state.checkpoint(weights=changed))
         return entry, state
 
-    def train_if_due(self, now: float) -> None:
-        """Has the latest night's model trained, in time for the bar at which it takes over."""
+    def note_night(self, now: float) -> None:
+        """Sets `tonight` to what the latest night has to train, if anything."""
         if self.state is None or self.must_relearn:
             return
         cursor, schedule = self.state.cursor, self.series.schedule
         night = schedule.night(now)
         # Looking up the night's last bar costs a query, and only these can change the answer.
         question = night, cursor.night, min(cursor.bar_time or 0, schedule.cutoff(night))
-        if question != self._tonight[0]:
-            self._tonight = question, nightly_training(self.series, cursor, self._store, night)
-        if training := self._tonight[1]:
-            self._trainer.in_background(self.series, self._store, training)
+        if question != self._asked:
+            self.tonight = nightly_training(self.series, cursor, self._store, night)
+            self._asked = question
+
+    def train_tonight(self) -> None:
+        if self.tonight:
+            self._trainer.in_background(self.series, self._store, self.tonight)
+
+    def promise(self) -> tuple[bool, bool]:
+        """Whether return can be learned, and whether height can."""
+        verdicts = self.state.forecaster.verdicts() if self.state else None
+        return (verdicts.returns.feasible, verdicts.height.feasible) if verdicts else (False, False)
 
     def _starting_point(self, delivery: Delivery, past: Past, now: float) -> tuple[State, Bars]:
         state, feed, bars = self.state, self.series.feed, delivery.bars

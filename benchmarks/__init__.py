@@ -1,0 +1,1 @@
+"""Measurements of nextbar beside its peers."""
