@@ -1,5 +1,7 @@
 """Generated bars in the forms that tests hand to nextbar."""
 
+import pandas as pd
+
 from nextbar.bars import COLUMNS
 from nextbar.clock import iso
 
@@ -13,3 +15,7 @@ def as_csv(bars, path, *, offset="Z"):
     lines = [",".join(map(str, row.values())).replace("Z,", f"{offset},") for row in as_json(bars)]
     path.write_text("\n".join(["time," + ",".join(COLUMNS), *lines, ""]))
     return path
+
+
+def as_frame(bars):
+    return pd.DataFrame(bars.values, pd.to_datetime(bars.time, unit="s", utc=True), COLUMNS)

@@ -20,6 +20,7 @@ for command in (
     histories.check,
     histories.replay,
     histories.bars,
+    serving.status,
     serving.backup,
 ):
     app.command()(command)

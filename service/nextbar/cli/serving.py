@@ -51,6 +51,18 @@ def demo(
     run_demo(files or [], timeframe, reading, speed, {"host": host, "port": port})
 
 
+def status(
+    url: Annotated[
+        str | None,
+        Option(envvar="NEXTBAR_URL", help="The service; http://127.0.0.1:8000 by default."),
+    ] = None,
+) -> None:
+    """Show a running service's watchlist. A token, if needed, comes from NEXTBAR_TOKEN."""
+    from nextbar.cli.watching import show_status
+
+    show_status(url)
+
+
 def backup(
     target: Annotated[Path, Argument(metavar="FILE", help="A new SQLite file to write.")],
     config: options.Config = None,

@@ -1,0 +1,192 @@
+"""Calls the service."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
+
+import httpx
+
+from nextbar.client.frames import as_bars, history_frame
+from nextbar.client.row import Row
+from nextbar.errors import NextbarError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+BATCH_ROWS = 10_000
+SILENT_SECONDS = 45  # the stream pings every 15, so it has died
+LONGEST_PAUSE_SECONDS = 10
+
+
+class ServiceError(NextbarError):
+    """`status` is the HTTP status, or None if the service could not be reached."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def passing(self) -> bool:
+        """Whether the same request may succeed later."""
+        return self.status is None or self.status == 429 or self.status >= 500
+
+
+class Client:
+    """`url` and `token` default to NEXTBAR_URL, or this machine, and NEXTBAR_TOKEN."""
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, timeout: float = 60
+    ) -> None:
+        token = (token or os.environ.get("NEXTBAR_TOKEN", "")).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise NextbarError("the token holds characters that a header cannot")
+        self._timeout = timeout
+        try:
+            self._http = httpx.Client(
+                base_url=url or os.environ.get("NEXTBAR_URL") or "http://127.0.0.1:8000",
+                headers={"Authorization": f"Bearer {token}"} if token else {},
+                timeout=timeout,
+            )
+        except httpx.InvalidURL as error:
+            raise NextbarError(f"{error}; a URL looks like http://127.0.0.1:8000") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def latest(
+        self, symbol: str, timeframe: str, *, after: datetime | None = None, wait: float = 0
+    ) -> Row | None:
+        """The latest row, or None while there is none.
+
+        With `after`, a `bar_time`, it waits up to `wait` seconds for a newer row, or gives None.
+        """
+        path = f"v1/forecasts/{_name(symbol, timeframe)}"
+        try:
+            reply = self._send(path, _query(after=after, wait=wait), timeout=self._timeout + wait)
+        except ServiceError as error:
+            if error.status == 503:
+                return None
+            raise
+        row = Row.from_json(reply.json())
+        return None if after and row.bar_time <= after else row
+
+    def forecasts(self) -> list[Row]:
+        """The latest row of every series that has one."""
+        return [Row.from_json(row) for row in self._send("v1/forecasts").json()]
+
+    def series(self) -> list[dict[str, Any]]:
+        """Each series' state and record."""
+        return list(self._send("v1/series").json())
+
+    def history(
+        self,
+        symbol: str,
+        timeframe: str,
+        start: datetime | str | None = None,
+        end: datetime | str | None = None,
+    ) -> "pd.DataFrame":
+        """All rows as issued with a `bar_time` from `start` to `end`, both included."""
+        path = f"v1/forecasts/{_name(symbol, timeframe)}/history"
+        reply = self._send(path, _query(start=start, end=end, limit=BATCH_ROWS))
+        rows = reply.json()
+        while "next" in reply.links:
+            # Only the query is followed, so the token goes to no other host.
+            reply = self._send(path, httpx.URL(reply.links["next"]["url"]).params)
+            rows += reply.json()
+        return history_frame(rows)
+
+    def push(
+        self, symbol: str, timeframe: str, bars: "pd.DataFrame | Sequence[Mapping[str, Any]]"
+    ) -> Row | None:
+        """Sends closed bars, oldest first, and gives the latest row if there is one yet."""
+        rows, latest = as_bars(bars), None
+        for start in range(0, max(len(rows), 1), BATCH_ROWS):
+            body = json.dumps(rows[start : start + BATCH_ROWS], default=str)
+            latest = self._send(f"v1/bars/{_name(symbol, timeframe)}", body=body).json()
+        return Row.from_json(latest) if latest else None
+
+    def stream(self, *series: tuple[str, str]) -> Iterator[Row]:
+        """Each new row of these (symbol, timeframe) pairs, or of all. It reconnects for ever.
+
+        No row is lost or repeated across a reconnection. One that has run out meanwhile comes
+        with `status` "expired" and no signal.
+        """
+        query = {"series": [f"{symbol}/{timeframe}" for symbol, timeframe in series]}
+        resume: dict[str, str] = {}
+        pause = 0.1
+        while True:
+            try:
+                for event in self._events(query, resume):
+                    resume, pause = {"Last-Event-ID": event["id"]}, 0.1
+                    if "data" in event:
+                        yield Row.from_json(json.loads(event["data"]))
+            except ServiceError as error:
+                if not error.passing:
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+    def _events(
+        self, query: Mapping[str, Any], headers: dict[str, str]
+    ) -> Iterator[dict[str, str]]:
+        try:
+            with self._http.stream(
+                "GET", "v1/stream", params=query, headers=headers, timeout=SILENT_SECONDS
+            ) as reply:
+                event: dict[str, str] = {}
+                for line in _checked(reply).iter_lines():
+                    name, _, value = line.partition(": ")
+                    event[name] = value
+                    if not line:  # only now is the event known to be whole
+                        yield from [event] if "id" in event else []
+                        event = {}
+        except httpx.TransportError as error:
+            raise self._unreachable(error) from error
+
+    def _send(
+        self,
+        path: str,
+        query: Mapping[str, Any] | None = None,
+        *,
+        body: str | None = None,
+        timeout: float | None = None,
+    ) -> httpx.Response:
+        method, timeout = "GET" if body is None else "POST", timeout or self._timeout
+        try:
+            reply = self._http.request(method, path, params=query, content=body, timeout=timeout)
+        except httpx.TransportError as error:
+            raise self._unreachable(error) from error
+        return _checked(reply)
+
+    def _unreachable(self, error: httpx.TransportError) -> ServiceError:
+        address = self._http.base_url.copy_with(userinfo=b"")
+        return ServiceError(f"cannot reach nextbar at {address} ({error}); is it running?")
+
+
+def _checked(reply: httpx.Response) -> httpx.Response:
+    if reply.is_success:
+        return reply
+    reply.read()
+    try:
+        detail = reply.json()["detail"]
+    except (ValueError, LookupError, TypeError):
+        detail = reply.reason_phrase
+    raise ServiceError(f"nextbar answered {reply.status_code}: {detail}", reply.status_code)
+
+
+def _name(symbol: str, timeframe: str) -> str:
+    return f"{quote(symbol, safe='')}/{quote(timeframe, safe='')}"
+
+
+def _query(**values: object) -> dict[str, str]:
+    return {name: str(value) for name, value in values.items() if value}

@@ -1,0 +1,122 @@
+"""Forecasts and candles as pandas tables. pandas is imported only when one is used."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from nextbar.client.row import HISTORY_FIELDS, TIMES
+from nextbar.errors import NextbarError
+from nextbar.timeframes import Timeframe
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TIME_COLUMNS = ("time", "date", "datetime", "timestamp")
+_PRICES = ["open", "high", "low", "close"]
+
+
+def join(
+    candles: "pd.DataFrame",
+    history: "pd.DataFrame",
+    timeframe: str,
+    *,
+    closes: "pd.Series[pd.Timestamp] | pd.DatetimeIndex | None" = None,
+    prefix: str = "nextbar_",
+) -> "pd.DataFrame":
+    """The candles, each with the forecast that a bot could act on when that candle closed.
+
+    `candles` are labelled by their open, in the index or a `time` or `date` column, and
+    `timeframe` is their length, such as "3m" or "1d". A candle that is one of the series' own
+    bars gets the row made from that bar. Any other gets the last row issued by its close, unless
+    that has expired. With no row the columns are NaN and the signal 0. Give `closes`, the
+    instants at which the candles closed, if some closed early.
+    """
+    import pandas as pd
+
+    length = pd.Timedelta(timeframe.replace("wk", "w").replace("d", "D").replace("w", "W"))
+    opens = _open_times(candles, daily=length >= pd.Timedelta(days=1))
+    rows = history.assign(**{name: _utc(history[name]) for name in TIMES})
+    rows = rows.sort_values("bar_time", ignore_index=True)
+    if len(rows[["symbol", "timeframe"]].drop_duplicates()) > 1:
+        raise NextbarError("the history holds several series; join them one at a time")
+
+    if rows.empty:
+        chosen = pd.Index(rows["bar_time"]).get_indexer(opens)
+    else:
+        alike = Timeframe(rows["timeframe"][0]).seconds == length.total_seconds()
+        chosen = _in_force(rows, opens, length, None if closes is None else _utc(closes), alike)
+    joined = rows.drop(columns=["symbol", "timeframe"]).reindex(chosen).set_axis(candles.index)
+    joined["signal"] = joined["signal"].fillna(0).astype(int)
+    joined = joined.add_prefix(prefix)
+    return pd.concat([candles.drop(columns=joined.columns, errors="ignore"), joined], axis=1)
+
+
+def history_frame(rows: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    frame = pd.DataFrame(list(rows), columns=HISTORY_FIELDS)
+    frame = frame.astype(dict.fromkeys(HISTORY_FIELDS[6:18], float) | {"signal": int})
+    return frame.assign(**{name: _utc(frame[name]) for name in TIMES})
+
+
+def as_bars(bars: "pd.DataFrame | Sequence[Mapping[str, Any]]") -> Sequence[Mapping[str, Any]]:
+    """A table's rows as the service takes them, whatever the case of its column names."""
+    if isinstance(bars, Sequence):
+        return bars
+    named = bars.rename(columns=lambda name: str(name).lower())
+    if missing := [name for name in _PRICES if name not in named]:
+        raise NextbarError(f"the bars have no column {', '.join(missing)}")
+    table = named.filter([*_PRICES, "volume"]).astype(float).set_axis(_stamps(bars)).sort_index()
+    rows = table.astype(object).where(table.notna(), None).to_dict("records")
+    return [
+        {"time": time.isoformat(), **{str(name): value for name, value in row.items()}}
+        for time, row in zip(table.index, rows, strict=True)
+    ]
+
+
+def _in_force(
+    rows: "pd.DataFrame",
+    opens: "pd.DatetimeIndex",
+    length: "pd.Timedelta",
+    closes: "pd.DatetimeIndex | None",
+    alike: bool,
+) -> Any:
+    """For each candle, the number of its row, or -1."""
+    import numpy as np
+    import pandas as pd
+
+    own = pd.Index(rows["bar_time"]).get_indexer(opens) if alike else np.full(len(opens), -1)
+    if closes is None and length.days:
+        if alike:
+            return own
+        raise NextbarError("a daily candle's date does not say when it closed; give `closes`")
+    closes = opens + length if closes is None else closes
+    # A row counts from when it and all before it had been issued.
+    last = pd.DatetimeIndex(rows["issued_at"].cummax()).searchsorted(closes, "right") - 1
+    current = (last >= 0) & (pd.DatetimeIndex(rows["expires_at"])[last] > closes)
+    return np.where(own >= 0, own, np.where(current, last, -1))
+
+
+def _open_times(candles: "pd.DataFrame", *, daily: bool) -> "pd.DatetimeIndex":
+    stamps = _stamps(candles)
+    if daily:
+        return _utc(stamps.tz_localize(None).normalize())
+    if stamps.tz is None:
+        raise NextbarError("the candles' times have no zone; give them one with tz_localize")
+    return _utc(stamps)
+
+
+def _stamps(candles: "pd.DataFrame") -> "pd.DatetimeIndex":
+    import pandas as pd
+
+    if isinstance(candles.index, pd.DatetimeIndex):
+        return candles.index
+    for name in candles.columns:
+        if str(name).lower() in _TIME_COLUMNS and not pd.api.types.is_numeric_dtype(candles[name]):
+            return pd.DatetimeIndex(pd.to_datetime(candles[name], format="ISO8601"))
+    raise NextbarError("the candles need datetimes, in their index or a `time` or `date` column")
+
+
+def _utc(times: Any) -> "pd.DatetimeIndex":
+    import pandas as pd
+
+    return pd.DatetimeIndex(pd.to_datetime(times, utc=True, format="ISO8601")).as_unit("us")
