@@ -26,11 +26,13 @@ from nextbar_models.feasibility import Verdict, Verdicts
 from nextbar_models.features import Examples, examples, feature_count
 from nextbar_models.forecaster import FORMAT, Forecaster
 from nextbar_models.forecasts import FORECAST
+from nextbar_models.literal import LiteralFast
 from nextbar_models.losses import Loss
 from nextbar_models.network import Perceptron
 from nextbar_models.nightly import TRAINING_BARS, Challenger, train
 from nextbar_models.promotion import Decision
 from nextbar_models.record import RECENT_BARS, Record, Scores
+from nextbar_models.rprop import RProp
 from nextbar_models.series import FIRST_FORECAST, Moves, Recipe
 from nextbar_models.sgd import SGD
 from nextbar_models.signals import REASONS
@@ -55,9 +57,11 @@ __all__ = [
     "Examples",
     "Fast",
     "Forecaster",
+    "LiteralFast",
     "Loss",
     "Moves",
     "Perceptron",
+    "RProp",
     "Recipe",
     "Record",
     "Scores",

@@ -9,7 +9,7 @@ from enum import IntEnum
 import numpy as np
 from numpy import float32 as f32
 
-from nextbar_models.compiled import Floats, Row, kernel, vector_kernel
+from nextbar_models.compiled import Floats, Row, clip, kernel, vector_kernel
 
 _EDGE = 1 - 1e-6  # keeps the inverse of a saturated target finite
 
@@ -79,8 +79,18 @@ def invert(layer: Row, signal: float) -> float:
 
 
 @kernel
+def within_range(layer: Row, signal: float) -> float:
+    """The nearest signal that a tanh, sigmoid or linear neuron can give."""
+    if layer.activation == Activation.TANH:
+        return clip(signal, -_EDGE, _EDGE)
+    if layer.activation == Activation.SIGMOID:
+        return clip(signal, 1 - _EDGE, _EDGE)
+    return signal
+
+
+@kernel
 def _atanh(signal: float) -> float:
-    signal = min(max(signal, -_EDGE), _EDGE)
+    signal = clip(signal, -_EDGE, _EDGE)
     return 0.5 * math.log((1 + signal) / (1 - signal))
 
 

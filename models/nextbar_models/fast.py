@@ -12,9 +12,8 @@ With a step of 1 the network then reproduces the example exactly.
 
 import numpy as np
 from numpy import float32 as f32
-from numpy import uint32 as u32
 
-from nextbar_models.activations import Activation, activate, invert, times_slope
+from nextbar_models.activations import activate, invert, times_slope
 from nextbar_models.compiled import Floats, Integers, Row, Rows, kernel, vector_kernel
 from nextbar_models.network import (
     Perceptron,
@@ -26,19 +25,28 @@ from nextbar_models.network import (
     weigh,
     weigh_back,
 )
-from nextbar_models.trainer import Trainer
+from nextbar_models.shares import (
+    DRAWS,
+    LACKS,
+    SIGNALS,
+    SUMS,
+    Run,
+    SharingTrainer,
+    close_batch,
+    draw,
+    take_draws,
+)
 
-SUMS, SIGNALS, LACKS, DRAWS = range(4)
-"""The rows of a scratch array, each laid out as a network's buffer."""
+__all__ = ["DRAWS", "SIGNALS", "SUMS", "Fast", "correct", "draw", "shrinking_step"]
 
-_INVERTIBLE = (Activation.TANH, Activation.SIGMOID, Activation.LINEAR)
 _DAMPING = 0.1  # a layer with tiny outgoing weights is not asked for a huge move
 
 
-class Fast(Trainer):
+class Fast(SharingTrainer):
     """The step shrinks from 1 as 1 / (1 + iterations / patience), down to `step`.
 
-    With `batch` above 1, the changes that several examples ask for are averaged.
+    With `batch` above 1, the changes that so many examples ask for are averaged. With `entropy`,
+    every share is drawn from the operating system, and `seed` only shuffles the examples.
     """
 
     def __init__(
@@ -49,33 +57,17 @@ class Fast(Trainer):
         patience: float = 30.0,
         batch: int = 1,
         seed: int | np.random.Generator = 0,
+        entropy: bool = False,
     ) -> None:
-        if network.output not in _INVERTIBLE or network.hidden == Activation.SOFTMAX:
-            raise ValueError("the fast method needs tanh, sigmoid or linear outputs; no softmax")
-        if batch < 1 or not patience > 0:
-            raise ValueError(f"batch and patience must be positive, not {batch} and {patience}")
-        super().__init__(network, seed=seed)
+        if not patience > 0:
+            raise ValueError(f"patience must be positive, not {patience}")
+        super().__init__(network, network.units, batch, seed, entropy)
         self.step, self.patience = step, patience
-        self._batch = batch
-        self._key = int(self._random.integers(2**32))
-        self._scratch = network.buffer(4).reshape(4, -1)
-        self._changes = np.zeros_like(network.weights)
 
-    def _present(self, inputs: Floats, targets: Floats, order: Integers) -> None:
-        _learn(
-            self.network.layers,
-            self.network.weights,
-            inputs,
-            targets,
-            order,
-            self._batch,
-            float(self.step),
-            float(self.patience),
-            self.iterations,
-            self._key,
-            self._scratch,
-            self._changes,
-        )
+    def _share(self, inputs: Floats, targets: Floats, order: Integers, run: Run) -> None:
+        layers, weights = self.network.layers, self.network.weights
+        step, patience = float(self.step), float(self.patience)
+        _learn(layers, weights, inputs, targets, order, step, patience, run, self._scratch)
 
 
 @kernel
@@ -85,41 +77,23 @@ def _learn(
     inputs: Floats,
     targets: Floats,
     order: Integers,
-    batch: int,
     least_step: float,
     patience: float,
-    iterations: int,
-    key: int,
+    run: Run,
     scratch: Floats,
-    changes: Floats,
 ) -> None:
-    changed = weights if batch == 1 else changes
+    changed = weights if run.batch == 1 else run.changes
     for n, example in enumerate(order):
         forward(layers, weights, inputs[example], scratch[SUMS], scratch[SIGNALS])
-        draw(key, iterations + n, scratch[DRAWS])
-        step = shrinking_step(iterations + n, patience, least_step)
+        take_draws(run, n, scratch[DRAWS])
+        step = shrinking_step(run.first + n, patience, least_step)
         correct(layers, weights, targets[example], step, scratch, changed)
-        if batch > 1 and ((n + 1) % batch == 0 or n + 1 == len(order)):
-            share = f32(1 / (n % batch + 1))
-            for i in range(len(weights)):
-                weights[i] += share * changes[i]
-                changes[i] = 0
+        close_batch(run, n, weights)
 
 
 @kernel
 def shrinking_step(iterations: int, patience: float, least: float) -> float:
     return max(least, patience / (patience + iterations))
-
-
-@kernel
-def draw(key: int, iteration: int, draws: Floats) -> None:
-    """Fill `draws` from (0, 1] by hashing a counter, so the generator has no other state."""
-    first = u32(key + iteration * len(draws))
-    for i in range(len(draws)):
-        bits = u32(u32(first + u32(i)) * u32(0x9E3779B1))
-        bits = u32(u32(bits ^ (bits >> u32(16))) * u32(0x21F0AAAD))
-        bits = u32(u32(bits ^ (bits >> u32(15))) * u32(0x735A2D97))
-        draws[i] = (f32(np.int32(bits >> u32(8))) + f32(1)) * f32(2.0**-24)
 
 
 @vector_kernel

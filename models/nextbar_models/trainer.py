@@ -35,8 +35,7 @@ class Trainer(ABC):
         indices = np.arange(len(x)) if order is None else np.array(order, np.int64, ndmin=1)
         if len(indices) and not 0 <= indices.min() <= indices.max() < len(x):
             raise ValueError(f"order must hold indices from 0 to {len(x) - 1}")
-        self._present(x, t, indices)
-        self.iterations += len(indices)
+        self._advance(x, t, indices)
 
     def fit(
         self,
@@ -54,15 +53,19 @@ class Trainer(ABC):
         on `validation` or else on the training set.
         """
         x, t = self._examples(inputs, targets)
-        judged = validation or (x, t)
-        stride = check_every or len(x)
+        judged = (x, t) if validation is None else self._examples(*validation)
+        stride = len(x) if check_every is None else check_every
+        if stride < 1:
+            raise ValueError(f"check_every must be at least 1, not {check_every}")
         waiting = np.empty(0, np.int64)
         errors: list[float] = []
         for done in range(0, iterations, stride):
             count = min(stride, iterations - done)
-            while len(waiting) < count:
-                waiting = np.concatenate([waiting, self._random.permutation(len(x))])
-            self.learn(x, t, waiting[:count])
+            if len(waiting) < count:
+                passes = range(len(waiting), count, len(x))
+                shuffled = [self._random.permutation(len(x)) for _ in passes]
+                waiting = np.concatenate([waiting, *shuffled])
+            self._advance(x, t, waiting[:count])
             waiting = waiting[count:]
             errors.append(self.error(*judged))
             if errors[-1] <= target_error:
@@ -73,13 +76,17 @@ class Trainer(ABC):
         return self.network.predict(inputs)
 
     def error(self, inputs: ArrayLike, targets: ArrayLike) -> float:
-        """The mean loss of an example."""
+        """The loss summed over the examples, and divided by their number."""
         x, t = self._examples(inputs, targets)
         return mean_loss(int(self.loss), self._levels, int(self.network.output), self.predict(x), t)
 
     @abstractmethod
     def _present(self, inputs: Floats, targets: Floats, order: Integers) -> None:
         """Learn from the listed examples, all of which have been checked."""
+
+    def _advance(self, inputs: Floats, targets: Floats, order: Integers) -> None:
+        self._present(inputs, targets, order)
+        self.iterations += len(order)
 
     def _examples(self, inputs: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floats]:
         x = table(inputs, self.network.sizes[0], "inputs")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from nextbar_models import SGD, Activation, Adam, Loss, Perceptron
+from nextbar_models import SGD, Activation, Adam, Loss, Perceptron, RProp
 from nextbar_models.backprop import Workspace, find_gradient
 
 BETA = 0.7
@@ -82,6 +82,18 @@ def test_two_adam_updates_match_arithmetic_on_paper():
     # The bias's gradient is now 0.6: m = 0.15 / 0.19, v = 0.001359 / 0.001999, step 0.095749.
     adam.learn([2], [1])
     assert network.weights == pytest.approx([0.8075 - 0.095749, -0.095 - 0.095749], abs=1e-5)
+
+
+def test_rprop_updates_match_arithmetic_on_paper():
+    # The bias heads for 0.25, the mean target, by steps of 0.1, 0.12 and 0.144. Having
+    # overshot, it sits out a pass, and comes back by half of the last step.
+    network = Perceptron((1, 1))
+    rprop, biases = RProp(network, rate=0.1), []
+    for example in [0, 1] * 5:
+        rprop.learn([0, 0], [-1, 1.5], [example])
+        biases.append(network.weights[1])
+    assert biases[1::2] == pytest.approx([0.1, 0.22, 0.364, 0.364, 0.292])
+    assert biases[::2] == [0, *biases[1:-1:2]]
 
 
 def test_the_quantile_loss_finds_the_quantiles():

@@ -1,0 +1,141 @@
+"""The fast method to the letter: the article's six steps, with uniform shares.
+
+1. Run an example forward.
+2. Each output should have received s* = f⁻¹(target).
+3. It lacks Δ = step · (s* - s).
+4. Δ_j is split over the incoming connections in random shares: d_ij = Δ_j · r_ij / Σ_i r_ij.
+5. Neuron i of the layer before solves w'_ij · y'_i = w_ij · y_i + d_ij. Its first weight takes
+   a random part of its share, which settles y'_i, which settles the other weights.
+6. The signals y' are that layer's targets. Inputs and biases cannot move: only their weights do.
+
+It divides by small signals, so weights leap about. `fast` has the form that does not.
+"""
+
+import numpy as np
+from numpy import float32 as f32
+
+from nextbar_models.activations import invert, within_range
+from nextbar_models.compiled import Floats, Integers, Row, Rows, aligned_zeros, kernel, view
+from nextbar_models.network import Perceptron, entering, forward, leaving, matrix_of
+from nextbar_models.shares import (
+    INVERTIBLE,
+    LACKS,
+    SIGNALS,
+    SUMS,
+    Run,
+    SharingTrainer,
+    close_batch,
+    take_draws,
+)
+
+# The article names no limits. Without these two, the weights soon overflow.
+_SILENT = 0.1  # a weaker signal gets no share
+_REACH = 0.5  # a neuron whose sum would have to move further leaves its shares to its weights
+
+
+class LiteralFast(SharingTrainer):
+    """Takes the same `step` throughout. `batch` and `entropy` are as in `Fast`."""
+
+    def __init__(
+        self,
+        network: Perceptron,
+        *,
+        step: float = 1.0,
+        batch: int = 1,
+        seed: int | np.random.Generator = 0,
+        entropy: bool = False,
+    ) -> None:
+        if network.hidden not in INVERTIBLE:
+            raise ValueError("the literal form needs tanh, sigmoid or linear hidden layers")
+        self._draws = aligned_zeros(len(network.weights) + network.units)
+        super().__init__(network, len(self._draws), batch, seed, entropy)
+        self.step = step
+
+    def _share(self, inputs: Floats, targets: Floats, order: Integers, run: Run) -> None:
+        layers, weights, step = self.network.layers, self.network.weights, float(self.step)
+        _learn(layers, weights, inputs, targets, order, step, run, self._scratch, self._draws)
+
+
+@kernel
+def _learn(
+    layers: Rows,
+    weights: Floats,
+    inputs: Floats,
+    targets: Floats,
+    order: Integers,
+    step: float,
+    run: Run,
+    scratch: Floats,
+    draws: Floats,
+) -> None:
+    changed = weights if run.batch == 1 else run.changes
+    for n, example in enumerate(order):
+        forward(layers, weights, inputs[example], scratch[SUMS], scratch[SIGNALS])
+        take_draws(run, n, draws)
+        correct(layers, weights, targets[example], step, scratch, draws, changed)
+        close_batch(run, n, weights)
+
+
+@kernel
+def correct(
+    layers: Rows,
+    weights: Floats,
+    target: Floats,
+    step: float,
+    scratch: Floats,
+    draws: Floats,
+    changed: Floats,
+) -> None:
+    """Steps 2 to 6, adding Δw to `changed`. `draws` has one for each weight, then each unit."""
+    last, parts = layers[-1], view(draws, len(weights), (scratch.shape[1],))
+    sums, lacks = leaving(last, scratch[SUMS]), leaving(last, scratch[LACKS])
+    for j in range(len(lacks)):
+        lacks[j] = step * (invert(last, target[j]) - sums[j])
+    for depth in range(len(layers) - 1, -1, -1):
+        layer = layers[depth]
+        w, shares = matrix_of(layer, weights), matrix_of(layer, draws)
+        signals = entering(layer, scratch[SIGNALS])
+        _split(leaving(layer, scratch[LACKS]), signals, shares)
+        if depth:
+            _move_signals(layers[depth - 1], w, shares, entering(layer, parts), scratch)
+        _deliver(shares, signals, matrix_of(layer, changed))
+
+
+@kernel
+def _split(lacks: Floats, signals: Floats, shares: Floats) -> None:
+    """Turn the draws r_ij into the amounts d_ij."""
+    for j in range(len(lacks)):
+        total = f32(0)
+        for i in range(len(signals)):
+            shares[i, j] *= f32(abs(signals[i]) >= _SILENT)
+            total += shares[i, j]
+        scale = lacks[j] / total
+        for i in range(len(signals)):
+            shares[i, j] *= scale
+
+
+@kernel
+def _move_signals(earlier: Row, w: Floats, shares: Floats, parts: Floats, scratch: Floats) -> None:
+    """Find each y' and its own Δ, and take what it delivers off its shares."""
+    signals, sums = leaving(earlier, scratch[SIGNALS]), leaving(earlier, scratch[SUMS])
+    lacks = leaving(earlier, scratch[LACKS])
+    for i in range(len(signals)):
+        signal, first, share = signals[i], w[i, 0], shares[i, 0]
+        moved = (first * signal + share) / (first + parts[i] * share / signal)
+        moved = f32(within_range(earlier, moved))
+        lack = invert(earlier, moved) - sums[i]
+        if not (min(abs(signal), abs(moved)) >= _SILENT and abs(lack) <= _REACH):
+            lacks[i] = 0
+            continue
+        signals[i], lacks[i] = moved, lack
+        for j in range(w.shape[1]):
+            shares[i, j] -= w[i, j] * (moved - signal)
+
+
+@kernel
+def _deliver(shares: Floats, signals: Floats, changed: Floats) -> None:
+    for i in range(len(signals)):
+        if abs(signals[i]) >= _SILENT:
+            per_signal = f32(1) / signals[i]
+            for j in range(shares.shape[1]):
+                changed[i, j] += shares[i, j] * per_signal
