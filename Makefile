@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 SYNC := $(UV) sync --quiet --locked --inexact --python $(PYTHON)
 BIN := .venv/bin
 
-.PHONY: demo serve test test-installs lint install install-dev
+.PHONY: demo serve test test-installs test-image lint install install-dev
 
 demo: install  ## a simulated market at http://127.0.0.1:8000, with no network
 	$(BIN)/nextbar demo $(ARGS)
@@ -18,6 +18,9 @@ test: install-dev
 
 test-installs: install-dev  ## nextbar in fresh environments, as users install it
 	$(BIN)/pytest -m installs $(ARGS)
+
+test-image: install-dev  ## run it whenever the Dockerfile changes; needs root, buildah, debootstrap
+	CI=true $(BIN)/pytest -m image $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -42,6 +42,13 @@ def _printable(symbol: str) -> str:
     return symbol
 
 
+def _fit_for_a_header(token: SecretStr) -> SecretStr:
+    text = token.get_secret_value().strip()
+    if not (text and text.isascii() and text.isprintable()):
+        raise ValueError("expected printable ASCII, and not only spaces")
+    return SecretStr(text)
+
+
 Symbol = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_printable)]
 Location = Annotated[Path, AfterValidator(_beside_the_file)]
 Layers = Annotated[
@@ -113,7 +120,8 @@ class Settings(Tuning):
 
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
-    token: Annotated[SecretStr, Field(min_length=1)] | None = None
+    token: Annotated[SecretStr, AfterValidator(_fit_for_a_header)] | None = None
+    token_file: Location | None = None
     data_dir: Location = Path("nextbar-data")
     database_url: SecretStr | None = None
     dask_address: str | None = None
@@ -157,8 +165,8 @@ def load(file: Path | None = None, **flags: Any) -> Settings:
     except SettingsError as error:
         raise NextbarError(f"a NEXTBAR_ variable is not valid JSON: {error}") from None
     overrides |= {name: value for name, value in flags.items() if value is not None}
-    if "data_dir" in overrides:  # only paths in the file are relative to the file
-        overrides["data_dir"] = Path(overrides["data_dir"]).expanduser().absolute()
+    for name in overrides.keys() & {"data_dir", "token_file"}:  # these are not relative to the file
+        overrides[name] = Path(overrides[name]).expanduser().absolute()
     values = (_read(file) if file else {}) | overrides
     return checked(Settings, values, file.parent if file else Path())
 

@@ -1,11 +1,13 @@
 """Turns settings into the series that the engine runs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from nextbar.bars import Feed
 from nextbar.engine import Schedule, Series
 from nextbar.errors import NextbarError
+from nextbar.markets import Market
 from nextbar.settings import Instrument, SeriesSettings, Settings
 from nextbar.timeframes import Timeframe
 from nextbar_models import Recipe
@@ -15,6 +17,10 @@ from nextbar_models import Recipe
 class Watchlist:
     series: tuple[Series, ...]
     instruments: dict[Feed, Instrument]  # of the series and of their inputs
+
+    @cached_property
+    def markets(self) -> dict[Feed, Market | None]:
+        return {feed: instrument.market for feed, instrument in self.instruments.items()}
 
     @property
     def joined(self) -> set[Feed]:

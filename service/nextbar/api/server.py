@@ -49,6 +49,7 @@ class Server(uvicorn.Server):
 
 def _token(settings: Settings) -> str:
     if settings.token:
-        return settings.token.get_secret_value().strip()
-    log.info("the token is in %s", settings.data_dir / "token")
-    return stored_token(settings.data_dir / "token")
+        return settings.token.get_secret_value()
+    path = settings.token_file or settings.data_dir / "token"
+    log.info("the token is in %s", path)
+    return stored_token(path)

@@ -68,7 +68,7 @@ def run_demo(
     source = recordings[0].feed.source
     with TemporaryDirectory(prefix="nextbar-demo-") as folder:
         # Only the address and the token carry over: the demo never touches a real store.
-        fields = {name: vars(given)[name] for name in ("host", "port", "token")}
+        fields = {name: vars(given)[name] for name in ("host", "port", "token", "token_file")}
         fields |= {"data_dir": folder, "series": programme.series_for(recordings)}
         settings = checked(Settings, fields | {"sources": {source: ""}})
         with _serving(settings, clock, {source: Playback(recordings)}, 0.05) as service:

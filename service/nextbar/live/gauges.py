@@ -8,6 +8,7 @@ from prometheus_client.samples import Sample
 
 from nextbar.live.runner import Runner
 from nextbar.live.service import Service
+from nextbar.live.status import unpushed
 
 _SERIES = {
     "series_failing": "1 while the series' source or engine fails.",
@@ -82,7 +83,7 @@ class Gauges:
         name = {"symbol": feed.symbol, "timeframe": feed.timeframe.value}
         health, now = service.collector.health(feed), service.clock()
         yield "series_failing", name, bool(runner.error or health.error)
-        yield "series_behind", name, health.behind
+        yield "series_behind", name, health.behind or unpushed(service, feed)
         yield "training_failing", name, bool(service.trainer.error(runner.series))
         if state is None or state.cursor.closed_at is None:
             return

@@ -29,7 +29,7 @@ from nextbar_models import TRAINING_BARS
 log = logging.getLogger(__name__)
 
 _FIXED = (
-    *("host", "port", "token", "data_dir", "database_url"),
+    *("host", "port", "token", "token_file", "data_dir", "database_url"),
     *("dask_address", "workers", "log_format", "sources"),
 )
 
@@ -73,9 +73,12 @@ class Service:
         self.desk.follow(watchlist.series)
         if isinstance(files := self._sources.get("file"), FileSource):
             files.follow(watchlist.instruments, watchlist.joined)
-        markets = {feed: item.market for feed, item in watchlist.instruments.items()}
+        inputs = {series.feed: series.inputs for series in watchlist.series}
         self.collector.follow(
-            [Watch(item.feed, item.inputs, markets[item.feed]) for item in watchlist.series]
+            [
+                Watch(feed, inputs.get(feed, ()), market)
+                for feed, market in watchlist.markets.items()
+            ]
         )
         self.settings, self.watchlist = settings, watchlist
         self.feeds = {(feed.symbol, feed.timeframe.value): feed for feed in self.desk.runners}
@@ -98,7 +101,7 @@ class Service:
                 log.info("reloaded: following %d series", len(self.feeds))
 
     def pushed_market(self, feed: Feed) -> Market:
-        return self.watchlist.instruments[feed].market or Market()
+        return self.watchlist.markets.get(feed) or Market()
 
     def upkeep(self) -> None:
         self.store.probe()

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from nextbar.bars import Feed
 from nextbar.clock import iso
+from nextbar.collector.lag import PATIENCE_SECONDS
 from nextbar.live.runner import Runner
 from nextbar.live.service import Service
 from nextbar_models import FIRST_FORECAST, Record, Scores, Verdict
@@ -57,11 +59,23 @@ def condition(service: Service, runner: Runner) -> tuple[Condition, str | None]:
     if posting is None:
         bars = runner.state.cursor.bars if runner.state else 0
         return "warming_up", f"it has {bars} of the {FIRST_FORECAST} bars needed for a forecast"
-    if health.behind:
-        return "behind", "a closed bar is overdue from the source"
+    if health.behind or unpushed(service, feed):
+        return "behind", "a closed bar is overdue"
     if posting.forecast.status(service.clock()) == "expired":
         return "expired", "the last forecast has expired, and no newer bar has come"
     return "ok", None
+
+
+def unpushed(service: Service, feed: Feed) -> bool:
+    """Whether a pushed series' next bar is overdue while its market trades."""
+    posting, now = service.board.latest.get(feed), service.clock()
+    if (
+        feed.source != "push"
+        or posting is None
+        or now < posting.forecast.expires_at + PATIENCE_SECONDS
+    ):
+        return False
+    return service.pushed_market(feed).trades_at(int(now))
 
 
 def series_status(service: Service, runner: Runner) -> SeriesStatus:

@@ -98,6 +98,6 @@ def _fetched(
         raise NextbarError(
             f"no bars can be fetched from {instrument.source!r}; use {names} or a file"
         )
-    bars, market = fetch_history(source, instrument.symbol, timeframe, now)
+    bars, market = fetch_history(source, instrument.symbol, timeframe, now, instrument.market)
     feed = Feed(instrument.source, instrument.symbol, timeframe)
-    return Delivery(feed, instrument.market or market, bars)
+    return Delivery(feed, market, bars)
