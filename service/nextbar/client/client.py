@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import httpx
 
-from nextbar.client.frames import as_bars, history_frame
+from nextbar.client.frames import as_bars, bars_frame, history_frame
 from nextbar.client.row import Row
 from nextbar.errors import NextbarError
 
@@ -104,6 +104,11 @@ class Client:
             reply = self._send(path, httpx.URL(reply.links["next"]["url"]).params)
             rows += reply.json()
         return history_frame(rows)
+
+    def bars(self, symbol: str, timeframe: str, limit: int = BATCH_ROWS) -> "pd.DataFrame":
+        """The newest bars that the service has, indexed by their open."""
+        reply = self._send(f"v1/bars/{_name(symbol, timeframe)}", _query(limit=limit))
+        return bars_frame(reply.json())
 
     def push(
         self, symbol: str, timeframe: str, bars: "pd.DataFrame | Sequence[Mapping[str, Any]]"

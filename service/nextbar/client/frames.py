@@ -58,6 +58,13 @@ def history_frame(rows: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
     return frame.assign(**{name: _utc(frame[name]) for name in TIMES})
 
 
+def bars_frame(rows: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    times = _utc([row["time"] for row in rows]).rename("time")
+    return pd.DataFrame(list(rows), times, [*_PRICES, "volume"], float)
+
+
 def as_bars(bars: "pd.DataFrame | Sequence[Mapping[str, Any]]") -> Sequence[Mapping[str, Any]]:
     """A table's rows as the service takes them, whatever the case of its column names."""
     if isinstance(bars, Sequence):

@@ -1,0 +1,40 @@
+"""A bot that acts once on each new forecast. Try it against `nextbar demo`:
+
+python examples/polling_bot.py SIM-TREND 5m
+"""
+
+import math
+import sys
+import time
+
+from nextbar.client import Client, Row, ServiceError
+
+
+def act(row: Row) -> None:
+    """Put your orders here. An expired or late row always has signal 0."""
+    low, high = row.close * math.exp(row.q10), row.close * math.exp(row.q90)
+    side = {1: "long", -1: "short", 0: f"flat ({row.reason})"}[row.signal]
+    print(f"{row.target_time:%Y-%m-%d %H:%M} closes at {low:.6g} to {high:.6g}: {side}", flush=True)
+
+
+def run(symbol: str, timeframe: str) -> None:
+    seen = None
+    with Client() as service:
+        while True:
+            try:
+                row = service.latest(symbol, timeframe, after=seen, wait=60)
+            except ServiceError as error:
+                if not error.passing:
+                    sys.exit(str(error))
+                print(error, file=sys.stderr)
+                time.sleep(5)
+                continue
+            if row:
+                act(row)
+                seen = row.bar_time
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    run(*sys.argv[1:])

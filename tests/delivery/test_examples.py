@@ -1,0 +1,88 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nextbar.files import read_bars
+from nextbar.sources.simulated import simulated_bars
+from nextbar.timeframes import Timeframe
+from tests.support.market import as_csv
+from tests.support.running import TOKEN, environment, pushed, serving, settings_for
+from tests.support.shared import DATA, needs_data
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES, UV = ROOT / "examples", ROOT / ".tools" / "bin" / "uv"
+
+
+def real(name, count):
+    return pytest.param(
+        lambda: read_bars(DATA / "bars" / name).bars[-count:], marks=needs_data, id=name
+    )
+
+
+def simulated(timeframe):
+    options = {"volatility": 0.01, "autocorrelation": 0.4}
+    return pytest.param(lambda: simulated_bars(3_000, timeframe, **options), id="simulated")
+
+
+def test_the_polling_bot_acts_once_on_each_forecast(tmp_path, clock):
+    bars, command = simulated_bars(302), [sys.executable, EXAMPLES / "polling_bot.py", "X", "1h"]
+    with (
+        serving(settings_for(tmp_path), clock) as served,
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, text=True, env=environment(NEXTBAR_URL=served.url)
+        ) as bot,
+    ):
+        try:
+            for count, hour in ((300, 12), (301, 13), (302, 14)):
+                served.push(bars[:count])
+                assert bot.stdout.readline().startswith(f"2020-01-13 {hour}:00 closes at")
+        finally:
+            bot.terminate()
+
+
+@pytest.mark.parametrize("bars", [real("ROSN_1h.csv.gz", 3_000), simulated(Timeframe.H1)])
+def test_the_backtest_runs_against_a_live_instance(tmp_path, clock, bars):
+    with serving(settings_for(tmp_path), clock) as served:
+        served.push(bars())
+        command = [sys.executable, EXAMPLES / "sized_backtest.py", "X", "1h"]
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=environment(NEXTBAR_URL=served.url)
+        )
+    assert done.returncode == 0, done.stderr
+    assert int(re.search(r"# Trades +(\d+)", done.stdout)[1]) > 50
+
+
+@pytest.fixture(scope="module")
+def freqtrade(tmp_path_factory):
+    home = tmp_path_factory.mktemp("freqtrade")
+    subprocess.run([UV, "venv", "--python", sys.executable, home], check=True, cwd=home)
+    for packages in (["freqtrade"], ["--no-deps", ROOT]):
+        subprocess.run([UV, "pip", "install", "--python", home, *packages], check=True, cwd=home)
+    return home / "bin" / "python"
+
+
+@pytest.mark.installs
+@pytest.mark.parametrize("bars", [real("BTCUSDTPERP_5m.csv.gz", 3_000), simulated(Timeframe.M5)])
+def test_freqtrade_loads_the_strategy_and_gets_the_services_signals(
+    tmp_path, clock, freqtrade, bars
+):
+    bars = bars()
+    clock.now = int(bars.time[-1]) + 301
+    driver = [
+        freqtrade,
+        Path(__file__).with_name("freqtrade_driver.py"),
+        EXAMPLES,
+        as_csv(bars, tmp_path / "candles.csv"),
+    ]
+    with serving(settings_for(tmp_path, pushed("BTC/USDT", "5m")), clock) as served:
+        variables = environment(NEXTBAR_URL=served.url, NEXTBAR_TOKEN=TOKEN)
+        seen = json.loads(subprocess.check_output(driver, env=variables, cwd=tmp_path))
+        rows = served.http.get("/v1/forecasts/BTC/USDT/5m/history?limit=10000").json()
+    assert len(rows) == 2_701
+    assert seen["q90"] == [row["q90"] for row in rows]
+    assert seen["entries"] == [int(row["signal"] > 0) for row in rows]
+    assert seen["entries_when_down"] == 0
