@@ -19,6 +19,7 @@ for command in (
     serving.demo,
     histories.check,
     histories.replay,
+    histories.compare,
     histories.bars,
     serving.status,
     serving.backup,

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Context, Option
 
@@ -77,6 +77,52 @@ def replay(
         int(live_from.timestamp()) if live_from else None,
         out,
         report,
+    )
+
+
+def compare(
+    context: Context,
+    what: options.What,
+    report: options.Report = None,
+    json: options.Json = False,
+    target: Annotated[
+        Literal["return", "height"] | None, Option(help="What to forecast; both by default.")
+    ] = None,
+    window: Annotated[
+        int, Option(metavar="BARS", min=1, max=500, help="How many bars the network sees.")
+    ] = 10,
+    hidden: Annotated[
+        int, Option(metavar="N", min=1, max=1_024, help="Neurons in the hidden layer.")
+    ] = 16,
+    seeds: Annotated[
+        int, Option(metavar="N", min=1, max=10_000, help="How often each method is run.")
+    ] = 15,
+    iterations: Annotated[
+        int, Option(metavar="N", min=100, max=10_000_000, help="Examples presented in a run.")
+    ] = 100_000,
+    timeframe: options.TimeframeOption = None,
+    timezone: options.Timezone = None,
+    calendar: options.Calendar = None,
+    extra: options.With = None,
+    seed: options.Seed = None,
+    config: options.Config = None,
+    stamps: options.Stamps = None,
+    dates: options.Dates = None,
+    decimal: options.Decimal = None,
+    with_timezone: options.WithTimezone = None,
+) -> None:
+    """Race the fast method against backprop, with every rate tuned alike."""
+    from nextbar.cli.comparing import run_comparison
+
+    run_comparison(
+        _study(context),
+        target,
+        window=window,
+        hidden=hidden,
+        iterations=iterations,
+        seeds=seeds,
+        report=report,
+        as_json=json,
     )
 
 

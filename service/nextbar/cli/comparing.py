@@ -1,0 +1,83 @@
+"""Runs the article's experiment, shows its progress, and prints its tables."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from textwrap import fill
+
+from nextbar.cli.outputs import progress_bar, written
+from nextbar.errors import NextbarError
+from nextbar.offline.experiment.comparison import compare, rounds
+from nextbar.offline.experiment.runs import Task
+from nextbar.offline.experiment.summary import Summary, summarise
+from nextbar.offline.experiment.tables import LEGEND, Table, setting, tables
+from nextbar.offline.experiment.windows import TARGETS, Parts, StillSeriesError, Target, parts_of
+from nextbar.offline.study import Study
+
+log = logging.getLogger(__name__)
+
+
+def run_comparison(
+    study: Study,
+    target: Target | None,
+    *,
+    window: int,
+    hidden: int,
+    iterations: int,
+    seeds: int,
+    report: Path | None,
+    as_json: bool,
+) -> None:
+    feed, seed = study.series.feed, study.series.recipe.seed
+    title = f"{feed.symbol} {feed.timeframe}: the fast method against backprop"
+    examples = _examples(study, [target] if target else TARGETS, window)
+    with (
+        written(report, study.files) if report else nullcontext() as report_file,
+        progress_bar("comparing", len(examples) * rounds(seeds), "rounds") as progress,
+    ):
+        summaries = {
+            name: summarise(compare(Task(parts, hidden, iterations), seeds, seed, progress))
+            for name, parts in examples.items()
+        }
+        if report_file:
+            from nextbar.offline.experiment.report import comparison_report
+
+            report_file.write(comparison_report(title, summaries))
+    if as_json:
+        fields = {name: asdict(summary) for name, summary in summaries.items()}
+        print(json.dumps(fields, indent=2, allow_nan=False))
+    else:
+        _print_tables(title, summaries)
+
+
+def _examples(study: Study, targets: Sequence[Target], window: int) -> dict[Target, Parts]:
+    """A file of closes has no heights, and is still compared on its returns."""
+    moves, examples, causes = study.moves(), {}, []
+    for target in targets:
+        try:
+            examples[target] = parts_of(moves, target, window)
+        except StillSeriesError as error:
+            causes.append(str(error))
+    if not examples:
+        raise NextbarError(f"{causes[0]}; give bars whose open, high, low and close all move")
+    for cause in causes:
+        log.warning("%s, so it is left out", cause)
+    return examples
+
+
+def _print_tables(title: str, summaries: Mapping[Target, Summary]) -> None:
+    print(f"{title}.\n{fill(LEGEND, 100)}")
+    for target, summary in summaries.items():
+        print(f"\n{target.capitalize()}. {setting(summary)}")
+        for table in tables(summary):
+            print(f"\n{table.title}\n{_aligned(table)}")
+
+
+def _aligned(table: Table) -> str:
+    """Padded rather than fitted to the terminal, so that no figure is ever cut short."""
+    rows = [table.header, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows)
