@@ -65,7 +65,7 @@ def _priced(bars: Bars) -> Bars:
     if not len(bars):
         return Bars.empty()
     prices = bars.values[:, :VOLUME]
-    bars = bars[(np.isfinite(prices) & (prices > 0)).all(axis=1)]
+    bars = bars[np.flatnonzero((np.isfinite(prices) & (prices > 0)).all(axis=1))]
     bars.values[np.isinf(bars.values[:, VOLUME]) | (bars.values[:, VOLUME] < 0), VOLUME] = np.nan
     return bars if (bars.time[1:] > bars.time[:-1]).all() else Bars.empty().merged(bars[::-1])
 

@@ -217,7 +217,8 @@ class Collector:
 
     def _delivered(self, job: Job, deliveries: list[Delivery], error: Exception | None) -> None:
         if error is not None:
-            self._finish(job, NotStored(f"Its bars could not be stored ({error})."))
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            self._finish(job, NotStored(f"Its bars could not be stored ({cause})."))
             return
         try:
             job.track.record(deliveries)

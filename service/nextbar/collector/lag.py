@@ -87,4 +87,4 @@ class Lag:
         elif len(self._arrivals) >= SAMPLES_NEEDED:
             seconds = max(seconds, statistics.median(self._arrivals))
         negligible = seconds < NEGLIGIBLE_SECONDS and seconds != self._declared
-        self.seconds = 0.0 if negligible else float(seconds)
+        self.seconds = 0.0 if negligible else float(int(seconds))

@@ -75,7 +75,7 @@ class Line:
             log.warning("%s All its feeds wait, and will catch up.", track.error)
         self.throttle = track.error
         self._strikes += 1
-        self.resume_at = now + self._wait(THROTTLED_WAITS, self._strikes)
+        self.resume_at = math.ceil(now + self._wait(THROTTLED_WAITS, self._strikes))
 
     def _report_unreachable(self, track: Track) -> None:
         if track.failures == 1 and not self._unreachable:

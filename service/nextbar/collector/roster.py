@@ -79,7 +79,7 @@ class Roster:
         for feed, override in feeds.items():
             if feed.source not in self._sources:
                 raise NextbarError(
-                    f"{feed} names no known source. Use one of: {', '.join([*self._sources, PUSH])}."
+                    f"{feed} has an unknown source. Use {', '.join(self._sources)} or {PUSH}."
                 )
             source = self._sources[feed.source]
             native = native_timeframe(source, feed.timeframe)

@@ -38,6 +38,9 @@ ENOUGH_BARS = 5_000
 
 # yfinance puts the symbol into the URL's path as it is.
 SYMBOL = re.compile(r"[\w^][\w^=.&+-]{0,39}", re.ASCII)
+# Currencies, futures and coins. Yahoo ends their day at 23:59, and yfinance drops that minute's
+# bar unless it is asked for extended hours, of which these have none.
+ROUND_THE_CLOCK = re.compile(r".*(=X|=F|-(USDT?|EUR|GBP|JPY|CAD|AUD|INR|BTC|ETH))")
 
 
 class YahooSource:
@@ -107,6 +110,8 @@ class YahooSource:
                 interval=timeframe.value,
                 start=start,
                 end=end,
+                prepost=timeframe is Timeframe.M1
+                and bool(ROUND_THE_CLOCK.fullmatch(ticker.ticker)),
                 auto_adjust=False,  # or every dividend would rewrite history
                 timeout=self._timeout_seconds,
             )

@@ -1,0 +1,88 @@
+"""A collector on a controlled clock, with a shelf in memory."""
+
+import threading
+from collections import defaultdict
+
+from nextbar.bars import Bars, Feed
+from nextbar.collector import Collector, Watch
+from nextbar.timeframes import Timeframe
+from tests.support.clock import at
+
+
+def feed(symbol, timeframe, source="yahoo"):
+    return Feed(source, symbol, Timeframe(timeframe))
+
+
+class MemoryShelf:
+    """`calls` holds each accepted batch, `first` each bar as it first came and when."""
+
+    def __init__(self, clock):
+        self.clock = clock
+        self.stored = defaultdict(Bars.empty)
+        self.markets = {}
+        self.calls = []
+        self.first = defaultdict(dict)
+        self.before_storing = lambda deliveries: None
+        self._lock = threading.Lock()
+
+    def bars(self, feed, *, last):
+        return self.stored[feed][-last:]
+
+    def market(self, feed):
+        return self.markets.get(feed)
+
+    def deliver(self, deliveries):
+        self.before_storing(deliveries)
+        with self._lock:
+            self.calls.append(list(deliveries))
+            for delivery in deliveries:
+                self._store(delivery.feed, delivery)
+
+    def deliveries(self, feed):
+        return [delivery for call in self.calls for delivery in call if delivery.feed == feed]
+
+    def _store(self, feed, delivery):
+        old = self.stored[feed]
+        if delivery.rebase:
+            old.values[old.time < delivery.rebase.before, :4] *= delivery.rebase.factor
+        self.stored[feed] = old.merged(delivery.bars)
+        self.markets[feed] = delivery.market
+        for time, row in zip(delivery.bars.time.tolist(), delivery.bars.values, strict=True):
+            self.first[feed].setdefault(time, (self.clock(), row))
+
+
+class Rig:
+    def __init__(self, sources, clock, **options):
+        self.clock = clock
+        self.shelf = MemoryShelf(clock)
+        self._new = lambda: Collector(sources, self.shelf, clock, **options)
+        self.collector = self._new()
+
+    def follow(self, *watches):
+        """Takes watches or bare feeds, and runs what is due."""
+        self.watches = [w if isinstance(w, Watch) else Watch(w) for w in watches]
+        self.collector.follow(self.watches)
+        self.step()
+
+    def step(self):
+        self.collector.poll()
+        self.collector.wait()
+
+    def jump(self, when):
+        self.clock.now = at(when) if isinstance(when, str) else when
+        self.step()
+
+    def run_until(self, when):
+        end = at(when) if isinstance(when, str) else when
+        for _ in range(100_000):
+            if (due := self.collector.next_due()) > end:
+                self.clock.now = end
+                return
+            self.jump(due)
+        raise AssertionError("the collector never comes to rest")
+
+    def restart(self, when):
+        self.collector.close()
+        self.clock.now = at(when)
+        self.collector = self._new()
+        self.follow(*self.watches)
