@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from nextbar.bars import Times
 from nextbar.errors import NextbarError
+from nextbar.markets import moscow
 from nextbar.markets.sessions import MONDAY, Sessions
 from nextbar.markets.zones import DECADE, YEAR, Span, to_instants, to_local
 from nextbar.timeframes import DAY, HOUR, WEEK
@@ -59,10 +60,16 @@ def _currencies(days: Times, zone: str) -> Sessions:
     return Sessions(zone, days, midnights, opens, closes, opens, closes)
 
 
+def _moscow(name: str, days: Times, zone: str) -> Sessions:
+    xmos = sessions_of("XMOS", moscow.ZONE, (int(days[0]), int(days[-1]) + DAY))
+    return moscow.sessions(moscow.CALENDARS[name], days, xmos.day)
+
+
 # For each calendar that exchange_calendars lacks or gets wrong: its usual zone and its sessions.
 OWN: dict[str, tuple[str, Callable[[Times, str], Sessions]]] = {
     ALWAYS: ("UTC", _always),
     FX: ("UTC", _currencies),
+    **{name: (moscow.ZONE, partial(_moscow, name)) for name in moscow.CALENDARS},
 }
 
 
