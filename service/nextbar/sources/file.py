@@ -1,8 +1,12 @@
 """Bars from a file, which another program may keep appending to."""
 
 import logging
+import threading
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from nextbar.bars import Bars, Feed
 from nextbar.errors import NextbarError
@@ -14,49 +18,92 @@ from nextbar.timeframes import Timeframe
 
 log = logging.getLogger(__name__)
 
-KEPT_BARS = 2_000  # of an unchanged file, so that asking again reads nothing
+
+class Reading(NamedTuple):
+    """What one version of a file holds from `start` on, or why it cannot be read."""
+
+    version: tuple[int, int, int]
+    start: int | None
+    found: BarFile | str
+
+
+class FollowedFile:
+    """A file that is read once for each change, however many feeds ask and how often."""
+
+    def __init__(self, path: Path, options: FileOptions) -> None:
+        self._path, self._options = path, options
+        self._lock = threading.Lock()
+        self._starts: dict[Timeframe, int | None] = {}
+        self._reading: Reading | None = None
+        self._noted: tuple[str, ...] = ()
+
+    def bars(self, timeframe: Timeframe, start: int | None) -> BarFile:
+        with self._lock:
+            self._starts[timeframe] = start
+            starts = self._starts.values()
+            needed = None if None in starts else min(time for time in starts if time is not None)
+            version, kept_from, found = self._current(needed)
+            if isinstance(found, BarFile) and needed != kept_from:
+                tail = found.bars.between(needed, None)
+                # A view would keep the whole file.
+                found = replace(found, bars=Bars(tail.time.copy(), tail.values.copy()))
+            self._reading = Reading(version, needed, found)
+        if isinstance(found, str):
+            raise SourceError(found)
+        return found
+
+    def _current(self, needed: int | None) -> Reading:
+        stat = self._path.stat()
+        version, known = (stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size), self._reading
+        if known and known.version == version and reaches(known.start, needed):
+            return known
+        try:
+            found = read_bars(self._path, self._options, growing=True)
+        except NextbarError as error:
+            return Reading(version, None, str(error))
+        for note in found.notes:
+            if note not in self._noted:
+                log.info("%s: %s", self._path, note)
+        self._noted = found.notes
+        return Reading(version, None, found)
 
 
 class FileSource:
     poll_seconds = 2.0
 
     def __init__(self) -> None:
-        self._files: dict[str, Instrument] = {}
-        self._joined: set[str] = set()
-        self._last_read: dict[str, tuple[tuple[int, int], Reply]] = {}
+        self._feeds: dict[tuple[str, Timeframe], tuple[Instrument, FollowedFile, bool]] = {}
 
     def follow(self, instruments: Mapping[Feed, Instrument], joined: Collection[Feed]) -> None:
-        """Learns where each symbol's file is, and which are joined to other series."""
-        self._files = {feed.symbol: item for feed, item in instruments.items() if item.path}
-        self._joined = {feed.symbol for feed in joined}
-        self._last_read = {}
+        """Learns where each feed's file is, and which feeds are joined to others."""
+        shared = cache(FollowedFile)
+        self._feeds = {
+            (feed.symbol, feed.timeframe): (
+                item,
+                shared(item.path, options_of(item)),
+                feed in joined,
+            )
+            for feed, item in instruments.items()
+            if item.path
+        }
 
     def fetch(self, symbol: str, timeframe: Timeframe, start: int | None, now: int) -> Reply:
+        instrument, file, joined = self._feeds[symbol, timeframe]
         try:
-            reply = self._reply(symbol, start)
-            check_fits(path_of(self._files[symbol]), reply.timeframe or timeframe, timeframe)
-        except NextbarError as error:
-            raise SourceError(str(error)) from error
+            found = file.bars(timeframe, start)
         except OSError as error:
-            raise SourceError(f"cannot read {error.filename}: {error.strerror}") from error
-        return Reply(reply.bars.between(start, None), reply.market, timeframe=reply.timeframe)
-
-    def _reply(self, symbol: str, start: int | None) -> Reply:
-        instrument = self._files[symbol]
-        stat = path_of(instrument).stat()
-        version = stat.st_mtime_ns, stat.st_size
-        known = self._last_read.get(symbol)
-        if known and known[0] == version and start is not None and start >= known[1].bars.time[0]:
-            return known[1]
-        found = read_bars(path_of(instrument), options_of(instrument), growing=True)
-        if symbol in self._joined:
+            raise SourceError(
+                f"cannot read {instrument.path}: {error.strerror}. Check the series' path."
+            ) from error
+        if joined:
             check_zone_known(instrument, found, 'set timezone = "..." for it')
-        for note in () if known else found.notes:
-            log.info("%s: %s", instrument.path, note)
-        market, tail = instrument.market or Market(), found.bars[-KEPT_BARS:]
-        kept = Bars(tail.time.copy(), tail.values.copy())  # a view would keep the whole file
-        self._last_read[symbol] = version, Reply(kept, market, timeframe=found.timeframe)
-        return Reply(found.bars, market, timeframe=found.timeframe)
+        check_fits(path_of(instrument), found.timeframe, timeframe)
+        market = instrument.market or Market()
+        return Reply(found.bars.between(start, None), market, timeframe=found.timeframe)
+
+
+def reaches(kept_from: int | None, start: int | None) -> bool:
+    return kept_from is None or (start is not None and start >= kept_from)
 
 
 def path_of(instrument: Instrument) -> Path:
@@ -71,7 +118,7 @@ def options_of(instrument: Instrument, timeframe: Timeframe | None = None) -> Fi
 
 def check_zone_known(instrument: Instrument, found: BarFile, remedy: str) -> None:
     if found.timeframe.intraday and not found.zoned and instrument.market is None:
-        raise NextbarError(
+        raise SourceError(
             f"{instrument.path}: its times have no offset, and joining it to another series on a"
             f" guessed zone could leak the future; {remedy}"
         )
