@@ -24,6 +24,7 @@ from nextbar_models.compiled import (
 )
 from nextbar_models.losses import Loss, loss_slopes
 from nextbar_models.network import Perceptron, matrix_of
+from nextbar_models.product import multiply
 
 
 class Workspace(NamedTuple):
@@ -31,13 +32,15 @@ class Workspace(NamedTuple):
 
     signals: Floats
     deltas: Floats
+    turned: Floats
+    """Room for one layer's values as [batch, units]."""
     targets: Floats
     gradient: Floats
 
     @classmethod
     def of(cls, network: Perceptron, batch: int) -> "Workspace":
-        signals, deltas, targets = (network.buffer(batch) for _ in range(3))
-        return cls(signals, deltas, targets, aligned_zeros(len(network.weights)))
+        signals, deltas, turned, targets = (network.buffer(batch) for _ in range(4))
+        return cls(signals, deltas, turned, targets, aligned_zeros(len(network.weights)))
 
 
 @kernel
@@ -54,8 +57,8 @@ def find_gradient(
     """Leave in `work.gradient` the gradient summed over the chosen examples."""
     batch = len(chosen)
     wanted = _block(work.targets, np.int64(0), targets.shape[1], batch)
-    _gather(inputs, chosen, _block(work.signals, np.int64(0), inputs.shape[1], batch))
-    _gather(targets, chosen, wanted)
+    _gather(inputs, chosen, work.turned, _block(work.signals, np.int64(0), inputs.shape[1], batch))
+    _gather(targets, chosen, work.turned, wanted)
     for layer in layers:
         _forward(layer, weights, work.signals, work.deltas, batch)
     output_deltas(layers[-1], loss, levels, work.signals, wanted, work.deltas)
@@ -63,10 +66,12 @@ def find_gradient(
         layer = layers[depth]
         deltas = _block(work.deltas, layer.outputs_at, layer.outputs, batch)
         signals = _block(work.signals, layer.inputs_at, layer.inputs + 1, batch)
-        _multiply(signals, deltas.T, matrix_of(layer, work.gradient))
+        turned = view(work.turned, 0, (batch, layer.outputs))
+        _transpose(deltas, turned)
+        multiply(signals, turned, matrix_of(layer, work.gradient), False)
         if depth:
-            earlier = _block(work.deltas, layer.inputs_at, layer.inputs + 1, batch)
-            _multiply(matrix_of(layer, weights), deltas, earlier)
+            earlier = _block(work.deltas, layer.inputs_at, layer.inputs, batch)
+            multiply(matrix_of(layer, weights), deltas, earlier, False)
             through_activation(layers[depth - 1], work.signals, work.deltas, batch)
 
 
@@ -95,16 +100,26 @@ def _forward(layer: Row, weights: Floats, signals: Floats, sums: Floats, batch: 
     for example in range(batch):
         entering[layer.inputs, example] = 1
     weighed = _block(sums, layer.outputs_at, layer.outputs, batch)
-    _multiply(matrix_of(layer, weights).T, entering, weighed)
+    multiply(matrix_of(layer, weights), entering, weighed, True)
     activate(layer, _outputs(layer, sums, batch), _outputs(layer, signals, batch))
 
 
 @kernel
-def _gather(rows: Floats, chosen: Integers, columns: Floats) -> None:
+def _gather(rows: Floats, chosen: Integers, room: Floats, columns: Floats) -> None:
+    """Whole rows are copied first, so that many can be on their way from memory at once."""
+    copies = view(room, 0, (len(chosen), rows.shape[1]))
     for example in range(len(chosen)):
         row = rows[chosen[example]]
         for i in range(len(row)):
-            columns[i, example] = row[i]
+            copies[example, i] = row[i]
+    _transpose(copies, columns)
+
+
+@kernel
+def _transpose(rows: Floats, columns: Floats) -> None:
+    for example in range(len(columns)):
+        for i in range(len(rows)):
+            columns[example, i] = rows[i, example]
 
 
 @counted_kernel
@@ -115,8 +130,3 @@ def _block(buffer: Floats, first_unit: int | np.int64, units: int, batch: int) -
 @counted_kernel
 def _outputs(layer: Row, buffer: Floats, batch: int) -> Any:
     return view(buffer, layer.outputs_at * batch, (layer.outputs * batch,))
-
-
-@counted_kernel
-def _multiply(left: Floats, right: Floats, product: Floats) -> None:
-    np.dot(left, right, product)

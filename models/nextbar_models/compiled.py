@@ -36,7 +36,7 @@ def vector_kernel(function: _Function) -> _Function:
 
 
 def counted_kernel(function: _Function) -> _Function:
-    """Compile with reference counts, without which numba neither returns a view nor calls BLAS."""
+    """Compile with reference counts, without which numba does not return a view."""
     return _compile(function, _nrt=True)
 
 
