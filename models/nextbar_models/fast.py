@@ -4,17 +4,30 @@ For one example, from the last layer to the first, with r drawn at random for ev
 
 1. Each output should have received s* = f⁻¹(target). It lacks Δ = step · (s* - s).
 2. The layer before moves its signals to deliver a random part of Δ, less where they saturate.
+   In a wide layer only one group of neurons moves, picked at random.
 3. The weights deliver the rest, in shares proportional to r·y²: Δw = Δ · r·y / Σ r·y².
 4. What the moved signals lack in their own sums is the Δ of the layer before.
 
 With a step of 1 the network then reproduces the example exactly.
 """
 
+import math
+from typing import Any, TypeAlias
+
 import numpy as np
 from numpy import float32 as f32
 
 from nextbar_models.activations import activate, invert, times_slope
-from nextbar_models.compiled import Floats, Integers, Row, Rows, kernel, vector_kernel
+from nextbar_models.compiled import (
+    Floats,
+    Integers,
+    Row,
+    Rows,
+    counted_kernel,
+    kernel,
+    vector_kernel,
+    view,
+)
 from nextbar_models.network import (
     Perceptron,
     add_outer,
@@ -23,7 +36,6 @@ from nextbar_models.network import (
     leaving,
     matrix_of,
     weigh,
-    weigh_back,
 )
 from nextbar_models.shares import (
     DRAWS,
@@ -34,11 +46,12 @@ from nextbar_models.shares import (
     SharingTrainer,
     close_batch,
     draw,
-    take_draws,
 )
 
 __all__ = ["DRAWS", "SIGNALS", "SUMS", "Fast", "correct", "draw", "shrinking_step"]
 
+_Group: TypeAlias = tuple[int, int]  # a first neuron, and how many
+_GROUP = 32  # neurons that move at once: more would cost time and teach little more
 _DAMPING = 0.1  # a layer with tiny outgoing weights is not asked for a huge move
 
 
@@ -85,9 +98,8 @@ def _learn(
     changed = weights if run.batch == 1 else run.changes
     for n, example in enumerate(order):
         forward(layers, weights, inputs[example], scratch[SUMS], scratch[SIGNALS])
-        take_draws(run, n, scratch[DRAWS])
         step = shrinking_step(run.first + n, patience, least_step)
-        correct(layers, weights, targets[example], step, scratch, changed)
+        _correct(layers, weights, targets[example], step, scratch, run.draws[n], changed)
         close_batch(run, n, weights)
 
 
@@ -101,63 +113,104 @@ def correct(
     layers: Rows, weights: Floats, target: Floats, step: float, scratch: Floats, changed: Floats
 ) -> None:
     """Learn the example whose forward pass and draws are in `scratch`, adding Δw to `changed`."""
+    _correct(layers, weights, target, step, scratch, scratch[DRAWS], changed)
+
+
+@vector_kernel
+def _correct(
+    layers: Rows,
+    weights: Floats,
+    target: Floats,
+    step: float,
+    scratch: Floats,
+    draws: Floats,
+    changed: Floats,
+) -> None:
     last = layers[-1]
+    group = (0, last.outputs)
     sums, lacks = leaving(last, scratch[SUMS]), leaving(last, scratch[LACKS])
     for j in range(len(lacks)):
         lacks[j] = step * (invert(last, target[j]) - sums[j])
         sums[j] += lacks[j]
-    for depth in range(len(layers) - 1, -1, -1):
-        layer = layers[depth]
-        if depth:
-            _move_signals(layers[depth - 1], layer, matrix_of(layer, weights), scratch)
-        _move_weights(layer, matrix_of(layer, changed), scratch)
+    pick, part = draws[last.outputs_at], draws[len(draws) - 1]  # the draws of no connection
+    for depth in range(len(layers) - 1, 0, -1):
+        layer, earlier = layers[depth], layers[depth - 1]
+        asked, movers = _of(layer, group, scratch[LACKS]), _pick_group(layer.inputs, pick)
+        between = _corner(layer, weights, movers[0], group[0])
+        _move_signals(earlier, movers, between, asked, part, scratch, draws)
+        _find_rest(layer, matrix_of(layer, weights), scratch)
+        _move_weights(layer, (0, layer.outputs), changed, scratch, draws)
+        group = movers
+    _move_weights(layers[0], group, changed, scratch, draws)  # inputs stay, so others lack nothing
 
 
 @vector_kernel
-def _move_signals(earlier: Row, layer: Row, w: Floats, scratch: Floats) -> None:
-    """Have the earlier layer deliver part of Δ, and take what it delivers off Δ.
+def _pick_group(width: int, pick: f32) -> _Group:
+    groups = (width + _GROUP - 1) // _GROUP
+    first = _GROUP * (math.ceil(pick * f32(groups)) - 1)
+    return first, min(_GROUP, width - first)
+
+
+@vector_kernel
+def _move_signals(
+    layer: Row, group: _Group, w: Floats, lacks: Floats, part: f32, scratch: Floats, draws: Floats
+) -> None:
+    """Have a group of the layer's neurons deliver `part` of what the next layer lacks.
 
     Each new signal is chosen through its sum, which spares inverting the activation and can
     never ask for a signal that the neuron cannot give.
     """
-    lacks, moves = leaving(layer, scratch[LACKS]), leaving(earlier, scratch[LACKS])
-    sums, signals = leaving(earlier, scratch[SUMS]), leaving(earlier, scratch[SIGNALS])
-    draws = leaving(earlier, scratch[DRAWS])
-    weigh_back(w, lacks, moves)
-    times_slope(earlier, signals, moves)
+    sums, signals = _of(layer, group, scratch[SUMS]), _of(layer, group, scratch[SIGNALS])
+    moves, shares = _of(layer, group, scratch[LACKS]), _of(layer, group, draws)
+    for i in range(len(moves)):
+        total = f32(0)
+        for j in range(len(lacks)):
+            total += w[i, j] * lacks[j]
+        moves[i] = total
+    times_slope(layer, signals, moves)
     asked, reach = f32(0), f32(0)
     for j in range(len(lacks)):
         asked += lacks[j] * lacks[j]
     for i in range(len(moves)):
-        reach += draws[i] * moves[i] * moves[i]
-    part = scratch[DRAWS, len(scratch[DRAWS]) - 1]  # the one draw that no neuron uses
+        reach += shares[i] * moves[i] * moves[i]
     gain = part * asked / (reach + f32(_DAMPING) * asked + f32(1e-30))
     for i in range(len(moves)):
-        moves[i] *= gain * draws[i]
+        moves[i] *= gain * shares[i]
         sums[i] += moves[i]
-    activate(earlier, sums, signals)
-    _take_off_delivered(layer, w, scratch)
+    activate(layer, sums, signals)
 
 
 @vector_kernel
-def _take_off_delivered(layer: Row, w: Floats, scratch: Floats) -> None:
+def _find_rest(layer: Row, w: Floats, scratch: Floats) -> None:
     """Δ becomes the sum that is wanted, less what the moved signals give through old weights."""
     lacks, sums = leaving(layer, scratch[LACKS]), leaving(layer, scratch[SUMS])
-    signals = entering(layer, scratch[SIGNALS])
-    weigh(signals, w, lacks)
+    weigh(entering(layer, scratch[SIGNALS]), w, lacks)
     for j in range(len(lacks)):
         lacks[j] = sums[j] - lacks[j]
 
 
 @vector_kernel
-def _move_weights(layer: Row, w: Floats, scratch: Floats) -> None:
+def _move_weights(
+    layer: Row, group: _Group, changed: Floats, scratch: Floats, draws: Floats
+) -> None:
     """Δw_ij = Δ_j · r_i y_i / Σ r y². The constant input keeps the divisor from zero."""
-    signals, shares = entering(layer, scratch[SIGNALS]), entering(layer, scratch[DRAWS])
-    lacks = leaving(layer, scratch[LACKS])
+    signals, shares = entering(layer, scratch[SIGNALS]), entering(layer, draws)
+    w, lacks = _corner(layer, changed, 0, group[0]), _of(layer, group, scratch[LACKS])
     total = f32(0)
     for i in range(len(signals)):
         shares[i] *= signals[i]
         total += shares[i] * signals[i]
-    for j in range(len(lacks)):
-        lacks[j] /= total
-    add_outer(w, shares, lacks)
+    add_outer(w, shares, lacks, f32(1) / total)
+
+
+@counted_kernel
+def _of(layer: Row, group: _Group, buffer: Floats) -> Any:
+    """The values of a group of the layer's neurons."""
+    return view(buffer, layer.outputs_at + group[0], (group[1],))
+
+
+@counted_kernel
+def _corner(layer: Row, weights: Floats, row: int, column: int) -> Any:
+    """The layer's matrix from this element on. Its shape stays whole: only its stride counts."""
+    first = layer.weights_at + row * layer.outputs + column
+    return view(weights, first, (layer.inputs + 1, layer.outputs))

@@ -15,7 +15,7 @@ import numpy as np
 from numpy import float32 as f32
 
 from nextbar_models.activations import invert, within_range
-from nextbar_models.compiled import Floats, Integers, Row, Rows, aligned_zeros, kernel, view
+from nextbar_models.compiled import Floats, Integers, Row, Rows, kernel, vector_kernel, view
 from nextbar_models.network import Perceptron, entering, forward, leaving, matrix_of
 from nextbar_models.shares import (
     INVERTIBLE,
@@ -25,7 +25,6 @@ from nextbar_models.shares import (
     Run,
     SharingTrainer,
     close_batch,
-    take_draws,
 )
 
 # The article names no limits. Without these two, the weights soon overflow.
@@ -47,13 +46,12 @@ class LiteralFast(SharingTrainer):
     ) -> None:
         if network.hidden not in INVERTIBLE:
             raise ValueError("the literal form needs tanh, sigmoid or linear hidden layers")
-        self._draws = aligned_zeros(len(network.weights) + network.units)
-        super().__init__(network, len(self._draws), batch, seed, entropy)
+        super().__init__(network, len(network.weights) + network.units, batch, seed, entropy)
         self.step = step
 
     def _share(self, inputs: Floats, targets: Floats, order: Integers, run: Run) -> None:
         layers, weights, step = self.network.layers, self.network.weights, float(self.step)
-        _learn(layers, weights, inputs, targets, order, step, run, self._scratch, self._draws)
+        _learn(layers, weights, inputs, targets, order, step, run, self._scratch)
 
 
 @kernel
@@ -66,13 +64,11 @@ def _learn(
     step: float,
     run: Run,
     scratch: Floats,
-    draws: Floats,
 ) -> None:
     changed = weights if run.batch == 1 else run.changes
     for n, example in enumerate(order):
         forward(layers, weights, inputs[example], scratch[SUMS], scratch[SIGNALS])
-        take_draws(run, n, draws)
-        correct(layers, weights, targets[example], step, scratch, draws, changed)
+        correct(layers, weights, targets[example], step, scratch, run.draws[n], changed)
         close_batch(run, n, weights)
 
 
@@ -95,26 +91,30 @@ def correct(
         layer = layers[depth]
         w, shares = matrix_of(layer, weights), matrix_of(layer, draws)
         signals = entering(layer, scratch[SIGNALS])
-        _split(leaving(layer, scratch[LACKS]), signals, shares)
+        # The layer's sums have served, so their room holds the totals.
+        _split(leaving(layer, scratch[LACKS]), signals, shares, leaving(layer, scratch[SUMS]))
         if depth:
             _move_signals(layers[depth - 1], w, shares, entering(layer, parts), scratch)
         _deliver(shares, signals, matrix_of(layer, changed))
 
 
-@kernel
-def _split(lacks: Floats, signals: Floats, shares: Floats) -> None:
-    """Turn the draws r_ij into the amounts d_ij."""
+@vector_kernel
+def _split(lacks: Floats, signals: Floats, shares: Floats, totals: Floats) -> None:
+    """Turn the draws r_ij into the amounts d_ij. Those of silent signals are never read."""
     for j in range(len(lacks)):
-        total = f32(0)
-        for i in range(len(signals)):
-            shares[i, j] *= f32(abs(signals[i]) >= _SILENT)
-            total += shares[i, j]
-        scale = lacks[j] / total
-        for i in range(len(signals)):
-            shares[i, j] *= scale
+        totals[j] = 0
+    for i in range(len(signals)):
+        if abs(signals[i]) >= _SILENT:
+            for j in range(len(lacks)):
+                totals[j] += shares[i, j]
+    for j in range(len(lacks)):
+        lacks[j] /= totals[j]
+    for i in range(len(signals)):
+        for j in range(len(lacks)):
+            shares[i, j] *= lacks[j]
 
 
-@kernel
+@vector_kernel
 def _move_signals(earlier: Row, w: Floats, shares: Floats, parts: Floats, scratch: Floats) -> None:
     """Find each y' and its own Δ, and take what it delivers off its shares."""
     signals, sums = leaving(earlier, scratch[SIGNALS]), leaving(earlier, scratch[SUMS])
@@ -122,7 +122,7 @@ def _move_signals(earlier: Row, w: Floats, shares: Floats, parts: Floats, scratc
     for i in range(len(signals)):
         signal, first, share = signals[i], w[i, 0], shares[i, 0]
         moved = (first * signal + share) / (first + parts[i] * share / signal)
-        moved = f32(within_range(earlier, moved))
+        moved = within_range(earlier, moved)
         lack = invert(earlier, moved) - sums[i]
         if not (min(abs(signal), abs(moved)) >= _SILENT and abs(lack) <= _REACH):
             lacks[i] = 0
@@ -132,7 +132,7 @@ def _move_signals(earlier: Row, w: Floats, shares: Floats, parts: Floats, scratc
             shares[i, j] -= w[i, j] * (moved - signal)
 
 
-@kernel
+@vector_kernel
 def _deliver(shares: Floats, signals: Floats, changed: Floats) -> None:
     for i in range(len(signals)):
         if abs(signals[i]) >= _SILENT:

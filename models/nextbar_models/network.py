@@ -162,22 +162,12 @@ def weigh(y: Floats, w: Floats, s: Floats) -> None:
 
 
 @vector_kernel
-def add_outer(w: Floats, y: Floats, change: Floats) -> None:
-    """w_ij += y_i · change_j: how every per-example method moves a layer."""
+def add_outer(w: Floats, y: Floats, change: Floats, scale: np.float32) -> None:
+    """w_ij += scale · y_i · change_j: how every per-example method moves a layer."""
     for i in range(len(y)):
-        signal = y[i]
+        signal = scale * y[i]
         for j in range(len(change)):
             w[i, j] += signal * change[j]
-
-
-@vector_kernel
-def weigh_back(w: Floats, later: Floats, earlier: Floats) -> None:
-    """earlier_i = Σ_j w_ij · later_j"""
-    for i in range(len(earlier)):
-        total = np.float32(0)
-        for j in range(len(later)):
-            total += w[i, j] * later[j]
-        earlier[i] = total
 
 
 @kernel

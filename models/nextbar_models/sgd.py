@@ -8,15 +8,7 @@ from nextbar_models.activations import times_slope
 from nextbar_models.backprop import output_deltas
 from nextbar_models.compiled import Floats, Integers, Rows, vector_kernel, view
 from nextbar_models.losses import Loss
-from nextbar_models.network import (
-    Perceptron,
-    add_outer,
-    entering,
-    forward,
-    leaving,
-    matrix_of,
-    weigh_back,
-)
+from nextbar_models.network import Perceptron, add_outer, entering, forward, leaving, matrix_of
 from nextbar_models.trainer import Trainer
 
 
@@ -59,13 +51,23 @@ def _descend(
         forward(layers, weights, inputs[example], deltas, signals)
         target = view(targets, example * targets.shape[1], (targets.shape[1], 1))
         output_deltas(layers[-1], loss, levels, signals, target, deltas)
-        for depth in range(len(layers) - 1, -1, -1):
-            layer = layers[depth]
-            matrix, delta = matrix_of(layer, weights), leaving(layer, deltas)
-            if depth:
-                earlier = layers[depth - 1]
-                weigh_back(matrix, delta, leaving(earlier, deltas))
-                times_slope(earlier, leaving(earlier, signals), leaving(earlier, deltas))
-            for j in range(len(delta)):
-                delta[j] *= -rate
-            add_outer(matrix, entering(layer, signals), delta)
+        for depth in range(len(layers) - 1, 0, -1):
+            layer, earlier = layers[depth], layers[depth - 1]
+            w, y = matrix_of(layer, weights), entering(layer, signals)
+            _pass_back(w, y, leaving(layer, deltas), rate, entering(layer, deltas))
+            times_slope(earlier, leaving(earlier, signals), leaving(earlier, deltas))
+        first = layers[0]
+        w, y = matrix_of(first, weights), entering(first, signals)
+        add_outer(w, y, leaving(first, deltas), -rate)
+
+
+@vector_kernel
+def _pass_back(w: Floats, y: Floats, later: Floats, rate: np.float32, earlier: Floats) -> None:
+    """earlier_i = Σ_j w_ij δ_j with the old weights, which take their step in the same pass."""
+    for i in range(len(y)):
+        step, total = rate * y[i], np.float32(0)
+        for j in range(len(later)):
+            weight = w[i, j]
+            total += weight * later[j]
+            w[i, j] = weight - step * later[j]
+        earlier[i] = total

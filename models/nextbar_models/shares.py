@@ -18,7 +18,8 @@ SUMS, SIGNALS, LACKS, DRAWS = range(4)
 
 INVERTIBLE = (Activation.TANH, Activation.SIGMOID, Activation.LINEAR)
 
-_DRAWS_AT_ONCE = 2**18  # bounds the memory that entropy takes
+_DRAWS_AT_ONCE = 2**16  # one long loop draws faster than many short ones
+_LEAST_DRAW = 2.0**-24
 
 
 class Run(NamedTuple):
@@ -27,9 +28,8 @@ class Run(NamedTuple):
     first: int
     """The iteration that it starts with."""
     batch: int
-    key: int
-    entropy: Floats
-    """A row of draws for each example, or no rows if they are to come from `key`."""
+    draws: Floats
+    """A row of numbers from (0, 1] for each example, which may be overwritten."""
     changes: Floats
     """What the examples of an unfinished batch have asked of the weights."""
 
@@ -50,52 +50,41 @@ class SharingTrainer(Trainer):
         if batch < 1:
             raise ValueError(f"batch must be at least 1, not {batch}")
         super().__init__(network, seed=seed)
-        self._entropy = entropy
-        self._scratch = network.buffer(4).reshape(4, -1)
-        key, changes = int(self._random.integers(2**32)), aligned_zeros(len(network.weights))
-        self._run = Run(0, batch, key, np.empty((0, draws), np.float32), changes)
+        self._batch, self._entropy = batch, entropy
+        self._key = int(self._random.integers(2**32))
+        self._draws = np.empty((1 + _DRAWS_AT_ONCE // draws, draws), np.float32)
+        self._scratch = network.buffer(3).reshape(3, -1)
+        self._changes = aligned_zeros(len(network.weights))
 
     def _present(self, inputs: Floats, targets: Floats, order: Integers) -> None:
-        if not self._entropy:
-            self._share(inputs, targets, order, self._run._replace(first=self.iterations))
-            return
-        draws = self._run.entropy.shape[1]
-        stride = 1 + _DRAWS_AT_ONCE // draws
-        for start in range(0, len(order), stride):
-            chosen = order[start : start + stride]
-            entropy = _from_entropy(len(chosen), draws)
-            run = self._run._replace(first=self.iterations + start, entropy=entropy)
-            self._share(inputs, targets, chosen, run)
+        for start in range(0, len(order), len(self._draws)):
+            chosen, first = order[start : start + len(self._draws)], self.iterations + start
+            draws = self._draws[: len(chosen)]
+            if self._entropy:
+                bits = np.frombuffer(os.urandom(draws.nbytes), np.uint32).reshape(draws.shape)
+                draws[:] = ((bits >> 8) + 1) * _LEAST_DRAW
+            else:
+                _hash_counter(self._key + first * draws.shape[1], draws.ravel())
+            self._share(inputs, targets, chosen, Run(first, self._batch, draws, self._changes))
 
     @abstractmethod
     def _share(self, inputs: Floats, targets: Floats, order: Integers, run: Run) -> None:
         """Learn from the listed examples."""
 
 
-def _from_entropy(rows: int, columns: int) -> Floats:
-    bits = np.frombuffer(os.urandom(4 * rows * columns), np.uint32).reshape(rows, columns)
-    return ((bits >> 8) + 1).astype(np.float32) * f32(2.0**-24)
-
-
 @kernel
 def draw(key: int, iteration: int, draws: Floats) -> None:
     """Fill `draws` from (0, 1] by hashing a counter, so the generator has no other state."""
-    first = u32(key + iteration * len(draws))
+    _hash_counter(key + iteration * len(draws), draws)
+
+
+@kernel
+def _hash_counter(first: int, draws: Floats) -> None:
     for i in range(len(draws)):
-        bits = u32(u32(first + u32(i)) * u32(0x9E3779B1))
+        bits = u32(u32(first + i) * u32(0x9E3779B1))
         bits = u32(u32(bits ^ (bits >> u32(16))) * u32(0x21F0AAAD))
         bits = u32(u32(bits ^ (bits >> u32(15))) * u32(0x735A2D97))
-        draws[i] = (f32(np.int32(bits >> u32(8))) + f32(1)) * f32(2.0**-24)
-
-
-@vector_kernel
-def take_draws(run: Run, n: int, draws: Floats) -> None:
-    """Fill `draws` for the run's nth example."""
-    if len(run.entropy):
-        for i in range(len(draws)):
-            draws[i] = run.entropy[n, i]
-    else:
-        draw(run.key, run.first + n, draws)
+        draws[i] = (f32(np.int32(bits >> u32(8))) + f32(1)) * f32(_LEAST_DRAW)
 
 
 @vector_kernel

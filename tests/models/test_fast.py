@@ -32,6 +32,20 @@ def test_one_full_step_reproduces_its_example(form, hidden, outputs, activation)
     assert np.mean(moved) >= (1 if form is Fast else 0.1)  # the change reaches the first layer
 
 
+def test_wide_layers_move_one_group_at_a_time_and_still_reproduce_the_example():
+    random = np.random.default_rng(0)
+    network = Perceptron((4, 70, 45, 40))
+    trainer, groups = Fast(network, step=1.0), set()
+    for _ in range(30):
+        inputs, targets = random.normal(size=(1, 4)), random.normal(0, 0.3, (1, 40))
+        before = network.matrices()[0].copy()
+        trainer.learn(inputs, targets)
+        assert trainer.predict(inputs) == pytest.approx(targets, abs=1e-4)
+        moved = np.flatnonzero((before != network.matrices()[0]).any(axis=0))
+        groups.add((moved[0], moved[-1]))
+    assert groups == {(0, 31), (32, 63), (64, 69)}
+
+
 def test_one_update_matches_arithmetic_on_paper():
     # x = 2 gives a hidden signal of 1 and an output of 1; the target 3.2 leaves Δ = 2.2.
     # The signal delivers 1/2 * 2.2 / (1 + 0.1) = 1 of it, and becomes 2.
