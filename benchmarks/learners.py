@@ -1,0 +1,142 @@
+"""The learners' speed on simulated examples: `python -m benchmarks.learners`.
+
+Contestants take turns on one core, are charged CPU time, and keep their best round.
+"""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.learners_peers import Contestant, Task, installed
+from nextbar_models import SGD, Activation, Fast, LiteralFast, Perceptron, Recipe
+from nextbar_models.compiled import Floats
+from nextbar_models.ensemble import new_member
+
+_SHAPES = ((10, 16, 1), (16, 16, 2), (32, 32, 16, 1), (64, 128, 64, 1))
+_EXAMPLES = (5_000, 50_000)
+_EPOCHS = 8  # the loss to reach is ours after so many
+_TOLERANCE = 1.02  # rounding alone parts equal runs by about this much
+_ROUNDS = 3
+
+
+def main() -> None:
+    with _one_core():
+        _time_iterations()
+        _time_adam()
+
+
+@contextmanager
+def _one_core() -> Iterator[None]:
+    """JAX has no thread limit, but sizes its pool by the cores that the process may use."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    if cores:
+        os.sched_setaffinity(0, {max(cores)})
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        if cores:
+            os.sched_setaffinity(0, cores)
+
+
+def _time_iterations() -> None:
+    methods = (partial(SGD, rate=0.003), Fast, partial(LiteralFast, step=0.1))
+    rows = []
+    for sizes in _SHAPES:
+        inputs, targets = _simulate(sizes, _EXAMPLES[0])
+        trainers = [method(Perceptron(sizes, output=Activation.TANH)) for method in methods]
+        rounds = [[_seconds(t.learn, inputs, targets) for t in trainers] for _ in range(20)]
+        sgd, *forms = np.min(rounds, axis=0) / len(inputs) * 1e9
+        cells = [f"{form:.0f} ({form / sgd:.2f}x)" for form in forms]
+        rows.append([_name(sizes), f"{sgd:.0f}", *cells])
+    title = "One iteration on a tanh network: nanoseconds (and against SGD)"
+    _print_table(title, ["Network", "SGD", "Fast", "LiteralFast"], rows)
+
+
+def _time_adam() -> None:
+    contestants, absent = installed()
+    networks = ((new_member(Recipe(step_seconds=3600)).sizes, 64), ((64, 128, 64, 1), 128))
+    rows = []
+    for sizes, batch in networks:
+        for count in _EXAMPLES:
+            task = Task(sizes, batch, *_simulate(sizes, count))
+            goal, results = _race(task, list(contestants.values()))
+            cells = [_cell(seconds, epochs, results[0][0]) for seconds, epochs in results]
+            rows.append([_name(sizes), str(batch), f"{count:,}", f"{goal:.4f}", *cells])
+    title = "Adam on a ReLU network, to the same training loss: milliseconds (against us, epochs)"
+    _print_table(title, ["Network", "Batch", "Examples", "Loss", *contestants], rows)
+    for name in absent:
+        print(f"{name} is not installed, so it was not measured.")
+
+
+def _race(
+    task: Task, starts: Sequence[Callable[[Task], Contestant]]
+) -> tuple[float, list[tuple[float, int]]]:
+    """The loss to reach, and each contestant's least seconds to it, with the epochs it took."""
+    goal = _TOLERANCE * min(loss for _, loss in islice(_epochs(task, starts[0]), _EPOCHS))
+    for start in starts:
+        next(_epochs(task, start))  # compiles
+    with threadpool_limits(1):  # now that every peer has loaded its BLAS
+        rounds = [[_time_to(goal, task, start) for start in starts] for _ in range(_ROUNDS)]
+    return goal, [min(results) for results in zip(*rounds, strict=True)]
+
+
+def _time_to(goal: float, task: Task, start: Callable[[Task], Contestant]) -> tuple[float, int]:
+    total = 0.0
+    for epochs, (seconds, loss) in enumerate(islice(_epochs(task, start), 3 * _EPOCHS), start=1):
+        total += seconds
+        if loss <= goal:
+            return total, epochs
+    return math.inf, 3 * _EPOCHS
+
+
+def _epochs(task: Task, start: Callable[[Task], Contestant]) -> Iterator[tuple[float, float]]:
+    """Each epoch's seconds and the loss after it. Only whole batches are presented."""
+    contestant, random, count = start(task), np.random.default_rng(0), len(task.inputs)
+    while True:
+        order = random.permutation(count)[: count - count % task.batch]
+        seconds = _seconds(contestant.epoch, order)
+        outputs = np.reshape(contestant.predict(task.inputs), task.targets.shape)
+        yield seconds, float(0.5 * ((outputs - task.targets) ** 2).sum() / count)
+
+
+def _simulate(sizes: Sequence[int], count: int) -> tuple[Floats, Floats]:
+    """Normal inputs, and a random network's noisy answers to them."""
+    random = np.random.default_rng(1)
+    inputs = random.standard_normal((count, sizes[0]), np.float32)
+    answers = Perceptron((sizes[0], 8, sizes[-1]), seed=random).predict(inputs)
+    return inputs, np.tanh(answers + 0.3 * random.standard_normal(answers.shape, np.float32))
+
+
+def _seconds(work: Callable[..., object], *arguments: object) -> float:
+    start = time.process_time()
+    work(*arguments)
+    return time.process_time() - start
+
+
+def _cell(seconds: float, epochs: int, ours: float) -> str:
+    if math.isinf(seconds):
+        return f"not reached in {epochs} epochs"
+    return f"{seconds * 1e3:.1f} ({seconds / ours:.1f}x, {epochs})"
+
+
+def _name(sizes: Sequence[int]) -> str:
+    return "-".join(map(str, sizes))
+
+
+def _print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
+    print(f"{title}\n")
+    for cells in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(cells)} |")
+    print(flush=True)
+
+
+if __name__ == "__main__":
+    main()
