@@ -10,7 +10,7 @@ RUN /tools/bin/uv sync --frozen --no-dev --all-extras --no-install-project
 COPY README.md ./
 COPY models models
 COPY service service
-RUN /tools/bin/uv sync --locked --no-dev --all-extras --no-editable
+RUN /tools/bin/uv sync --locked --no-dev --all-extras --no-editable && rm /app/.lock
 
 FROM ${BASE}
 RUN useradd --uid 10001 --home-dir /data --no-create-home nextbar \

@@ -36,7 +36,7 @@ def walk(bars, other=None, cuts=(), series=SERIES, live_from=0, market=None):
                 [Delivery(series.feed, market, bars[:stop]), Delivery(OTHER, market, known)]
             )
             step = advance(series, state, bars[start:stop], past, trainer)
-            state = State.restored(series, step.state.checkpoint(weights=True))
+            state = State.restored(series, step.state.checkpoint(weights=True), past)
             rows += step.forecasts
             promotions += step.promotions
     return rows, promotions, state

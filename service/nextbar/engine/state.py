@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
-import numpy as np
 import orjson
+from pydantic import TypeAdapter
 
+from nextbar.engine.past import Past
 from nextbar.engine.series import Series
 from nextbar.entries import Checkpoint
 from nextbar_models import Ensemble, Forecaster, Record
@@ -32,6 +33,9 @@ class Cursor:
     model: str | None = None
 
 
+_CURSOR = TypeAdapter(Cursor)
+
+
 @dataclass
 class State:
     cursor: Cursor
@@ -45,13 +49,14 @@ class State:
         return cls(cursor, Forecaster(series.recipe), Record())
 
     @classmethod
-    def restored(cls, series: Series, saved: Checkpoint) -> Self:
+    def restored(cls, series: Series, saved: Checkpoint, stored: Past) -> Self:
         """The stored state. What is damaged or was learned otherwise is left to be relearned."""
-        cursor = Cursor(**orjson.loads(saved.cursor))
-        cursor.inputs_seen = tuple(cursor.inputs_seen)
+        cursor = _opened(series, "position", lambda: _cursor(saved)) or _cursor_at_end(
+            series, stored
+        )
         record = _opened(series, "record", lambda: Record(saved.record.open())) or Record()
         if cursor.fingerprint == series.fingerprint:
-            learned = _opened(series, "model", lambda: _learned(series, saved))
+            learned = _opened(series, "model", lambda: _learned(series, saved, cursor))
             if learned:
                 return cls(cursor, learned[0], record, learned[1])
         return cls(replace(cursor, fingerprint=""), Forecaster(series.recipe), record)
@@ -74,11 +79,22 @@ class State:
         )
 
 
-def _learned(series: Series, saved: Checkpoint) -> tuple[Forecaster, Ensemble | None]:
+def _cursor(saved: Checkpoint) -> Cursor:
+    return _CURSOR.validate_json(saved.cursor)
+
+
+def _cursor_at_end(series: Series, stored: Past) -> Cursor:
+    """Bars and state are committed together, so the last stored bar is the last one seen."""
+    times = stored.bars(series.feed).time
+    last = int(times[-1]) if len(times) else None
+    return Cursor("", last or 0, series.schedule.night(last or 0), len(times), last)
+
+
+def _learned(
+    series: Series, saved: Checkpoint, cursor: Cursor
+) -> tuple[Forecaster, Ensemble | None]:
     forecaster = Forecaster(series.recipe, saved.forecaster.open())
-    if orjson.loads(saved.cursor)["model"] is None:
-        return forecaster, None
-    return forecaster, Ensemble(series.recipe, np.asarray(saved.open_weights()))
+    return forecaster, Ensemble(series.recipe, saved.open_weights()) if cursor.model else None
 
 
 def _opened(series: Series, part: str, load: Callable[[], T]) -> T | None:

@@ -88,7 +88,6 @@ def relearn(series: Series, state: State, past: Past, trainer: Trainer) -> State
         live_from=old.live_from,
         night=old.night,
         bars=old.bars,
-        expires_at=old.expires_at,
     )
     return replace(fresh, cursor=cursor, record=state.record)
 

@@ -18,6 +18,7 @@ from nextbar.engine import (
 )
 from nextbar.entries import Entry
 from nextbar.store import Store
+from nextbar.timeframes import DAY
 from nextbar_models import FIRST_FORECAST
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ class Runner:
 
     def restore(self) -> None:
         saved = self._store.checkpoint(self.series.feed)
-        self.state = saved and State.restored(self.series, saved)
+        self.state = State.restored(self.series, saved, self._store) if saved else None
         self.in_doubt = False
 
     @property
@@ -90,4 +91,9 @@ class Runner:
         if self.must_relearn:
             log.info("%s: its stored model no longer fits; learning its bars anew", feed)
             state = relearn(self.series, state, past, self._trainer)
+        if state.cursor.live_from > now + DAY:  # it began while the clock ran far ahead
+            cursor = replace(
+                state.cursor, live_from=int(now), night=self.series.schedule.night(now)
+            )
+            state = replace(state, cursor=cursor)
         return state, newer

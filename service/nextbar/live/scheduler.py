@@ -27,16 +27,9 @@ class Scheduler:
     def __init__(
         self, jobs: Mapping[str, tuple[Callable[[], None], float]], missed: Callable[[str], None]
     ) -> None:
-        self._jobs = jobs
+        self._jobs, self._missed = jobs, missed
         self._errors: dict[str, str | None] = {}
         self._ran_at = time.monotonic()
-        self._scheduler = BackgroundScheduler(
-            timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": 30}
-        )
-        self._scheduler.add_listener(
-            lambda event: missed(event.job_id),
-            events.EVENT_JOB_MISSED | events.EVENT_JOB_MAX_INSTANCES | events.EVENT_JOB_ERROR,
-        )
 
     @property
     def stalled(self) -> bool:
@@ -44,22 +37,31 @@ class Scheduler:
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        scheduler = BackgroundScheduler(
+            timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": 30}
+        )
+        scheduler.add_listener(
+            lambda event: self._missed(event.job_id),
+            events.EVENT_JOB_MISSED | events.EVENT_JOB_MAX_INSTANCES | events.EVENT_JOB_ERROR,
+        )
         for name, (_, seconds) in self._jobs.items():
-            self._scheduler.add_job(
+            scheduler.add_job(
                 self._run, "interval", [name], id=name, seconds=seconds, next_run_time=_now()
             )
         stopped = threading.Event()
         watchdog = threading.Thread(
-            target=self._watch, args=[stopped], name="watchdog", daemon=True
+            target=_watch, args=[scheduler, stopped], name="watchdog", daemon=True
         )
-        self._scheduler.start()
+        self._ran_at = time.monotonic()
+        scheduler.start()
         watchdog.start()
         try:
             yield
         finally:
             stopped.set()
             watchdog.join()
-            self._scheduler.shutdown()
+            scheduler.pause()
+            scheduler.shutdown()
 
     def _run(self, name: str) -> None:
         try:
@@ -73,13 +75,14 @@ class Scheduler:
         if name == "fetch":
             self._ran_at = time.monotonic()
 
-    def _watch(self, stopped: threading.Event) -> None:
-        """When the clock is set back, APScheduler would sleep until it had caught up."""
-        while not stopped.wait(WATCH_SECONDS):
-            for job in self._scheduler.get_jobs():
-                if job.next_run_time - _now() > job.trigger.interval + timedelta(seconds=1):
-                    log.warning("the clock has jumped back; the %s job runs now", job.id)
-                    job.modify(next_run_time=_now())
+
+def _watch(scheduler: BackgroundScheduler, stopped: threading.Event) -> None:
+    """When the clock is set back, APScheduler would sleep until it had caught up."""
+    while not stopped.wait(WATCH_SECONDS):
+        for job in scheduler.get_jobs():
+            if job.next_run_time - _now() > job.trigger.interval + timedelta(seconds=1):
+                log.warning("the clock has jumped back; the %s job runs now", job.id)
+                job.modify(next_run_time=_now())
 
 
 def _now() -> datetime:

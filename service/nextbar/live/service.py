@@ -105,6 +105,8 @@ class Service:
 
     def upkeep(self) -> None:
         self.store.probe()
+        if self.store.write_error:
+            return
         self.desk.repair()
         today = int(self.clock() // DAY)
         if self.settings.retention_days and today != self._pruned_on:

@@ -1,6 +1,8 @@
 """Reads and writes what the service keeps."""
 
-from collections.abc import Collection, Sequence
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -12,12 +14,16 @@ from nextbar.markets import Market
 from nextbar.store.database import Database, StoreError, run, run_each
 from nextbar.store.pages import FOR_EVER, Pages
 
+log = logging.getLogger(__name__)
+
+PROBE_BYTES = 2**20
 # More rows than this at once are a load of history, and only the last is news for the stream.
 STREAMED_ROWS = 100
 
 _FORECAST = ", ".join(Forecast._fields)
 _ADD_FORECAST = f"INSERT INTO forecasts VALUES (?, {'?, ' * len(Forecast._fields)}?)"
 _ADD_PROMOTION = f"INSERT INTO promotions VALUES (?{', ?' * len(Promotion._fields)})"
+_ADD_BALLAST = "INSERT INTO bar_pages VALUES (0, 0, ?) ON CONFLICT DO NOTHING"  # no feed has id 0
 _SET_STATE = (
     "INSERT INTO states VALUES (?, ?, ?, ?) ON CONFLICT (feed_id) DO UPDATE SET"
     " cursor = excluded.cursor, forecaster = excluded.forecaster, record = excluded.record"
@@ -56,25 +62,22 @@ class Store:
 
     def commit(self, entries: Sequence[Entry]) -> list[Event]:
         """Stores all of the entries or none, and returns what is news for the stream."""
-        try:
-            with self._database.transaction(write=True) as connection:
-                events = [event for entry in entries for event in self._write(connection, entry)]
-        except BaseException as error:
-            self._known = {}  # it may name feeds that were rolled back
-            self.write_error = str(error)
-            raise
-        self.write_error = None
+        with self._writing() as connection:
+            events = [event for entry in entries for event in self._write(connection, entry)]
+        self._recovered()
         return events
 
     def probe(self) -> None:
-        """Sets `write_error` by a real write, so that trouble shows while no bars arrive."""
-        try:
-            with self._database.transaction(write=True) as connection:
-                run(connection, "UPDATE alembic_version SET version_num = version_num")
-        except StoreError as error:
-            self.write_error = str(error)
-        else:
-            self.write_error = None
+        """Keeps `write_error` current while no bars arrive."""
+        with suppress(StoreError):
+            with self._writing() as connection:
+                run(connection, "SELECT 1")
+            if self.write_error:  # a full disk shows only when something is written
+                with self._writing() as connection:
+                    run(connection, _ADD_BALLAST, bytes(PROBE_BYTES))
+                with self._writing() as connection:
+                    run(connection, "DELETE FROM bar_pages WHERE feed_id = 0")
+                self._recovered()
 
     def market(self, feed: Feed) -> Market | None:
         if feed in self._known:
@@ -151,6 +154,24 @@ class Store:
                 pages.delete_before(min(before, int(kept.time[0])))
                 sql = "DELETE FROM forecasts WHERE feed_id = ? AND bar_time < ?"
                 run(connection, sql, known.id, min(before, int(kept.time[-1])))
+
+    @contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        try:
+            with self._database.transaction(write=True) as connection:
+                yield connection
+        except BaseException as error:
+            self._known = {}  # it may name feeds that were rolled back
+            if isinstance(error, StoreError):
+                if self.write_error is None:
+                    log.error("%s; the latest forecasts are still served", error)
+                self.write_error = str(error)
+            raise
+
+    def _recovered(self) -> None:
+        if self.write_error:
+            log.info("the store can be written again")
+        self.write_error = None
 
     def _write(self, connection: Connection, entry: Entry) -> list[Event]:
         delivery = entry.delivery

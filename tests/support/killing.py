@@ -1,0 +1,66 @@
+"""Kills a real service at random moments, and checks what it had promised."""
+
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+
+from nextbar.bars import Feed
+from nextbar.clock import iso
+from nextbar.forecasts import as_dict
+from nextbar.sources.simulated import simulated_bars
+from nextbar.store import open_store
+from nextbar.timeframes import Timeframe
+from tests.support.market import as_json
+from tests.support.running import BEARER, started
+
+SYMBOLS = ("SINGLY", "IN_BULK")  # the second is pushed so fast that it is mostly training
+BARS = simulated_bars(400_000, Timeframe.M1)
+
+
+class Pusher:
+    def __init__(self, symbol, most):
+        self.symbol, self.most, self.random = symbol, most, random.Random(most)
+        self.acknowledged = 0
+        self.published = {}
+
+    def push_until_killed(self, url):
+        with suppress(httpx.TransportError), httpx.Client(base_url=url, timeout=60) as http:
+            while self.acknowledged < len(BARS):
+                end = min(
+                    len(BARS), max(300, self.acknowledged + self.random.randint(1, self.most))
+                )
+                body = as_json(BARS[self.acknowledged : end])
+                reply = http.post(f"/v1/bars/{self.symbol}/1m", json=body, headers=BEARER)
+                row = reply.raise_for_status().json()
+                self.acknowledged, self.published[row["bar_time"]] = end, row
+
+    def check(self, store, feed):
+        bars, rows = store.bars(feed), store.forecasts(feed)
+        assert len(bars) >= self.acknowledged, "an acknowledged bar is lost"
+        assert bars.values.tobytes() == BARS.values[: len(bars)].tobytes(), "a bar has changed"
+        assert [row.bar_time for row in rows] == bars.time[299:].tolist(), "not one forecast a bar"
+        stored = {iso(row.bar_time): row for row in rows}
+        for bar_time, row in self.published.items():
+            assert as_dict(feed, stored[bar_time], "expired") == row, "a forecast has changed"
+
+
+def kill_repeatedly(folder, kills):
+    """Gives the pushers, once all that they were promised has been found in the store."""
+    config = folder / "nextbar.toml"
+    entry = '[[series]]\nsymbol = "{}"\nsource = "push"\ntimeframes = ["1m"]\n'
+    config.write_text("".join(map(entry.format, SYMBOLS)))
+    pushers, moments = list(map(Pusher, SYMBOLS, (1, 200))), random.Random(0)
+    for _ in range(kills):
+        with started(folder, "serve", "--config", config) as service, ThreadPoolExecutor() as pool:
+            pushing = [pool.submit(pusher.push_until_killed, service.url) for pusher in pushers]
+            time.sleep(moments.uniform(0.05, 1))
+            service.process.kill()
+            for each in pushing:
+                each.result()
+    with open_store(folder / "nextbar-data") as store:
+        for pusher in pushers:
+            pusher.check(store, Feed("push", pusher.symbol, Timeframe.M1))
+    return pushers
