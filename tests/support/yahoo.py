@@ -25,7 +25,7 @@ import numpy as np
 import yfinance
 from curl_cffi import CurlOpt, requests
 
-from tests.support.yahoo_quotes import DAY, Listing, midnights, sessions
+from tests.support.yahoo_quotes import DAY, LISTED, Listing, midnights, sessions
 
 LOOK_BACK_DAYS = {"1m": 30, "2m": 43, "5m": 60, "15m": 60, "30m": 60, "1h": 730}
 PRICES = ["open", "high", "low", "close"]
@@ -52,8 +52,9 @@ class StandInYahoo:
 
     running = None
 
-    def __init__(self, clock):
+    def __init__(self, clock, listed=LISTED):
         self.clock = clock
+        self._listed = listed  # when symbols began to trade; a short history is quicker
         self.requests = 0
         self.charts = Counter()
         self.fault = None
@@ -83,7 +84,7 @@ class StandInYahoo:
 
     def listing(self, symbol):
         """The symbol's settings: `delay`, `listed`, `delisted`, `splits`, `dividends` and more."""
-        return self._listings.setdefault(symbol, Listing.of(symbol))
+        return self._listings.setdefault(symbol, Listing.of(symbol, self._listed))
 
     def fail(self, failure, *, symbol=None, times=None):
         """Fails the next so many requests for bars, or all until `heal`.

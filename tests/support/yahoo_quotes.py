@@ -53,7 +53,7 @@ class Listing:
     symbol: str
     venue: Venue
     delay: int
-    listed: int = LISTED
+    listed: int
     delisted: int | None = None
     splits: dict = field(default_factory=dict)  # instant: ratio
     dividends: dict = field(default_factory=dict)  # instant: fraction of the price
@@ -62,9 +62,9 @@ class Listing:
     edits: list = field(default_factory=list)  # each (table, interval) -> table
 
     @classmethod
-    def of(cls, symbol):
+    def of(cls, symbol, listed):
         venue = next((v for end, v in VENUES.items() if symbol.endswith(end)), NEW_YORK)
-        return cls(symbol, venue, venue.delay)
+        return cls(symbol, venue, venue.delay, listed)
 
     def visible(self, now):
         return min(int(now) - self.delay, self.delisted or int(now))

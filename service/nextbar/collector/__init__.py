@@ -3,6 +3,7 @@
 from nextbar.collector.collector import Collector
 from nextbar.collector.health import FeedHealth, SourceStats
 from nextbar.collector.history import fetch_history
-from nextbar.collector.shelf import Delivery, Shelf, Watch
+from nextbar.collector.shelf import Shelf, Watch
+from nextbar.deliveries import Delivery
 
 __all__ = ["Collector", "Delivery", "FeedHealth", "Shelf", "SourceStats", "Watch", "fetch_history"]

@@ -62,10 +62,11 @@ def _summed(
 ) -> tuple[Bars, Times]:
     bars = summed(fine, given, wanted, market)
     ready = _ready_times(bars.time, wanted, market, lag)
-    if fine_ready[-1] < ready[-1]:
-        # Its last part has not come. That may be late, or there may have been no trade in it.
-        ready[-1] += PATIENCE_SECONDS if given.intraday else 2 * DAY
-    ready[-1] = max(ready[-1], fine_ready[-1])
+    labels = market.enclosing(fine.time, given, wanted)
+    parts_ready = fine_ready[labels.searchsorted(bars.time, "right") - 1]
+    # A last part that has not come may be late, or there may have been no trade in it.
+    patience = PATIENCE_SECONDS if given.intraday else 2 * DAY
+    ready = np.where(parts_ready < ready, ready + patience, parts_ready)
     cut_off = market.open_times(fine.time[:1], given) > market.open_times(bars.time[:1], wanted)
     first = int(cut_off[0])
     return bars[first:], ready[first:]

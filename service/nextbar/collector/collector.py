@@ -13,8 +13,9 @@ from nextbar.collector.courier import Courier, Parcel
 from nextbar.collector.health import FeedHealth, SourceStats, health_of
 from nextbar.collector.line import Line
 from nextbar.collector.roster import Roster
-from nextbar.collector.shelf import Delivery, Shelf, Watch
+from nextbar.collector.shelf import Shelf, Watch
 from nextbar.collector.track import Track
+from nextbar.deliveries import Delivery
 from nextbar.errors import NextbarError
 from nextbar.sources.protocol import Reply, Source, Unreachable
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from nextbar.bars import Feed
-from nextbar.collector.shelf import Delivery, Shelf
+from nextbar.collector.shelf import Shelf
+from nextbar.deliveries import Delivery
 
 LIVE_BARS = 64  # a parcel with more is history, which is slow to deliver and has its own lane
 BATCH_BARS = 2_000

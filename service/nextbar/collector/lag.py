@@ -24,6 +24,7 @@ class Lag:
         self._declared = 0.0
         self._as_of: int | None = None
         self._as_of_since = 0
+        self._moved = False
         self._trade_ages: deque[float] = deque(maxlen=10)
         self._arrivals: deque[float] = deque(maxlen=5)
 
@@ -34,6 +35,7 @@ class Lag:
     def note_reply(self, reply: Reply, now: int) -> None:
         self._declared, self.auction_seconds = reply.delay_seconds, reply.auction_seconds
         if reply.as_of != self._as_of or now < self._as_of_since:
+            self._moved = self._as_of is not None
             self._as_of, self._as_of_since = reply.as_of, now
             age = CREDIBLE_SECONDS if reply.as_of is None else max(0, now - reply.as_of)
             if age < CREDIBLE_SECONDS and reply.market.trades_at(now):
@@ -54,9 +56,15 @@ class Lag:
             return now - self.seconds
         # No trade after a bar's close: either none was made, or the feed has yet to get there.
         # A delayed feed keeps moving, so only one that stands still is taken to be quiet.
-        quiet = now - self._as_of_since >= PATIENCE_SECONDS
-        doubt = self.seconds + PATIENCE_SECONDS if quiet else self._longest_wait
+        if self.doubts_clock(now):
+            return self._as_of
+        doubt = self.seconds + PATIENCE_SECONDS if self._quiet(now) else self._longest_wait
         return min(now, max(self._as_of, now - doubt))
+
+    def doubts_clock(self, now: int) -> bool:
+        """Whether trades keep coming that are hours old, as they do if our clock is ahead."""
+        old = self._as_of is not None and now - self._as_of > 2 * CREDIBLE_SECONDS
+        return old and self._moved and not self._quiet(now)
 
     def ready(self, market: Market, close: int) -> float:
         """When a bar that closes then should be complete at the source."""
@@ -75,6 +83,9 @@ class Lag:
         if self._as_of is None:
             return self.seconds
         return max(self.seconds + PATIENCE_SECONDS, USUAL_MOST_SECONDS)
+
+    def _quiet(self, now: int) -> bool:
+        return now - self._as_of_since >= PATIENCE_SECONDS
 
     def _estimate(self) -> None:
         seconds = self._declared

@@ -9,8 +9,8 @@ from nextbar.bars import VOLUME, Bars, Feed
 from nextbar.clock import iso
 from nextbar.collector.cleaning import rebased, restatement
 from nextbar.collector.closing import Closed
-from nextbar.collector.lag import Lag
-from nextbar.collector.shelf import Delivery
+from nextbar.collector.lag import PATIENCE_SECONDS, Lag
+from nextbar.deliveries import Delivery
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
@@ -116,8 +116,13 @@ class Ledger:
             close = market.close_after(since, int(self.known.time[-1]), timeframe)
             if (ready := lag.ready(market, close) + GRACE_SECONDS) > asked_at:
                 due = min(due, ready)
+        if self.held_close is not None and lag.doubts_clock(asked_at):
+            return min(due, asked_at + PATIENCE_SECONDS)
         if asked_at - awaited > STALE_SECONDS:
             return max(due, asked_at + HOUR)
+        if not timeframe.intraday and market.calendar and asked_at - awaited > HOUR:
+            # A day's row can stay empty well into the next session.
+            return min(due, market.close_after(asked_at, awaited, Timeframe.H1))
         return due
 
     def _retry(self, close: int | None, market: Market, lag: Lag, asked_at: int) -> float:

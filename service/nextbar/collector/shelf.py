@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from nextbar.bars import Bars, Feed, Rebase
+from nextbar.bars import Bars, Feed
+from nextbar.deliveries import Delivery
 from nextbar.markets import Market
 
 
@@ -18,16 +19,6 @@ class Watch:
     feed: Feed
     inputs: tuple[Feed, ...] = ()
     market: Market | None = None
-
-
-@dataclass(frozen=True)
-class Delivery:
-    """Closed bars that are new, revised or fill a gap. `rebase` applies to stored bars first."""
-
-    feed: Feed
-    market: Market
-    bars: Bars
-    rebase: Rebase | None = None
 
 
 class Shelf(Protocol):

@@ -10,7 +10,8 @@ from nextbar.collector.cleaning import cleaned
 from nextbar.collector.closing import closed_bars, summed
 from nextbar.collector.lag import Lag
 from nextbar.collector.ledger import KEPT_BARS, Ledger
-from nextbar.collector.shelf import Delivery, Shelf
+from nextbar.collector.shelf import Shelf
+from nextbar.deliveries import Delivery
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply, SourceError
 from nextbar.timeframes import Timeframe
@@ -44,6 +45,7 @@ class Track:
         self.error: str | None = None
         self._sample = Bars.empty()
         self._answered_at: int | None = None
+        self._newest_close = 0
         self._loaded = False
 
     def __str__(self) -> str:
@@ -135,10 +137,13 @@ class Track:
 
     def _time_arrival(self, deliveries: list[Delivery], now: int) -> None:
         asked_before, self._answered_at = self._answered_at, now
-        newest = {d.feed: d for d in deliveries if len(d.bars)}
-        for ledger in self.ledgers:
-            delivery = newest.get(ledger.feed)
-            if asked_before is not None and delivery and ledger.out_of_reach(delivery.bars[-1:]):
-                close = delivery.market.close_times(delivery.bars.time[-1:], ledger.feed.timeframe)
-                self.lag.note_arrival(int(close[0]), asked_before, now)
-                return
+        closes = [
+            int(delivery.market.close_times(delivery.bars.time[-1:], delivery.feed.timeframe)[0])
+            for delivery in deliveries
+            if len(delivery.bars)
+        ]
+        # Bars that are revised, or that the shelf refused before, have not just arrived.
+        if closes and max(closes) > self._newest_close:
+            self._newest_close = max(closes)
+            if asked_before is not None:
+                self.lag.note_arrival(self._newest_close, asked_before, now)

@@ -158,6 +158,8 @@ def _explained(error: Exception, symbol: str) -> SourceError:
         return SourceError("Yahoo is down for maintenance.")
     if type(error).__name__ == "JSONDecodeError":
         return SourceError(f"Yahoo answered with an error page instead of bars for {symbol}.")
+    if isinstance(error, KeyError):
+        return SourceError(f"Yahoo's reply for {symbol} is incomplete: it has no {error}.")
     if isinstance(error, OSError):
         cause = "no answer in time" if "Timeout" in type(error).__name__ else "no connection"
         return Unreachable(f"Yahoo cannot be reached ({cause}). Check the network.")
