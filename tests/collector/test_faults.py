@@ -207,3 +207,19 @@ def test_flat_bars_without_volume_are_bars(rig, yahoo):
     rig.run_until("2025-03-04T15:11Z")
     assert (np.diff(rig.shelf.stored[MINUTES].time[-8:]) == 300).all()
     assert rig.shelf.stored[MINUTES].time[-1] == at("2025-03-04T15:05Z")
+
+
+def test_a_split_is_applied_once_even_if_the_shelf_stores_it_and_then_fails(rig, yahoo):
+    rig.follow(DAILY, other := feed("MSFT", "1d"))
+    yahoo.listing("AAPL").splits[at("2025-03-04T14:30Z")] = 4
+    store = rig.shelf.deliver
+
+    def store_and_fail(deliveries):
+        store(deliveries)
+        raise OSError("another series failed")
+
+    rig.shelf.deliver = store_and_fail
+    rig.run_until("2025-03-04T21:00:30Z")
+    assert len(rebases(rig, DAILY)) == 1
+    assert rig.shelf.stored[other].time[-1] == at("2025-03-04T00:00Z")
+    assert largest_move(rig.shelf.stored[DAILY]) < 0.2

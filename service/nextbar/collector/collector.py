@@ -218,6 +218,8 @@ class Collector:
 
     def _delivered(self, job: Job, deliveries: list[Delivery], error: Exception | None) -> None:
         if error is not None:
+            if any(delivery.rebase for delivery in deliveries):
+                job.track.forget()
             cause = str(error).partition("\n")[0] or type(error).__name__
             self._finish(job, NotStored(f"Its bars could not be stored ({cause})."))
             return

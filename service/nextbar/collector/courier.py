@@ -25,6 +25,11 @@ class Parcel:
     def size(self) -> int:
         return sum(len(delivery.bars) for delivery in self.deliveries)
 
+    @property
+    def rebases(self) -> bool:
+        """Then it is never sent twice: a shelf that failed may yet have stored part of it."""
+        return any(delivery.rebase for delivery in self.deliveries)
+
 
 Lane = dict[Parcel, float]  # each with the time.monotonic() at which it stops waiting for inputs
 
@@ -125,7 +130,7 @@ class Courier:
         except Exception as error:
             failure = error
         for parcel in batch:
-            if failure is None or len(batch) == 1:
+            if failure is None or len(batch) == 1 or parcel.rebases:
                 parcel.done(failure)
             elif not self._closed:
                 self._deliver([parcel])  # so that one feed's trouble does not cost the others

@@ -33,5 +33,5 @@ class Shelf(Protocol):
         ...
 
     def deliver(self, deliveries: Sequence[Delivery]) -> None:
-        """Stores all of them or, raising, none. Inputs come before the series that use them."""
+        """Stores them, or raises to have them fetched again. Inputs come before their series."""
         ...

@@ -67,6 +67,10 @@ class Track:
             for ledger in self.ledgers
         )
 
+    def forget(self) -> None:
+        """Has the next `resume` read the shelf again, since what it holds is in doubt."""
+        self._loaded = False
+
     def start(self) -> int | None:
         starts = [ledger.start(self.timeframe) for ledger in self.ledgers]
         return None if None in starts else min(start for start in starts if start is not None)
