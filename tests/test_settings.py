@@ -19,7 +19,7 @@ data_dir = "kept"
 symbol = "ROSN"
 source = "moex"
 timeframes = ["1h", "1d"]
-inputs = ["yahoo:BZ=F", "GC=F", { symbol = "RTS", source = "file", path = "rts.csv" }]
+inputs = ["yahoo:BZ=F", "GC=F", { symbol = "RTS", source = "file", path = "rts.csv", timeframe = "1d" }]
 cost_bps = 10.0
 
 [[series]]
@@ -57,6 +57,7 @@ def test_a_file_saved_by_notepad_reads_the_same(file):
 def test_each_timeframe_becomes_a_series_with_its_inputs(file):
     hourly, daily, pushed = watchlist_of(load(file)).series
     assert list(map(str, daily.inputs)) == ["yahoo:BZ=F 1d", "yahoo:GC=F 1d", "file:RTS 1d"]
+    assert [feed.timeframe for feed in hourly.inputs] == ["1h", "1h", "1d"]
     assert (hourly.recipe.window, hourly.recipe.cost, pushed.recipe.hidden) == (5, 0.001, (8,))
 
 

@@ -94,6 +94,10 @@ def named(text: str) -> dict[str, str]:
     return {"source": source, "symbol": symbol} | ({"path": symbol} if source == "file" else {})
 
 
+class Input(Instrument):
+    timeframe: Timeframe | None = None  # None is the series' own
+
+
 class Tuning(BaseModel):
     """What may be set for all series, and again for one. None leaves the default."""
 
@@ -104,7 +108,7 @@ class Tuning(BaseModel):
 
 class SeriesSettings(Instrument, Tuning):
     timeframes: Annotated[tuple[Timeframe, ...], Field(min_length=1)] = (Timeframe.D1,)
-    inputs: Annotated[tuple[Instrument, ...], Field(max_length=64)] = ()
+    inputs: Annotated[tuple[Input, ...], Field(max_length=64)] = ()
     cost_bps: Annotated[float, Field(ge=0, le=10_000)] = DEFAULT_COST_BPS
 
     @field_validator("inputs", mode="before")

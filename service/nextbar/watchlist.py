@@ -49,7 +49,7 @@ def series_of(settings: Settings, entry: SeriesSettings, timeframe: Timeframe) -
         chosen |= {name: value for name, value in values.items() if value is not None}
     return Series(
         Feed(entry.source, entry.symbol, timeframe),
-        tuple(Feed(item.source, item.symbol, timeframe) for item in entry.inputs),
+        tuple(Feed(item.source, item.symbol, item.timeframe or timeframe) for item in entry.inputs),
         Recipe(timeframe.seconds, inputs=len(entry.inputs), cost=entry.cost_bps / 1e4, **chosen),
         Schedule(settings.nightly_hour),
     )

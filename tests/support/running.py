@@ -55,9 +55,9 @@ def hand_in(service, bars, symbol="X", timeframe=Timeframe.H1):
     service.desk.deliver([Delivery(Feed("push", symbol, timeframe), Market(), bars)])
 
 
-def finish_training(service):
+def finish_training(service, seconds=60):
     service.desk.train_what_is_due()
-    eventually(lambda: not service.trainer.queued())
+    eventually(lambda: not service.trainer.queued(), seconds)
 
 
 @dataclass

@@ -28,7 +28,7 @@ for command in (
 
 
 def main() -> None:
-    # The networks are small and train side by side; BLAS threads would only spin and cost time.
+    # Nothing here calls BLAS, and its idle threads would spin while the command starts.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="nextbar")

@@ -26,6 +26,8 @@ from nextbar.timeframes import Timeframe
 log = logging.getLogger(__name__)
 
 BUILT_IN_WATCHLIST = ("SPY", "AAPL", "EURUSD=X", "BTC-USD")
+TICK_SECONDS = 0.5
+DEMO_TICK_SECONDS = 0.05
 DEMO_BAR_SECONDS = 2
 
 
@@ -40,7 +42,7 @@ def run_live(symbols: list[str], config: Path | None, flags: dict[str, Any]) -> 
 
     settings = read()
     start_logging(settings.log_format)
-    with _serving(settings, time.time, sources_of(settings), 0.5) as service:
+    with serving(settings, time.time, sources_of(settings), TICK_SECONDS) as service:
         _on_hang_up(lambda: service.reload(read))
 
 
@@ -71,14 +73,14 @@ def run_demo(
         fields = {name: vars(given)[name] for name in ("host", "port", "token", "token_file")}
         fields |= {"data_dir": folder, "series": programme.series_for(recordings)}
         settings = checked(Settings, fields | {"sources": {source: ""}})
-        with _serving(settings, clock, {source: Playback(recordings)}, 0.05) as service:
+        with serving(settings, clock, {source: Playback(recordings)}, DEMO_TICK_SECONDS) as service:
             service.collector.poll()
             service.collector.wait()
             clock.start()
 
 
 @contextmanager
-def _serving(
+def serving(
     settings: Settings, clock: Clock, sources: Mapping[str, Source], tick_seconds: float
 ) -> Iterator[Service]:
     """Opens the service, lets the caller prepare it, and then serves until a signal comes."""

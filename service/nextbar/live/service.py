@@ -5,8 +5,6 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 
-from threadpoolctl import threadpool_limits
-
 from nextbar.bars import Feed
 from nextbar.clock import Clock
 from nextbar.collector import Collector, Watch
@@ -122,11 +120,9 @@ class Service:
 
 @contextmanager
 def open_service(
-    settings: Settings, clock: Clock, sources: Mapping[str, Source], tick_seconds: float = 0.5
+    settings: Settings, clock: Clock, sources: Mapping[str, Source], tick_seconds: float
 ) -> Iterator[Service]:
     with ExitStack() as stack:
-        # Trainings run side by side, each on one core.
-        stack.enter_context(threadpool_limits(1, "blas"))
         store = stack.enter_context(open_store(settings.data_dir, settings.database))
         address = settings.dask_address
         cluster = stack.enter_context(Cluster(address)) if address else None

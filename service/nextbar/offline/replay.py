@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from threadpoolctl import threadpool_limits
-
 from nextbar.engine import State, Step, Trainer, advance
 from nextbar.offline.study import Study
 
@@ -17,7 +15,7 @@ def replay(
     """Bars that closed before `live_from` count as history, and are retrained on sparsely."""
     series, bars = study.series, study.bars
     state = State.new(series, int(bars.time[0]) if live_from is None else live_from)
-    with threadpool_limits(1, "blas"), closing(Trainer()) as trainer:
+    with closing(Trainer()) as trainer:
         for start in range(0, len(bars), CHUNK_BARS):
             chunk = bars[start : start + CHUNK_BARS]
             step = advance(series, state, chunk, study.past, trainer, progress=progress)

@@ -9,7 +9,7 @@ from nextbar.bars import Bars
 from nextbar.engine import Pending, Series, moves_of
 from nextbar.errors import NextbarError
 from nextbar.offline.history import fields_of, load
-from nextbar.settings import Instrument, SeriesSettings, Settings, checked
+from nextbar.settings import Input, SeriesSettings, Settings, checked
 from nextbar.timeframes import Timeframe
 from nextbar.watchlist import series_of
 from nextbar_models import FIRST_FORECAST, Moves
@@ -54,16 +54,11 @@ def study_of(
             f"{what} has {len(own.bars)} closed bars, and at least {FIRST_FORECAST} are needed;"
             " give a longer history or a finer --timeframe"
         )
-    # A file that is an input keeps its own timeframe: each of its bars counts once it has closed.
-    others = [
-        load(
-            item,
-            None if item.path else own.feed.timeframe,
-            settings,
-            zone_remedy="give --with-timezone",
-        )
-        for item in entry.inputs
-    ]
+    others = []
+    for item in entry.inputs:
+        # A file on the command line keeps its own timeframe. All else is as in the service.
+        wanted = None if item.path and item in inputs else item.timeframe or own.feed.timeframe
+        others.append(load(item, wanted, settings, zone_remedy="give --with-timezone"))
     # Two files may bear one name, so each input is known by its place in the list.
     others = [
         replace(item, feed=item.feed._replace(source=str(n))) for n, item in enumerate(others)
@@ -74,11 +69,11 @@ def study_of(
     return Study(series, own.bars, Pending([own, *others]), files)
 
 
-def _input(name: str, zone: str | None, entry: SeriesSettings) -> Instrument:
+def _input(name: str, zone: str | None, entry: SeriesSettings) -> Input:
     fields = fields_of(name)
     if fields["source"] == "file":
         fields |= {"timezone": zone, "stamps": entry.stamps, "dates": entry.dates}
-    return checked(Instrument, fields)
+    return checked(Input, fields)
 
 
 def _listed(

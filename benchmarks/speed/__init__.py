@@ -1,0 +1,1 @@
+"""How long users wait, beside the peers: `python -m benchmarks.speed`."""

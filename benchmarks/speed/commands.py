@@ -1,0 +1,73 @@
+"""The commands, on simulated bars."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.neural_network import MLPRegressor
+
+from benchmarks.speed.measure import Line, command, spelled, timed, within
+from nextbar.files import read_bars
+from nextbar.sources.simulated import simulated_bars
+from nextbar.timeframes import Timeframe
+from nextbar_models import Recipe, feature_count
+from tests.support.market import as_frame
+
+
+def written(folder: Path, count: int, timeframe: Timeframe) -> Path:
+    path = folder / f"{count}_{timeframe}.csv"
+    if not path.exists():
+        frame = as_frame(simulated_bars(count, timeframe, seed=8, start=0, volatility=0.001))
+        frame.round(5).to_csv(path, index_label="time", date_format="%Y-%m-%dT%H:%M:%SZ")
+    return path
+
+
+def replay(folder: Path, scale: int) -> Iterator[Line]:
+    count = 100_000 * scale
+    file = written(folder, count, Timeframe.M5)
+    options = "--retrain-every", 10 * count, "--out", folder / "rows.csv"
+    ours, peer = command("replay", file, *options, rounds=3) / count, _scikit_learn_a_bar()
+    measured = f"{ours * 1e6:.1f} µs a bar against {peer * 1e6:.0f}: {peer / ours:.0f}x"
+    yield Line(f"`replay` of {count:,} bars, backprop aside", measured, "20x", peer >= 20 * ours)
+
+
+def nightly_replay(folder: Path, scale: int) -> Iterator[Line]:
+    count, timeframe = 5_000 * scale, Timeframe.D1 if scale == 1 else Timeframe.H1
+    seconds = command("replay", written(folder, count, timeframe))
+    yield within(f"`replay` of {count:,} {timeframe} bars, retraining nightly", seconds, 60 * scale)
+
+
+def reading(folder: Path, scale: int) -> Iterator[Line]:
+    count = 1_000_000 * scale // (2 if scale > 1 else 1)  # ten million would pass the size limit
+    file = written(folder, count, Timeframe.M1)
+    ours = timed(lambda: read_bars(file), 3)
+    peer = timed(lambda: pd.read_csv(file, parse_dates=["time"]), 3)
+    measured = f"{spelled(ours)} against {spelled(peer)}: {ours / peer:.2f} of pandas' time"
+    yield Line(f"Reading a CSV of {count:,} bars", measured, "2", ours <= 2 * peer)
+
+
+def starting(folder: Path, scale: int) -> Iterator[Line]:
+    file = written(folder, 5_000 * scale, Timeframe.H1)
+    command("check", file)
+    yield within(f"`check` on {5_000 * scale:,} bars", command("check", file, rounds=5), 2)
+    if scale == 1:
+        yield within("`--help`", command("--help", rounds=9), 0.3)
+        options = "--retrain-every", 10_000
+        cold = command("replay", file, *options, NUMBA_CACHE_DIR=str(folder / "kernels"))
+        yield within("A first `replay`, which compiles", cold, 30)
+
+
+def _scikit_learn_a_bar() -> float:
+    recipe = Recipe(Timeframe.M5.seconds)
+    shape = 2_000, 1, feature_count(recipe)
+    inputs = np.random.default_rng(0).standard_normal(shape, np.float32)
+    model = MLPRegressor(hidden_layer_sizes=recipe.hidden, activation="tanh")
+    model.partial_fit(inputs[0], inputs[0, :, 0])
+
+    def walk() -> None:
+        for example in inputs:
+            model.predict(example)
+            model.partial_fit(example, example[:, 0])
+
+    return timed(walk, 3) / len(inputs)

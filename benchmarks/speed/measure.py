@@ -1,0 +1,43 @@
+"""Timing, and the lines of the table."""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tests.support.running import NEXTBAR, environment
+
+
+class Line(NamedTuple):
+    work: str
+    measured: str
+    goal: str
+    met: bool
+
+    def __str__(self) -> str:
+        return f"| {self.work} | {self.measured} | {self.goal} | {'yes' if self.met else 'NO'} |"
+
+
+def within(work: str, seconds: float, goal: float) -> Line:
+    return Line(work, spelled(seconds), spelled(goal), seconds <= goal)
+
+
+def spelled(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
+def timed(work: Callable[[], object], rounds: int = 1) -> float:
+    """The median wall time."""
+    times = []
+    for _ in range(rounds):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def command(*arguments: object, rounds: int = 1, **variables: str) -> float:
+    """From starting the installed command to its exit."""
+    line, env = [NEXTBAR, *map(str, arguments)], environment(**variables)
+    return timed(lambda: subprocess.run(line, check=True, capture_output=True, env=env), rounds)

@@ -1,0 +1,58 @@
+"""A thousand series in one process."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.speed import fleet
+from benchmarks.speed.measure import Line, timed, within
+from nextbar.deliveries import Delivery
+from nextbar.markets import Market
+from nextbar.timeframes import DAY
+from tests.support.running import finish_training, opened
+
+
+def closing_together(folder: Path, scale: int) -> Iterator[Line]:
+    count, clock, rows = 1_000 * scale, fleet.clock(), iter(range(fleet.HISTORY, 10**6))
+    copy = shutil.copytree(fleet.stocked(folder, count), folder / "closing")
+    feeds = fleet.feeds(count)
+
+    def close() -> None:
+        row = next(rows)
+        bars = [fleet.market(number)[row : row + 1] for number in range(fleet.MARKETS)]
+        clock.now += fleet.TIMEFRAME.seconds
+        service.desk.deliver(
+            [Delivery(feed, Market(), bars[n % len(bars)]) for n, feed in enumerate(feeds)]
+        )
+        assert service.board.latest[feeds[-1]].forecast.bar_time == bars[0].time[0]
+
+    with opened(fleet.settings(copy, count), clock) as service:
+        seconds = timed(close, 7)
+    shutil.rmtree(copy)
+    yield within(f"{count:,} series that close together, to stored and served", seconds, scale)
+
+
+def nightly(folder: Path, scale: int) -> Iterator[Line]:
+    def seconds(count: int, workers: int) -> float:
+        clock = fleet.clock()
+        clock.now += DAY
+        with opened(fleet.settings(stock, count, workers=workers), clock) as service:
+            taken = timed(lambda: finish_training(service, 3_600))
+            done = service.meters.registry.get_sample_value(
+                "nextbar_trainings_total", {"outcome": "ok"}
+            )
+            assert done == count
+            return taken
+
+    count = 1_000 * scale
+    stock = fleet.stocked(folder, count)
+    both = seconds(count, 2)
+    yield within(f"Nightly training of {count:,} series of 5,000 bars", both, 60 * scale)
+    if scale == 1:
+        gain = seconds(count // 4, 1) * 4 / both
+        yield Line(
+            "The same, two cores against one (on a quarter of them)",
+            f"{gain:.2f}x",
+            "1.7x",
+            gain >= 1.7,
+        )
