@@ -1,8 +1,9 @@
 """Can a target be learned? Each bar is scored before it is learned, against the long-run mean.
 
-A network that learns all the time is noisy, and the noise would hide a faint pattern. So its
-departure from the mean is first shrunk by what earlier departures proved to be worth. The
-verdict is then a paired test on squared errors, in which older bars fade.
+A network that learns all the time is noisy, and the noise would hide a faint pattern. So the
+test is Clark and West's, which forgives it: do the network's departures from the mean go with
+the outcomes' departures? They must also have lowered the squared error, once shrunk by what
+earlier departures proved to be worth. In all the sums, older bars fade.
 """
 
 import math
@@ -20,7 +21,9 @@ TRIAL = np.dtype(
         ("said_times_outcome", "f8"),
         ("error", "f8"),
         ("naive_error", "f8"),
-        ("variance", "f8"),  # of naive_error - error, were there nothing to learn
+        # Of said_times_outcome and of naive_error - error, were there nothing to learn.
+        ("product_variance", "f8"),
+        ("gain_variance", "f8"),
         ("feasible", "?"),
     ],
     align=True,
@@ -29,7 +32,7 @@ TRIAL = np.dtype(
 MEMORY_BARS = 2_000
 _FEWEST_BARS = 100
 _DOUBT = 1.0
-_TO_BECOME, _TO_REMAIN = 1.65, 0.8  # standard errors; two thresholds, so that it does not flicker
+_TO_BECOME, _TO_REMAIN = 2.5, 1.6  # standard errors; two thresholds, so that it does not flicker
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Verdicts:
 
 
 def verdict(trial: Row) -> Verdict:
-    bars, _, _, error, naive_error, variance, feasible = trial.item()
+    bars, _, _, error, naive_error, _, variance, feasible = trial.item()
     if bars < _FEWEST_BARS or not naive_error > 0:
         return Verdict(False, None, None, bars)
     lead = (naive_error - error) / math.sqrt(variance) if variance > 0 else 0.0
@@ -68,6 +71,8 @@ def weigh_forecast(trial: Row, said: float, outcome: float) -> None:
     trial.bars += 1
     trial.error = kept * trial.error + error
     trial.naive_error = kept * trial.naive_error + naive_error
-    trial.variance = kept * kept * trial.variance + (naive_error - error) ** 2
-    needed = (_TO_REMAIN if trial.feasible else _TO_BECOME) * math.sqrt(trial.variance)
-    trial.feasible = trial.bars >= _FEWEST_BARS and trial.naive_error - trial.error > needed
+    trial.product_variance = kept * kept * trial.product_variance + (said * outcome) ** 2
+    trial.gain_variance = kept * kept * trial.gain_variance + (naive_error - error) ** 2
+    needed = (_TO_REMAIN if trial.feasible else _TO_BECOME) * math.sqrt(trial.product_variance)
+    better = trial.bars >= _FEWEST_BARS and trial.error < trial.naive_error
+    trial.feasible = better and trial.said_times_outcome > needed

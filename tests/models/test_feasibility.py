@@ -18,6 +18,13 @@ def test_an_autocorrelation_of_a_quarter_is_found():
     assert np.median([found.smallest_hidden_returns for found in checks]) <= 2
 
 
+def test_a_faint_autocorrelation_is_usually_found():
+    checks = [check(HOURLY, market(5_000, seed, autocorrelation=0.1)) for seed in range(30)]
+    found = [checked.returns for checked in checks if checked.returns.feasible]
+    assert len(found) >= 20
+    assert all(verdict.error_ratio < 1 and verdict.confidence > 0.5 for verdict in found)
+
+
 def test_clustered_volatility_makes_height_feasible_but_not_return():
     found = check(HOURLY, market(2_000, clustering=0.4))
     assert found.height.feasible
