@@ -9,6 +9,7 @@ from nextbar_models.distribution import COUNT, LEVELS
 
 CALIBRATION = np.dtype(
     [
+        ("bars", "i8"),
         ("log_widths", "f8", COUNT // 2),  # of the bands q05-q95, q10-q90 and q25-q75
         ("shifts", "f8", COUNT),
         ("log_height", "f8"),
@@ -18,7 +19,9 @@ CALIBRATION = np.dtype(
 
 # Widths drift with the market and are nudged faster; a lean to one side is mostly noise.
 # The q10-q90 band is the one whose coverage is promised, so it is held tightest.
-_WIDTH_RATES = np.array([0.004, 0.01, 0.004])
+_BAND_SHARES = np.array([0.25, 1.0, 0.25])
+# Nudges are noise too, so they shrink as the history grows and the nightly model needs them less.
+_WIDTH_PATIENCE, _LEAST_WIDTH_RATE, _MOST_WIDTH_RATE = 40.0, 0.003, 0.015
 _SHIFT_RATE, _HEIGHT_RATE = 0.0005, 0.003
 _LIMIT = 1.5  # a long flat stretch must not wind the nudges up
 
@@ -34,9 +37,11 @@ def calibrated(calibration: Row, k: int, shape: float) -> float:
 @kernel
 def nudge_quantiles(calibration: Row, quantiles: Doubles, outcome: float) -> None:
     """A miss widens a band and a hit narrows it, in the ratio that balances at its coverage."""
+    calibration.bars += 1
+    rate = clip(_WIDTH_PATIENCE / calibration.bars, _LEAST_WIDTH_RATE, _MOST_WIDTH_RATE)
     for k in range(COUNT // 2):
         missed = not quantiles[k] <= outcome <= quantiles[COUNT - 1 - k]
-        nudged = calibration.log_widths[k] + _WIDTH_RATES[k] * (missed - 2 * LEVELS[k])
+        nudged = calibration.log_widths[k] + rate * _BAND_SHARES[k] * (missed - 2 * LEVELS[k])
         calibration.log_widths[k] = clip(nudged, -_LIMIT, _LIMIT)
     for k in range(COUNT):
         nudged = calibration.shifts[k] + _SHIFT_RATE * (LEVELS[k] - _below(outcome, quantiles[k]))

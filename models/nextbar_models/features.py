@@ -9,7 +9,7 @@ from nextbar_models.compiled import Doubles, Floats, Integers, Row, Rows, kernel
 from nextbar_models.pauses import note_pause, pause_table, usual_pause
 from nextbar_models.scales import FACTS, SCALES, learn_sizes, measure, set_scales
 from nextbar_models.series import Moves, Recipe
-from nextbar_models.sizes import turn_calendar
+from nextbar_models.sizes import LEVELS, turn_calendar
 
 _STATE = np.dtype([("scales", SCALES), ("traces", columns.TRACES)], align=True)
 
@@ -24,6 +24,13 @@ _TRENDS, _RUNNING, _SURPRISES, _SEASONS, _CLOCK, _END = np.cumsum(
         columns.CLOCK,
     ]
 ).tolist()
+
+# Weight decay holds back a small feature more than a large one. A slow feature takes few distinct
+# values in a history and is easily overfitted, so it is made small.
+_GAINS = np.ones(_END, np.float32)
+_GAINS[_TRENDS:][: 2 * LEVELS] = np.tile([1.6, 1.6, 1.6, 0.4, 0.4], 2)
+_GAINS[_RUNNING + LEVELS : _SURPRISES] = np.tile([1.0, 1.0, 1.0, 0.4], 2)
+_GAINS[_CLOCK:][:2] = 2.0  # pauses are rare, and matter
 
 
 def feature_count(recipe: Recipe) -> int:
@@ -138,6 +145,8 @@ def _describe(
         columns.write_seasons(state, traces, groups[_SEASONS:])
         columns.write_clock(step, local_time[n], waited, bar.pause_seconds, groups[_CLOCK:])
         set_scales(state, bar)
+        for i in range(_END):
+            groups[i] *= _GAINS[i]
         for i in range(len(latest)):
             features[n, i] = latest[i]
 

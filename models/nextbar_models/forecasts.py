@@ -68,7 +68,6 @@ ISSUER = np.dtype(
         ("usual_surprise", "f8"),
         ("usual_dissent", "f8"),
         ("lean_says", SAYS),
-        ("spread_says", SAYS),
         ("height_says", SAYS),
         ("calibration", CALIBRATION),
         ("evidence", EVIDENCE),
@@ -77,9 +76,10 @@ ISSUER = np.dtype(
     align=True,
 )
 
-_LEAN_MEMORY, _LEAN_DOUBT, _NIGHTLY_TRUST = 1_500.0, 20.0, 0.3
-_SIZE_MEMORY, _HEIGHT_DOUBT, _SPREAD_DOUBT = 1_000.0, 3.0, 20.0
-_RECENT_BARS, _USUAL_BARS = 20.0, 300.0
+_LEAN_MEMORY, _LEAN_DOUBT, _NIGHTLY_TRUST = 1_500.0, 50.0, 0.5
+_HEIGHT_MEMORY, _HEIGHT_DOUBT = 1_000.0, 3.0
+_SPREAD_SHARE = 0.3  # of the height's correction; returns are too noisy to earn one of their own
+_RECENT_BARS, _USUAL_BARS = 20.0, 600.0
 _LARGEST_RETURN, _LARGEST_LOG = 3.0, 1.5
 _ODDS_SLOPE = 1.35  # four times the density of SHAPE at its centre
 _UNSETTLED_BARS = 30
@@ -126,12 +126,11 @@ def _learn(state: Row, bar: Row, cost: float) -> None:
         return  # a halted or padded market says nothing about a trading one
     change = clip(bar.scaled_return / state.nightly_spread, -_LARGEST_RETURN, _LARGEST_RETURN)
     review(state.lean_says, change, _LEAN_MEMORY, _LEAN_DOUBT, _NIGHTLY_TRUST)
-    review(state.spread_says, abs(change) - 1, _SIZE_MEMORY, _SPREAD_DOUBT, 0.0)
     nudge_quantiles(state.calibration, state.quantiles[:], bar.change)
     if bar.height > 0:
         surprise = math.log(bar.scaled_height) - state.nightly[HEIGHT] - state.usual_surprise
         surprise = clip(surprise, -_LARGEST_LOG, _LARGEST_LOG)
-        review(state.height_says, surprise, _SIZE_MEMORY, _HEIGHT_DOUBT, 0.0)
+        review(state.height_says, surprise, _HEIGHT_MEMORY, _HEIGHT_DOUBT, 0.0)
         state.recent_surprise += (surprise - state.recent_surprise) / _RECENT_BARS
         state.usual_surprise += surprise / _USUAL_BARS
         nudge_height(state.calibration, state.height, bar.height)
@@ -150,10 +149,9 @@ def _write_distribution(
 
     dissent = opinion.log_height - nightly[HEIGHT] - state.usual_dissent
     state.usual_dissent += dissent / _USUAL_BARS
-    wider = blend(state.spread_says, state.recent_surprise, fast_speaks * dissent)
     taller = blend(state.height_says, state.recent_surprise, fast_speaks * dissent)
 
-    spread = bar.return_scale * stretch(nightly[SPREAD] + wider)
+    spread = bar.return_scale * stretch(nightly[SPREAD] + _SPREAD_SHARE * taller)
     forecast.expected_return = bar.return_scale * state.nightly_spread * lean
     forecast.p_up = 1 / (1 + stretch(-_ODDS_SLOPE * lean))
     for k in range(COUNT):

@@ -21,7 +21,7 @@ _UNSETTLED_BARS = 20  # running sizes mean little at first
 _EPOCHS, _FINAL_EPOCHS = 12, 2
 _HALF_LIFE_BARS = 5_000  # of an example's weight
 _BATCH, _RATE = 64, 0.003
-_DECAY = 110.0  # over the root of the number of examples: a short history is trusted less
+_DECAY = 120.0  # over the root of the number of examples: a short history is trusted less
 
 
 @dataclass(frozen=True)
