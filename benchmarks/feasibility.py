@@ -1,0 +1,144 @@
+"""Does the verdict foretell what backprop achieves?
+
+The verdict is taken on the first part of a history, and the nightly ensemble is trained on the
+same bars. Backprop *achieves* a target if, on the later bars, its squared error is below the
+naive forecast's by a paired one-sided test at 5%. The naive forecasts are a return of zero and
+the mean log height of the last 2,000 bars.
+"""
+
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from benchmarks.forecasts import asks_for_tuning
+from benchmarks.forecasts.histories import ABSENT, BARS, ZONES, first_scored, real, simulated
+from benchmarks.forecasts.tables import Target, print_table, print_targets
+from nextbar.offline.study import Study
+from nextbar_models import MEMBERS, Forecaster, Verdicts, check, examples, train
+from nextbar_models.compiled import Doubles
+from nextbar_models.distribution import HEIGHT, LOCATION, LOCATION_GAIN
+from nextbar_models.feasibility import MEMORY_BARS
+from nextbar_models.series import HIGH, LOW
+
+_KNOWN_BARS = _LATER_BARS = 5_000
+_AUTOCORRELATIONS = (-0.2, 0.0, 0.0, 0.1, 0.2, 0.3)
+_CLUSTERINGS = (0.0, 0.1, 0.3, 0.6)
+_REPEATS, _PLAIN_SERIES = 10, 200
+_STANDARD_ERRORS = 1.645
+_LARGEST_RETURN = 4.0  # usual moves, so that one crash does not decide the test
+_TARGETS = ("Return", "Height")
+
+
+def main(tuning: bool = False) -> None:
+    with threadpool_limits(1):
+        trials = pd.DataFrame(_generated(tuning))
+        _print_by(trials, "Return", "Autocorrelation")
+        _print_by(trials, "Height", "Clustering")
+        if BARS.is_dir():
+            trials = pd.concat([trials, _real(tuning)])
+        else:
+            print(ABSENT)
+        print_targets("Targets", [*_agreement(trials), *_detection(tuning), *_costs(tuning)])
+
+
+def _generated(tuning: bool) -> Iterator[dict[str, float]]:
+    kinds = product(_AUTOCORRELATIONS, _CLUSTERINGS, range(_REPEATS))
+    for seed, (memory, clustering, _) in enumerate(kinds):
+        count = _KNOWN_BARS + _LATER_BARS
+        study = simulated(count, seed, tuning, autocorrelation=memory, clustering=clustering)
+        yield {"Autocorrelation": memory, "Clustering": clustering, **_trial(study, _KNOWN_BARS)}
+
+
+def _real(tuning: bool) -> pd.DataFrame:
+    studies = {name: real(name, tuning) for name in ZONES}
+    trials = pd.DataFrame(
+        [_trial(study, first_scored(len(study.bars))) for study in studies.values()], list(studies)
+    )
+    answers = trials.replace({True: "yes", False: "no"})
+    print_table("Real series", ["Series", *trials.columns], answers.itertuples())
+    return trials
+
+
+def _trial(study: Study, known: int) -> dict[str, bool]:
+    recipe, moves = study.series.recipe, study.moves()
+    verdicts, every = check(recipe, moves[:known]), examples(recipe, moves)
+    later = slice(known - 1, None)
+    said = train(recipe, moves[:known], MEMBERS).ensemble.predict(every.features[later])
+    returns = every.targets[later, 0].clip(-_LARGEST_RETURN, _LARGEST_RETURN)
+
+    heights = moves.prices[:, HIGH] - moves.prices[:, LOW]
+    floor = 0.1 * heights[:known].mean()  # some bars have no height
+    logs = np.log(heights + floor)
+    naive = pd.Series(logs).rolling(MEMORY_BARS, min_periods=1).mean().to_numpy()[:-1][later]
+    said_logs = np.log(every.scales[later, 1] * np.exp(said[:, HEIGHT]) + floor)
+    return {
+        "Return feasible": verdicts.returns.feasible,
+        "Return achieved": _beats(returns - LOCATION_GAIN * said[:, LOCATION], returns),
+        "Height feasible": verdicts.height.feasible,
+        "Height achieved": _beats(logs[known:] - said_logs, logs[known:] - naive),
+    }
+
+
+def _beats(misses: Doubles, naive_misses: Doubles) -> bool:
+    gains = naive_misses**2 - misses**2
+    return bool(gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)))
+
+
+def _agreed(trials: pd.DataFrame, target: str) -> int:
+    return int((trials[f"{target} feasible"] == trials[f"{target} achieved"]).sum())
+
+
+def _print_by(trials: pd.DataFrame, target: str, trait: str) -> None:
+    columns = [f"{target} feasible", f"{target} achieved"]
+    rows = (
+        (str(value), len(group), *group[columns].sum(), _agreed(group, target))
+        for value, group in trials.groupby(trait)
+    )
+    print_table(f"{target}, simulated", [trait, "Series", *columns, "Agreed"], rows)
+
+
+def _agreement(trials: pd.DataFrame) -> Iterator[Target]:
+    for target in _TARGETS:
+        share = _agreed(trials, target) / len(trials)
+        yield Target(f"{target}: agreement over {len(trials)} series", share, "≥", 0.9, ".1%")
+
+
+def _detection(tuning: bool) -> Iterator[Target]:
+    def verdicts(first_seed: int, **traits: float) -> list[Verdicts]:
+        seeds = range(first_seed, first_seed + _PLAIN_SERIES)
+        studies = (simulated(_KNOWN_BARS, seed, tuning, **traits) for seed in seeds)
+        return [check(study.series.recipe, study.moves()) for study in studies]
+
+    noise, edged = verdicts(1_000, clustering=0), verdicts(2_000, autocorrelation=0.25)
+    returns, heights = np.mean([(v.returns.feasible, v.height.feasible) for v in noise], axis=0)
+    yield Target("Return: pure noise called feasible", returns, "≤", 0.05, ".1%")
+    yield Target("Height: pure noise called feasible", heights, "≤", 0.05, ".1%")
+    found = float(np.mean([verdict.returns.feasible for verdict in edged]))
+    yield Target("Autocorrelation of 0.25 found in 5,000 bars", found, "≥", 0.95, ".1%")
+
+
+def _costs(tuning: bool) -> Iterator[Target]:
+    study = simulated(_KNOWN_BARS, 0, tuning, autocorrelation=0.25)
+    recipe, moves = study.series.recipe, study.moves()
+    training = _seconds(lambda: train(recipe, moves, MEMBERS))
+    ways: dict[str, Callable[[], object]] = {
+        "The service's pass": lambda: Forecaster(recipe).advance(moves, None),
+        "`check`, with its search for the smallest layer": lambda: check(recipe, moves),
+    }
+    for way, run in ways.items():
+        seconds = _seconds(run)
+        name = f"{way} ({seconds * 1e3:.1f} ms) / training the ensemble ({training * 1e3:.0f} ms)"
+        yield Target(name, seconds / training, "≤", 0.2, ".2f")
+
+
+def _seconds(run: Callable[[], object]) -> float:
+    return min(timeit.repeat(run, timer=time.process_time, number=1, repeat=9))
+
+
+if __name__ == "__main__":
+    main(asks_for_tuning())

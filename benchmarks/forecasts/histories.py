@@ -1,0 +1,91 @@
+"""Real and simulated histories, and their way through `nextbar replay`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nextbar.bars import Bars, Feed
+from nextbar.deliveries import Delivery
+from nextbar.engine import Pending, Schedule, Series
+from nextbar.markets import Market
+from nextbar.offline.replay import replay
+from nextbar.offline.study import Study, study_of
+from nextbar.sources.simulated import simulated_bars
+from nextbar.timeframes import Timeframe
+from nextbar_models import Recipe
+from nextbar_models.compiled import Rows
+
+BARS = Path(__file__).resolve().parents[3] / "shared" / "data" / "bars"
+ABSENT = "Real series are skipped: the market data in ../shared/data is absent.\n"
+
+_MOSCOW, _NEW_YORK = "Europe/Moscow", "America/New_York"
+INTRADAY = {
+    "ROSN_10m": _MOSCOW,
+    "ROSN_1h": _MOSCOW,
+    "SPY_1h": _NEW_YORK,
+    "SPY_5m": _NEW_YORK,
+    "EURUSD_1h": _NEW_YORK,
+    "ETHUSDT_1h": "UTC",
+    "BTCUSDTPERP_5m": "UTC",
+    "MCL_5m": _NEW_YORK,
+}
+DAILY = {
+    "ROSN_1d": _MOSCOW,
+    "SPY_1d": _NEW_YORK,
+    "GSPC_1d": _NEW_YORK,
+    "BRENT_1d": "Europe/London",
+    "BTCUSD_1d": "UTC",
+}
+ZONES = INTRADAY | DAILY | {"BTCUSD_1m": "UTC"}
+
+COST_BPS = 2
+RETRAIN_EVERY = 500
+_LAST_BARS = 15_000
+
+
+def first_scored(bars: int) -> int:
+    """The last 40% of a history are scored."""
+    return bars * 3 // 5
+
+
+def real(name: str, tuning: bool) -> Study:
+    """A file's last 15,000 bars; for `tuning`, only the first 60% of those."""
+    study = study_of(str(BARS / f"{name}.csv.gz"), timezone=ZONES[name], cost_bps=COST_BPS)
+    bars = study.bars[-_LAST_BARS:]
+    bars = bars[: first_scored(len(bars))] if tuning else bars
+    return _study(study.series, study.past.market(study.series.feed) or Market(), bars)
+
+
+def simulated(count: int, seed: int, tuning: bool, **traits: Any) -> Study:
+    """Hourly bars of 1%. The seeds for `tuning` are never reported."""
+    bars = simulated_bars(count, seed=seed + (0 if tuning else 10**6), volatility=0.01, **traits)
+    return hourly(bars)
+
+
+def hourly(bars: Bars) -> Study:
+    recipe = Recipe(Timeframe.H1.seconds, cost=COST_BPS / 1e4)
+    series = Series(Feed("file", "SIMULATED", Timeframe.H1), (), recipe, Schedule())
+    return _study(series, Market(), bars)
+
+
+def forecasts(study: Study, every_bars: int | None = RETRAIN_EVERY, fast_say: bool = True) -> Rows:
+    """Row i forecasts bar i + 1.
+
+    With no `every_bars`, it retrains every night, as a service would that was started
+    RETRAIN_EVERY bars before the scored ones.
+    """
+    series = replace(
+        study.series,
+        recipe=replace(study.series.recipe, fast_say=fast_say),
+        schedule=Schedule(every_bars=every_bars),
+    )
+    started = int(study.bars.time[first_scored(len(study.bars)) - RETRAIN_EVERY])
+    steps = replay(replace(study, series=series), live_from=started)
+    return np.concatenate([step.opinions for step in steps])[:-1]
+
+
+def _study(series: Series, market: Market, bars: Bars) -> Study:
+    """Trainings read the past, so it too must hold these bars and no others."""
+    return Study(series, bars, Pending([Delivery(series.feed, market, bars)]))
