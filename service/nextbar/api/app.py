@@ -1,38 +1,56 @@
 """Puts the routes behind the gate."""
 
-from importlib.metadata import version
+from functools import cache
+from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nextbar.api import bars, forecasts, monitoring, page, stream
 from nextbar.api.gate import Gate
-from nextbar.api.routing import refusal
+from nextbar.api.routing import JSONReply, Operation, refusal
 from nextbar.errors import NextbarError
 from nextbar.live.gauges import Gauges
 from nextbar.live.service import Service
 
+_DOCUMENTED = [*forecasts.routes, *bars.routes, *stream.routes, *monitoring.routes]
+
 
 def create_app(service: Service, token: str) -> ASGIApp:
-    routes = [route for module in (forecasts, bars, stream, monitoring) for route in module.routes]
-    app = FastAPI(
-        title="nextbar",
-        version=version("nextbar"),
-        summary="Next-bar forecasts. Times are UTC; returns and heights are natural logarithms.",
-        routes=[*routes, *page.routes],
-        redoc_url=None,
-        redirect_slashes=False,
-        exception_handlers={HTTPException: _refused, NextbarError: _unavailable},
-    )
-    app.state.service = service
+    about = Operation("GET", "/openapi.json", openapi), Operation("GET", "/docs", docs)
+    operations = [*_DOCUMENTED, *page.routes, *about]
+    routes = [Route(item.path, item, methods=[item.method]) for item in operations]
+    router = Router(routes, redirect_slashes=False)
+
+    async def routed(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["app"] = service
+        try:
+            await router(scope, receive, send)
+        except HTTPException as error:
+            await refusal(error.status_code, error.detail, error.headers)(scope, receive, send)
+        except NextbarError as error:
+            await refusal(503, str(error), {"Retry-After": "5"})(scope, receive, send)
+
     service.meters.registry.register(Gauges(service))
-    return Gate(app, service.settings.host, token, service.meters.requests)
+    return Gate(routed, service.settings.host, token, service.meters.requests)
 
 
-async def _refused(request: Request, error: HTTPException) -> Response:
-    return refusal(error.status_code, error.detail, error.headers)
+async def openapi(request: Request) -> Response:
+    return JSONReply(await run_in_threadpool(_document))
 
 
-async def _unavailable(request: Request, error: NextbarError) -> Response:
-    return refusal(503, str(error), {"Retry-After": "5"})
+async def docs(request: Request) -> Response:
+    from nextbar.api.openapi import viewer
+
+    return viewer()
+
+
+@cache
+def _document() -> dict[str, Any]:
+    from nextbar.api.openapi import document  # FastAPI is slow to import, and only this needs it
+
+    return document(_DOCUMENTED)

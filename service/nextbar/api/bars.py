@@ -1,8 +1,9 @@
 """The routes that take bars and give them back."""
 
-from fastapi import HTTPException, Request, Response
-from fastapi.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 
 from nextbar.api.pushed import BODY_SCHEMA, pushed_bars
 from nextbar.api.routing import JSON, SERIES, JSONReply, Routes, feed_of, query_of, service_of

@@ -7,8 +7,10 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 import orjson
-from fastapi import HTTPException, Request, Response
-from fastapi.concurrency import run_in_threadpool
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 
 from nextbar.api.routing import JSON, SERIES, Routes, admit_listener, feed_of, query_of, service_of
 from nextbar.api.schemas import FormatQuery, HistoryQuery, IssuedRow, LatestQuery, Row, seconds
@@ -128,6 +130,6 @@ def _tagged(request: Request, body: bytes, media_type: str) -> Response:
     """The tag comes from the body, so it changes when a row expires."""
     tag = f'"{zlib.crc32(body):08x}{len(body):x}"'
     headers = {"etag": tag, "cache-control": "no-cache"}
-    if tag in request.headers.get("if-none-match", ""):
+    if tag.encode() in dict(request.scope["headers"]).get(b"if-none-match", b""):
         return Response(status_code=304, headers=headers)
     return Response(body, 200, headers, media_type)

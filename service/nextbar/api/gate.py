@@ -28,11 +28,17 @@ class Gate:
 
         async def metered(message: Message) -> None:
             if message["type"] == "http.response.start":
-                route = getattr(scope.get("route"), "name", "other")
-                self._meter(route, message["status"]).observe(time.perf_counter() - began)
+                self._count(scope, message["status"], began)
             await send(message)
 
-        await (self._refusal(scope) or self._app)(scope, receive, metered)
+        try:
+            await (self._refusal(scope) or self._app)(scope, receive, metered)
+        except Exception:
+            self._count(scope, 500, began)  # the server sends it, and logs the cause
+            raise
+
+    def _count(self, scope: Scope, status: int, began: float) -> None:
+        self._meter(scope.get("operation", "other"), status).observe(time.perf_counter() - began)
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = dict(scope["headers"])

@@ -1,24 +1,32 @@
 """The routes that say how the service and its series are doing."""
 
-from fastapi import Request, Response
-from fastapi.concurrency import run_in_threadpool
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
 
-from nextbar.api.routing import SERIES, JSONReply, Routes, feed_of, service_of
-from nextbar.api.schemas import PromotionRow
+from nextbar.api.routing import SERIES, JSONReply, Routes, feed_of, query_of, service_of
+from nextbar.api.schemas import PromotionRow, SeriesQuery
 from nextbar.clock import iso
 from nextbar.live.service import Service
-from nextbar.live.status import Readiness, SeriesStatus, readiness, series_status
+from nextbar.live.status import (
+    Readiness,
+    SeriesStatus,
+    SeriesSummary,
+    readiness,
+    series_status,
+    series_summary,
+)
 
 routes = Routes()
 
 PROMOTIONS_SHOWN = 100
 
 
-@routes.add("GET", "/v1/series", list[SeriesStatus])
+@routes.add("GET", "/v1/series", list[SeriesStatus | SeriesSummary], query=SeriesQuery)
 async def all_series(request: Request) -> Response:
     """Each series' state, last error, feasibility, model, and record against the naive forecast."""
-    return await run_in_threadpool(_all_series, service_of(request))
+    return await run_in_threadpool(_all_series, service_of(request), query_of(request, SeriesQuery))
 
 
 @routes.add("GET", f"/v1/series/{SERIES}/promotions", list[PromotionRow], refuses=(503,))
@@ -57,5 +65,6 @@ async def ready(request: Request) -> Response:
     return JSONReply(report, 200 if report.ready else 503)
 
 
-def _all_series(service: Service) -> Response:
-    return JSONReply([series_status(service, runner) for runner in service.desk.runners.values()])
+def _all_series(service: Service, query: SeriesQuery) -> Response:
+    describe = series_summary if query.brief else series_status
+    return JSONReply([describe(service, runner) for runner in service.desk.runners.values()])

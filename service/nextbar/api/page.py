@@ -4,7 +4,8 @@ from pathlib import Path
 
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
-from starlette.routing import Route
+
+from nextbar.api.routing import Operation
 
 _FOLDER = Path(__file__).with_name("static")
 _FILES = {"/": _FOLDER / "index.html"} | {
@@ -22,4 +23,4 @@ async def page(request: Request) -> Response:
     return FileResponse(_FILES[request.scope["path"]], headers=_HEADERS)
 
 
-routes = [Route(path, page) for path in _FILES]
+routes = [Operation("GET", path, page) for path in _FILES]

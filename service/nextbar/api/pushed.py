@@ -4,9 +4,9 @@ from datetime import UTC, datetime, time
 from typing import Annotated, NotRequired
 
 import numpy as np
-from fastapi import HTTPException
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
 from nextbar.api.schemas import MAX_ROWS

@@ -49,6 +49,10 @@ class BarsQuery(BaseModel):
     limit: Limit = 200
 
 
+class SeriesQuery(BaseModel):
+    brief: bool = Field(False, description="Only each series' name and state.")
+
+
 class StreamQuery(BaseModel):
     symbol: str | None = Field(None, description="Only this symbol. May be repeated.")
     timeframe: str | None = Field(None, description="Only this timeframe. May be repeated.")

@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncIterator
 
-from fastapi import HTTPException, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from sse_starlette import EventSourceResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 
 from nextbar.api.routing import Routes, admit_listener, service_of
 from nextbar.api.schemas import StreamQuery

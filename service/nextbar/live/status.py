@@ -22,14 +22,18 @@ class Book:
 
 
 @dataclass(frozen=True)
-class SeriesStatus:
+class SeriesSummary:
     symbol: str
     timeframe: str
     source: str
-    inputs: list[str]
-    cost_bps: float
     state: Condition
     detail: str | None
+
+
+@dataclass(frozen=True)
+class SeriesStatus(SeriesSummary):
+    inputs: list[str]
+    cost_bps: float
     last_error: str | None
     notes: list[str]
     bars: int
@@ -78,10 +82,15 @@ def unpushed(service: Service, feed: Feed) -> bool:
     return service.pushed_market(feed).trades_at(int(now))
 
 
+def series_summary(service: Service, runner: Runner) -> SeriesSummary:
+    source, symbol, timeframe = runner.series.feed
+    return SeriesSummary(symbol, timeframe, source, *condition(service, runner))
+
+
 def series_status(service: Service, runner: Runner) -> SeriesStatus:
     series, state = runner.series, runner.state
     health = service.collector.health(series.feed)
-    current, detail = condition(service, runner)
+    summary = series_summary(service, runner)
     verdicts = state.forecaster.verdicts() if state else None
     troubled_inputs = [
         f"input {feed}: {error}"
@@ -89,14 +98,10 @@ def series_status(service: Service, runner: Runner) -> SeriesStatus:
         if (error := service.collector.health(feed).error)
     ]
     return SeriesStatus(
-        symbol=series.feed.symbol,
-        timeframe=series.feed.timeframe,
-        source=series.feed.source,
+        **vars(summary),
         inputs=[f"{feed.source}:{feed.symbol}" for feed in series.inputs],
         cost_bps=round(series.recipe.cost * 1e4, 6),
-        state=current,
-        detail=detail,
-        last_error=detail if current == "failing" else service.trainer.error(series),
+        last_error=summary.detail if summary.state == "failing" else service.trainer.error(series),
         notes=[*health.notes, *troubled_inputs],
         bars=state.cursor.bars if state else 0,
         bar_time=iso(state.cursor.bar_time) if state and state.cursor.bar_time else None,

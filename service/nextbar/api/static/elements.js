@@ -22,7 +22,7 @@ export const minute = (time) => time.slice(0, 16).replace("T", " ");
 
 export function price(value) {
   const digits = Math.min(12, Math.max(2, 4 - Math.floor(Math.log10(value))));
-  return value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
+  return value.toFixed(digits).replace(/^\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
 }
 
 export function signalBadge(row) {

@@ -17,7 +17,7 @@ const byPath = (items) => new Map(items.map((item) => [pathOf(item), item]));
 const chosen = () => (watchlist.has(location.hash.slice(1)) ? location.hash.slice(1) : watchlist.keys().next().value);
 
 async function loadWatchlist() {
-  [watchlist, rows] = (await Promise.all([get("v1/series"), get("v1/forecasts")])).map(byPath);
+  [watchlist, rows] = (await Promise.all([get("v1/series?brief=true"), get("v1/forecasts")])).map(byPath);
   redraw();
   await loadChosen();
 }
@@ -68,7 +68,7 @@ function link([path, series]) {
   node.replaceChildren(
     html("span", {}, html("b", {}, series.symbol), " ", html("span", { class: "soft" }, series.timeframe)),
     row && series.state === "ok" ? signalBadge(row) : stateBadge(series),
-    html("span", { class: "soft" }, row ? `${change(row.q10)} to ${change(row.q90)}` : `${series.bars} bars`),
+    html("span", { class: "soft" }, row ? `${change(row.q10)} to ${change(row.q90)}` : "no forecast yet"),
     html("span", { class: "soft" }, row && price(row.close)));
   return node;
 }
