@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 SYNC := $(UV) sync --quiet --locked --inexact --python $(PYTHON)
 BIN := .venv/bin
 
-.PHONY: demo serve test test-installs test-image lint install install-dev
+.PHONY: demo serve test test-installs test-image bench lint install install-dev install-bench
 
 demo: install  ## a simulated market at http://127.0.0.1:8000, with no network
 	$(BIN)/nextbar demo $(ARGS)
@@ -22,6 +22,10 @@ test-installs: install-dev  ## nextbar in fresh environments, as users install i
 test-image: install-dev  ## run it whenever the Dockerfile changes; needs root, buildah, debootstrap
 	CI=true $(BIN)/pytest -m image $(ARGS)
 
+bench: install-bench  ## speed beside the peers; needs wrk, Chromium and a machine that is otherwise idle
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.learners
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
 lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -33,6 +37,11 @@ install: $(UV)
 
 install-dev: $(UV)
 	$(SYNC) --all-extras
+
+# PyTorch stays out of the lock file, which would pin gigabytes of CUDA for it.
+install-bench: $(UV)
+	$(SYNC) --all-extras --group bench
+	.tools/bin/pip --python $(BIN)/python install --quiet torch==2.13.0
 
 $(UV):
 	$(PYTHON) -m venv .tools
