@@ -11,7 +11,7 @@ from statistics import median
 from nextbar.offline.experiment.methods import METHODS, Method
 from nextbar.offline.experiment.runs import Run, Task
 
-_TUNING_SEEDS = 3
+_FEWEST_TUNING_SEEDS = 3
 _SEEDS_APART = 1_000_000
 
 Trials = dict[float, list[Run]]
@@ -50,10 +50,11 @@ def compare(
     progress: Callable[[int], None] = lambda _: None,
     margin: float = 0.05,
 ) -> Comparison:
-    """The common level lies `margin` above the least error that any method reached in tuning."""
-    first = seed * _SEEDS_APART + _TUNING_SEEDS
-    trials = _trials(task, range(first - _TUNING_SEEDS, first), progress)
-    level = (1 + margin) * min(_error(runs) for by in trials.values() for runs in by.values())
+    """The common level lies `margin` above the least error of the middle method in tuning."""
+    first = seed * _SEEDS_APART + max(_FEWEST_TUNING_SEEDS, seeds // 3)
+    trials = _trials(task, range(seed * _SEEDS_APART, first), progress)
+    tuned = [tried for method, tried in trials.items() if len(tried) > 1 and not method.entropy]
+    level = (1 + margin) * median(min(map(_error, tried.values())) for tried in tuned)
     outcomes = [
         Outcome(method, _most_accurate(tried), [], _quickest(tried, task, level), [], [])
         for method, tried in trials.items()

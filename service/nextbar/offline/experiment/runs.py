@@ -23,7 +23,7 @@ class Run:
     unseen_error: float
     """Of the weights with the least validation error."""
     diverged: bool
-    """It overflowed, or ended worse than the untrained network."""
+    """It overflowed, or ended with over twice the untrained network's error."""
 
     @property
     def validation_error(self) -> float:
@@ -71,7 +71,7 @@ class Task:
             if not level < error < math.inf:
                 break
         weights[:] = best
-        return Run(errors, _error(trainer, self.parts.unseen), error > max(untrained, level))
+        return Run(errors, _error(trainer, self.parts.unseen), error > max(2 * untrained, level))
 
     def iterations_to(self, level: float, run: Run) -> float:
         """Infinite if the run never got there."""
@@ -91,6 +91,8 @@ class Task:
     ) -> tuple[Trainer, Integers]:
         random, count = np.random.default_rng(seed), len(self.parts.training.inputs)
         network = Perceptron(self.sizes, output=Activation.TANH, seed=random)
+        # Outputs start no wider than the targets, or a run would be spent unlearning its start.
+        network.matrices()[-1][:] *= self.parts.training.targets.std()
         order = np.concatenate([random.permutation(count) for _ in range(0, iterations, count)])
         return method.start(network, rate, random), order[:iterations]
 
