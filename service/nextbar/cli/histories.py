@@ -96,7 +96,7 @@ def compare(
     ] = 16,
     seeds: Annotated[
         int, Option(metavar="N", min=1, max=10_000, help="How often each method is run.")
-    ] = 15,
+    ] = 11,
     iterations: Annotated[
         int, Option(metavar="N", min=100, max=10_000_000, help="Examples presented in a run.")
     ] = 100_000,

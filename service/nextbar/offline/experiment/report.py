@@ -11,6 +11,7 @@ from nextbar.offline.experiment.tables import LEGEND, setting, tables
 from nextbar.offline.experiment.windows import Target
 
 _COLOURS = (*reports.COLOURS, "#0f172a")
+_ERROR_TICKS = (0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 30, 100, 300, 1_000)
 
 
 def comparison_report(title: str, summaries: Mapping[Target, Summary]) -> str:
@@ -44,6 +45,6 @@ def _curves(summary: Summary) -> go.Figure:
         medians = [point.median for point in result.curve]
         figure.add_scatter(x=summary.checks, y=medians, line={"color": colour}, **shared)
     figure.add_hline(1, line={"dash": "dot", "width": 1})
-    figure.update_xaxes(type="log", title="iterations")
-    figure.update_yaxes(type="log", title="validation error / naive")
+    figure.update_xaxes(type="log", dtick=1, title="iterations")
+    figure.update_yaxes(type="log", tickvals=_ERROR_TICKS, title="validation error / naive")
     return figure
