@@ -4,12 +4,16 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from nextbar.bars import Feed
+from nextbar.collector import fetch_history
 from nextbar.errors import NextbarError
+from nextbar.markets import Market
 from nextbar.settings import load
 from nextbar.sources.catalogue import sources_of
+from nextbar.sources.protocol import Reply
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import MINUTE, Timeframe
 from tests.support.running import opened, settings_for
@@ -53,3 +57,12 @@ def test_the_example_gives_live_forecasts(tmp_path, clock, monkeypatch):
 def test_a_source_that_cannot_be_imported_is_named(tmp_path):
     with pytest.raises(NextbarError, match=r"sources\.mine = 'nowhere:Source'"):
         sources_of(settings_for(tmp_path, sources={"mine": "nowhere:Source"}))
+
+
+def test_bars_may_come_newest_first_and_twice():
+    class Careless:
+        def fetch(self, symbol, timeframe, start, now):
+            return Reply(MINUTES[np.array([2, 1, 1, 0])], Market())
+
+    bars, _ = fetch_history(Careless(), "X", Timeframe.M1, int(MINUTES.time[-1]))
+    assert bars.values.tolist() == MINUTES.values[:3].tolist()

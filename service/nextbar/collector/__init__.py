@@ -4,6 +4,5 @@ from nextbar.collector.collector import Collector
 from nextbar.collector.health import FeedHealth, SourceStats
 from nextbar.collector.history import fetch_history
 from nextbar.collector.shelf import Shelf, Watch
-from nextbar.deliveries import Delivery
 
-__all__ = ["Collector", "Delivery", "FeedHealth", "Shelf", "SourceStats", "Watch", "fetch_history"]
+__all__ = ["Collector", "FeedHealth", "Shelf", "SourceStats", "Watch", "fetch_history"]

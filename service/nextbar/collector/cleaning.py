@@ -53,12 +53,6 @@ def restatement(known: Bars, fresh: Bars, splits: Sequence[Split]) -> Rebase | N
     return Rebase(before, math.exp(shift)) if alike >= max(2, 0.8 * count) else None
 
 
-def rebased(bars: Bars, rebase: Rebase) -> Bars:
-    values = bars.values.copy()
-    values[bars.time < rebase.before, :VOLUME] *= rebase.factor
-    return Bars(bars.time, values)
-
-
 def _priced(bars: Bars) -> Bars:
     """The rows that have prices, in order; of two with one label, the later."""
     bars = Bars(np.asarray(bars.time, np.int64), np.asarray(bars.values, np.float64))
@@ -67,7 +61,8 @@ def _priced(bars: Bars) -> Bars:
     prices = bars.values[:, :VOLUME]
     bars = bars[np.flatnonzero((np.isfinite(prices) & (prices > 0)).all(axis=1))]
     bars.values[np.isinf(bars.values[:, VOLUME]) | (bars.values[:, VOLUME] < 0), VOLUME] = np.nan
-    return bars if (bars.time[1:] > bars.time[:-1]).all() else Bars.empty().merged(bars[::-1])
+    newest_first = bars[::-1]
+    return newest_first[np.unique(newest_first.time, return_index=True)[1]]
 
 
 def _split_adjusted(bars: Bars, splits: Sequence[Split]) -> Bars:
@@ -77,7 +72,7 @@ def _split_adjusted(bars: Bars, splits: Sequence[Split]) -> Bars:
         if 0 < row < len(bars) and abs(size) > CLEAR_SPLIT:
             jump = math.log(bars.values[row, OPEN] / bars.values[row - 1, CLOSE])
             if abs(jump + size) < abs(size) / 3:
-                bars = rebased(bars, Rebase(split.time, 1 / split.ratio))
+                bars = bars.rebased(Rebase(split.time, 1 / split.ratio))
                 bars.values[:row, VOLUME] *= split.ratio
     return bars
 

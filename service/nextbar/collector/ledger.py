@@ -7,7 +7,7 @@ import numpy as np
 
 from nextbar.bars import VOLUME, Bars, Feed
 from nextbar.clock import iso
-from nextbar.collector.cleaning import rebased, restatement
+from nextbar.collector.cleaning import restatement
 from nextbar.collector.closing import Closed
 from nextbar.collector.lag import PATIENCE_SECONDS, Lag
 from nextbar.deliveries import Delivery
@@ -63,7 +63,7 @@ class Ledger:
         changed = _changed(known, fresh)
         rebase = restatement(known, fresh, reply.splits) if len(changed) else None
         if rebase is not None:
-            changed = _changed(rebased(known, rebase), fresh)
+            changed = _changed(known.rebased(rebase), fresh)
         if len(changed) or rebase or (len(known) and reply.market != self.market):
             return Delivery(self.feed, reply.market, changed, rebase)
         self._restated = False
@@ -84,7 +84,7 @@ class Ledger:
     def record(self, delivery: Delivery) -> None:
         known = self.known
         if delivery.rebase is not None:
-            known = rebased(known, delivery.rebase)
+            known = known.rebased(delivery.rebase)
             log.info(
                 "%s: the source has restated its prices, as after a split; history is multiplied "
                 "by %g.",
