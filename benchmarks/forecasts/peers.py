@@ -38,7 +38,7 @@ def garch(returns: Doubles) -> Doubles:
     quantiles = np.full((len(returns) - 1, len(QUANTILES)), np.nan)
     for rows in _spells(len(returns)):
         unit = returns[: rows.start + 1].std()  # the optimiser needs numbers of order one
-        fit = arch_model(returns[: rows.start + 1] / unit, mean="Zero", dist="t").fit(disp="off")
+        fit = arch_model(returns[: rows.start + 1] / unit, mean="zero", dist="t").fit(disp="off")
         omega, alpha, beta, freedom = fit.params
         latest = [beta * fit.conditional_volatility[-1] ** 2]
         news = omega + alpha * (returns[rows] / unit) ** 2
