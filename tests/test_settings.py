@@ -19,7 +19,11 @@ data_dir = "kept"
 symbol = "ROSN"
 source = "moex"
 timeframes = ["1h", "1d"]
-inputs = ["yahoo:BZ=F", "GC=F", { symbol = "RTS", source = "file", path = "rts.csv", timeframe = "1d" }]
+inputs = [
+    "yahoo:BZ=F",
+    "GC=F",
+    { symbol = "RTS", source = "file", path = "rts.csv", timeframe = "1d" },
+]
 cost_bps = 10.0
 
 [[series]]

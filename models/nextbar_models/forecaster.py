@@ -17,7 +17,7 @@ from nextbar_models.nightly import Challenger
 from nextbar_models.promotion import Decision, decide
 from nextbar_models.series import Moves, Recipe
 
-FORMAT = 2
+FORMAT = 1
 """Raised whenever the layout or the meaning of a forecaster's state or of weights changes."""
 
 _CHUNK_BARS = 2_048  # keeps a chunk's features in the processor's cache

@@ -2,8 +2,8 @@
 
 A table holds, for each time of week and of day at which a bar can end, the last three pauses
 seen there. The shortest is the usual one: a holiday or an outage only ever lengthens a pause,
-and Christmas and New Year do so two weeks running. Pauses are measured on the market's wall
-clock, so a change of summer time leaves no trace.
+and Christmas and New Year do so two weeks running. One sighting alone may be an outage, so it
+does not count. Pauses are measured on the market's wall clock, so summer time leaves no trace.
 """
 
 import numpy as np
@@ -43,7 +43,7 @@ def usual_pause(table: NDArray[np.uint16], step: int, local_time: int) -> int:
             for age in range(1, _KEPT):
                 if table[slot, age] != _UNSEEN:
                     shortest = min(shortest, table[slot, age])
-            if shortest != _UNSEEN:
+            if table[slot, 1] != _UNSEEN:
                 return int(60 * (np.int64(shortest) - 1))
     return 0
 

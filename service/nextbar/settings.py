@@ -42,7 +42,7 @@ def _printable(symbol: str) -> str:
     return symbol
 
 
-def _fit_for_a_header(token: SecretStr) -> SecretStr:
+def fit_for_a_header(token: SecretStr) -> SecretStr:
     text = token.get_secret_value().strip()
     if not (text and text.isascii() and text.isprintable()):
         raise ValueError("expected printable ASCII, and not only spaces")
@@ -124,7 +124,7 @@ class Settings(Tuning):
 
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
-    token: Annotated[SecretStr, AfterValidator(_fit_for_a_header)] | None = None
+    token: Annotated[SecretStr, AfterValidator(fit_for_a_header)] | None = None
     token_file: Location | None = None
     data_dir: Location = Path("nextbar-data")
     database_url: SecretStr | None = None

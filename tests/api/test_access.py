@@ -2,6 +2,7 @@ import stat
 
 import pytest
 
+from nextbar.errors import NextbarError
 from tests.support.running import BEARER, TOKEN, serving, settings_for
 
 READS = ["/v1/forecasts", "/v1/series", "/v1/bars/X/1h", "/metrics", "/openapi.json", "/docs"]
@@ -50,3 +51,20 @@ def test_a_token_is_made_once_for_its_owner_alone_and_never_logged(tmp_path, clo
     assert stat.S_IMODE((tmp_path / "token").stat().st_mode) == 0o600
     assert len(token) > 40
     assert token not in caplog.text
+
+
+def test_a_token_file_from_notepad_works_or_is_named(tmp_path, clock):
+    settings = settings_for(tmp_path, token=None, token_file=tmp_path / "secret")
+    settings.token_file.write_text(f"{TOKEN}\r\n", encoding="utf-8-sig")
+    with serving(settings, clock) as served:
+        assert served.http.post("/v1/bars/X/1h", json=[], headers=BEARER).is_success
+    settings.token_file.write_text(TOKEN, encoding="utf-16")
+    with pytest.raises(NextbarError, match="plain ASCII"), serving(settings, clock):
+        pass
+
+
+def test_strangers_do_not_get_the_databases_own_words(tmp_path, clock):
+    with serving(settings_for(tmp_path, host="0.0.0.0"), clock) as served:
+        served.service.store.write_error = "no route to db.internal"
+        assert served.http.get("/readyz").json()["problems"] == ["the store cannot be written"]
+        assert "db.internal" in served.http.get("/readyz", headers=BEARER).text

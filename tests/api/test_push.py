@@ -82,9 +82,22 @@ def test_one_bad_row_refuses_the_batch_and_is_named(served, change, cause):
     assert served.http.get("/v1/bars/X/1h").json() == []
 
 
-def test_bars_of_a_finer_timeframe_are_refused(served):
-    reply = post(served, as_json(simulated_bars(10, Timeframe.M5)))
-    assert "closer together than 1h" in reply.json()["detail"]
+def test_bars_of_another_timeframe_are_refused_in_a_batch_or_singly(served):
+    fine, coarse = (
+        as_json(simulated_bars(10, Timeframe.M5)),
+        as_json(simulated_bars(30, Timeframe.H4)),
+    )
+    assert "closer together than 1h" in post(served, fine).text
+    assert "as close together as 1h" in post(served, coarse).text
+    assert post(served, fine[:1]).is_success
+    assert "closer together than 1h" in post(served, fine[1:2]).text
+    assert "give a 1d bar's date" in post(served, fine[1:2], "/v1/bars/D/1d").text
+
+
+def test_a_sessions_first_bar_may_be_short(served):
+    times = ["2020-01-02T14:30Z", "2020-01-02T15:00Z", "2020-01-02T16:00Z"]
+    rows = [row | {"time": time} for row, time in zip(as_json(BARS[:3]), times, strict=True)]
+    assert post(served, rows).is_success
 
 
 def test_input_past_the_limits_is_refused(served):

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 
 import numpy as np
 import pytest
@@ -70,6 +71,9 @@ def test_check_tells_a_learnable_return_from_noise(tmp_path):
         (["check", "{file}", "--timeframe", "5m"], "holds 1h bars"),
         (["check", "nasdaq:AAPL"], "nasdaq"),
         (["serve", "--config", "missing.toml"], "missing.toml"),
+        (["serve", "{file}"], "is a file"),
+        (["serve", "--config", os.devnull], "lists no series"),
+        (["replay", "{file}", "--out", "f", "--report", "f"], "its own file"),
         (["backup", "copy.db"], "no store"),
     ],
 )
@@ -107,3 +111,14 @@ def test_the_report_is_one_offline_file_whose_equity_is_the_records(tmp_path):
     assert page.count('class="plotly-graph-div"') == 4
     assert "<h1>&lt;i&gt; 1h" in page
     assert "<script src" not in page
+
+
+def test_commands_read_a_file_as_the_service_would_by_its_settings(tmp_path):
+    file = as_csv(simulated_bars(1_300), tmp_path / "export.csv", offset="")
+    (config := tmp_path / "nextbar.toml").write_text(
+        '[[series]]\nsymbol = "OIL"\nsource = "file"\npath = "export.csv"\n'
+        'timezone = "Asia/Dubai"\ntimeframes = ["4h"]\n'
+    )
+    lines = nextbar("bars", file, "--config", config).stdout.splitlines()
+    assert (len(lines), lines[1][:20]) == (326, "2019-12-31T20:00:00Z")
+    assert nextbar("check", "OIL", "--config", config).stdout.startswith("OIL 4h: 325 bars")

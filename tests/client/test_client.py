@@ -82,3 +82,11 @@ def test_status_shows_the_watchlist_or_says_that_nothing_runs(settings, clock):
     assert f"{row['q10']:+.2%}" in lines[1]
     assert lines[3].startswith("[b]X 1h: it has 0 of the 300 bars")
     assert "is it running?" in nextbar("status", "--url", served.url).stderr
+
+
+def test_the_token_never_goes_through_a_proxy_to_this_machine(settings, clock, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    with serving(settings, clock) as served, Client(served.url, TOKEN) as service:
+        assert service.latest(*SERIES, after="2020-01-01") is None
+        with pytest.raises(ServiceError, match="is not nextbar"):
+            service._send("docs")

@@ -36,7 +36,15 @@ def test_on_the_same_grid_a_candle_gets_the_row_made_from_it():
 
 
 def test_a_finer_candle_never_sees_the_bar_that_it_is_part_of():
-    assert rows(join(candles(START, "30min", 6), history(), "30m")) == [-1, -1, 0, -1, 1, -1]
+    assert rows(join(candles(START, "30min", 6), history(delay="11s"), "30m")) == [
+        -1,
+        -1,
+        0,
+        -1,
+        1,
+        -1,
+    ]
+    assert rows(join(candles(START, "30min", 6), history(), "30m")) == [-1, 0, 0, 1, 1, 2]
     replayed = history(delay="0s")
     assert rows(join(candles(START, "30min", 6), replayed, "30m")) == [-1, 0, 0, 1, 1, 2]
 
@@ -45,7 +53,7 @@ def test_a_finer_candle_never_sees_the_bar_that_it_is_part_of():
 def test_on_any_other_grid_a_row_was_issued_and_unexpired_at_the_close(minutes, offset, delay):
     table = candles(START + pd.Timedelta(minutes=offset, seconds=1), f"{minutes}min", 40)
     issued = history(delay=f"{delay}s", count=30)
-    joined = join(table, issued, f"{minutes}m")
+    joined = join(table, issued, f"{minutes}m", wait_seconds=0)
     for close, row in zip(table.index + pd.Timedelta(minutes=minutes), rows(joined), strict=True):
         current = issued[(issued["issued_at"] <= close) & (close < issued["expires_at"])]
         assert row == (current["close"].iloc[-1] if len(current) else -1)

@@ -85,3 +85,17 @@ def test_every_series_retrains_at_night_and_the_learnable_go_first(tmp_path, clo
         clock.now += 24 * HOUR
         finish_training(service)
     assert trained == [2_502, 2_501, 2_500]
+
+
+def test_a_row_is_dated_and_judged_late_after_the_training_that_it_waited_for(
+    tmp_path, clock, monkeypatch
+):
+    def slow(*job, train=trainer.train):
+        clock.now += 600
+        return train(*job)
+
+    monkeypatch.setattr(trainer, "train", slow)
+    with opened(settings_for(tmp_path), clock) as service:
+        hand_in(service, BARS[:300])
+        row = service.store.latest(FEED)
+    assert (row.origin, row.issued_at) == ("late", clock.now)

@@ -22,16 +22,16 @@ def gaps(step, opens):
 
 
 @pytest.mark.parametrize("step", [60, 120, 300, 1_800, HOUR, DAY])
-def test_nights_and_weekends_are_known_after_a_week_and_through_summer_time(step):
-    opens = sessions(step, "2024-02-26", "2024-03-22")
+def test_nights_and_weekends_are_known_after_two_weeks_and_through_summer_time(step):
+    opens = sessions(step, "2024-02-19", "2024-03-22")
     true = (-opens.to_series().diff(-1)).dt.total_seconds() - step
     assert gaps(step, opens)["2024-03-04":][:-1].tolist() == true["2024-03-04":][:-1].tolist()
 
 
 def test_the_time_of_day_stands_in_during_the_first_week():
-    said = gaps(1_800, sessions(1_800, "2024-01-08", "2024-01-10"))
-    assert said["2024-01-08 15:30"] == 0
-    assert said["2024-01-09 15:30"] == 17.5 * HOUR
+    said = gaps(1_800, sessions(1_800, "2024-01-08", "2024-01-11"))
+    assert said["2024-01-08 15:30"] == said["2024-01-09 15:30"] == 0
+    assert said["2024-01-10 15:30"] == 17.5 * HOUR
 
 
 def test_holidays_two_weeks_running_are_not_expected_again():
@@ -39,6 +39,7 @@ def test_holidays_two_weeks_running_are_not_expected_again():
     assert said["2025-01-06":].tolist() == [0, 0, 0, 0, 2 * DAY]
 
 
-def test_an_outage_is_not_expected_again():
+@pytest.mark.parametrize("hole", [range(400, 900), range(3, 9), range(50, 56)])
+def test_an_outage_is_not_expected_again(hole):
     opens = pd.date_range("2024-01-01", periods=24 * 50, freq="h")
-    assert not gaps(HOUR, opens.delete(range(400, 900))).any()
+    assert not gaps(HOUR, opens.delete(hole)).any()

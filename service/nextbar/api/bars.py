@@ -44,7 +44,13 @@ async def stored_bars(request: Request) -> Response:
 
 def _deliver(service: Service, feed: Feed, body: bytes) -> None:
     market = service.pushed_market(feed)
-    bars = pushed_bars(body, feed.timeframe, market, service.clock())
+    bars = pushed_bars(
+        body,
+        feed.timeframe,
+        market,
+        service.clock(),
+        lambda start, end: service.store.bars(feed, start=start, end=end).time,
+    )
     if len(bars):
         service.desk.deliver([Delivery(feed, market, bars)])
 

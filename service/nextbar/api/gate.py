@@ -1,12 +1,8 @@
 """Every request passes here: the access rules, and the count of replies."""
 
 import hmac
-import os
-import secrets
 import time
 from functools import cache, lru_cache
-from ipaddress import ip_address
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from prometheus_client import Histogram
@@ -15,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nextbar.api.page import PUBLIC_PATHS
 from nextbar.api.routing import OPEN_PATHS, refusal
+from nextbar.hosts import is_loopback
 
 
 class Gate:
@@ -43,7 +40,9 @@ class Gate:
     def _refusal(self, scope: Scope) -> Response | None:
         headers = dict(scope["headers"])
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        if hmac.compare_digest(token.strip(), self._token) and scheme.lower() == b"bearer":
+        signed = hmac.compare_digest(token.strip(), self._token) and scheme.lower() == b"bearer"
+        scope["may_read"] = signed or not self._exposed
+        if signed:
             return None
         # A web page can point its own name at 127.0.0.1, but cannot hide that name from us.
         if not self._exposed and not _names_loopback(headers.get(b"host", b"localhost")):
@@ -54,25 +53,9 @@ class Gate:
         return refusal(401, "send Authorization: Bearer TOKEN", {"WWW-Authenticate": "Bearer"})
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
 @lru_cache(maxsize=64)
 def _names_loopback(header: bytes) -> bool:
     try:
         return is_loopback(urlsplit(f"//{header.decode()}").hostname or "")
     except ValueError:
         return False
-
-
-def stored_token(path: Path) -> str:
-    """The token in this file, which is first made for its owner alone if need be."""
-    if not path.exists() or not path.read_text().strip():
-        path.unlink(missing_ok=True)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(secrets.token_urlsafe(32))
-    return path.read_text().strip()

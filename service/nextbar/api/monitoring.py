@@ -61,7 +61,7 @@ async def alive(request: Request) -> Response:
 @routes.add("GET", "/readyz", Readiness, responses={503: {"model": Readiness}})
 async def ready(request: Request) -> Response:
     """Fails while no series can get new forecasts. One series' trouble is only a warning."""
-    report = readiness(service_of(request))
+    report = readiness(service_of(request), causes=request.scope["may_read"])
     return JSONReply(report, 200 if report.ready else 503)
 
 

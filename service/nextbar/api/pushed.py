@@ -1,5 +1,6 @@
 """Checks a pushed batch of bars. One bad row refuses all of it, and the refusal names the row."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, time
 from typing import Annotated, NotRequired
 
@@ -13,8 +14,9 @@ from nextbar.api.schemas import MAX_ROWS
 from nextbar.bars import COLUMNS, HIGH, LOW, Bars, Times, widened
 from nextbar.clock import iso
 from nextbar.markets import Market
-from nextbar.timeframes import DAY, MINUTE, Timeframe
+from nextbar.timeframes import DAY, HOUR, MINUTE, Timeframe
 
+FEWEST_TO_TELL = 20  # bars, none next to another, that are of a coarser timeframe
 EARLIEST, LATEST = -2_208_988_800, 7_258_118_400  # 1900 and 2200
 # Objects, arrays and values in a body. Counting them is quick, and bounds what parsing may build.
 MAX_PARTS = 32 * MAX_ROWS
@@ -47,7 +49,14 @@ _BATCH = TypeAdapter[list[PushedBar]](
 BODY_SCHEMA = {"type": "array", "maxItems": MAX_ROWS, "items": TypeAdapter(PushedBar).json_schema()}
 
 
-def pushed_bars(body: bytes, timeframe: Timeframe, market: Market, now: float) -> Bars:
+def pushed_bars(
+    body: bytes,
+    timeframe: Timeframe,
+    market: Market,
+    now: float,
+    stored: Callable[[int, int], Times],
+) -> Bars:
+    """`stored(start, end)` gives the times of the bars that the series has in that span."""
     rows = _parsed(body)
     if not rows:
         return Bars.empty()
@@ -56,7 +65,11 @@ def pushed_bars(body: bytes, timeframe: Timeframe, market: Market, now: float) -
     _refuse(values[:, HIGH] < values[:, LOW], times, "high is below low")
     _refuse(times % MINUTE != 0, times, "time must be the bar's open, which is on a whole minute")
     _refuse(market.close_times(times, timeframe) > now, times, "this bar has not closed yet")
-    return Bars(times, widened(values)) if len(rows) == 1 else _in_order(times, values, timeframe)
+    bars = _in_order(times, values)
+    reach = timeframe.seconds - 1
+    neighbours = stored(int(bars.time[0]) - reach, int(bars.time[-1]) + reach)
+    _check_spacing(np.union1d(bars.time, neighbours), times, timeframe)
+    return bars
 
 
 def _parsed(body: bytes) -> list[PushedBar]:
@@ -81,22 +94,41 @@ def _label(stamp: datetime, row: int, timeframe: Timeframe, market: Market) -> i
     if timeframe.intraday:
         return seconds
     # A daily bar is known by its date: as written if that is a midnight, else the market's.
-    if stamp.tzinfo is None or stamp.time() == time():
+    if stamp.time() == time():
         return int(datetime.combine(stamp.date(), time(), UTC).timestamp())
-    return int(market.local_times(np.array([seconds]), Timeframe.M1)[0]) // DAY * DAY
+    local = int(market.local_times(np.array([seconds]), Timeframe.M1)[0])
+    date = np.array([local - local % DAY])
+    if local % DAY and seconds != market.open_times(date, timeframe)[0]:
+        raise _bad_row(
+            row, f"time is neither a midnight nor the open; give a {timeframe} bar's date"
+        )
+    return int(date[0])
 
 
-def _in_order(times: Times, values: NDArray[np.float64], timeframe: Timeframe) -> Bars:
+def _in_order(times: Times, values: NDArray[np.float64]) -> Bars:
     unique, first, copy_of = np.unique(times, return_index=True, return_inverse=True)
     original = values[first][copy_of]
     differs = (values != original) & ~(np.isnan(values) & np.isnan(original))
     _refuse(differs.any(axis=1), times, "an earlier row has the same time and other values")
-    # A bar before a pause may be short, but most cannot be.
-    crowded = np.diff(unique) < timeframe.seconds
-    if crowded.sum() > max(1, len(crowded) / 2):
-        row = int(first[crowded.argmax() + 1])
-        raise _bad_row(row, f"these bars are closer together than {timeframe}")
     return Bars(unique, widened(values[first]))
+
+
+def _check_spacing(all_times: Times, pushed: Times, timeframe: Timeframe) -> None:
+    """Bars of another timeframe would issue forecasts that can never be taken back."""
+    length, steps = timeframe.seconds, np.diff(all_times)
+    # A clock change takes an hour off a long bar, and a holiday days off the start of a week.
+    slack = {Timeframe.H4: HOUR, Timeframe.W1: 3 * DAY}.get(timeframe, 0)
+    # Some vendors cut a session's first bar short, to end on the clock: 09:30, 10:00, 11:00.
+    opening = (all_times[:-1] % length != 0) & (all_times[1:] % length == 0)
+    crowded = np.flatnonzero((steps < length - slack) & ~opening)
+    if len(crowded):
+        pair = all_times[crowded[0] : crowded[0] + 2]
+        cause = (
+            f"the bars of {iso(pair[0])} and {iso(pair[1])} are closer together than {timeframe}"
+        )
+        _refuse(np.isin(pushed, pair), pushed, cause)
+    if len(steps) >= FEWEST_TO_TELL and steps.min() > length + slack:
+        raise _bad_row(1, f"no two of these bars are as close together as {timeframe}")
 
 
 def _refuse(wrong: NDArray[np.bool_], times: Times, cause: str) -> None:

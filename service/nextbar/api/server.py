@@ -1,15 +1,16 @@
 """Serves a service over HTTP until it is told to stop."""
 
 import logging
+import secrets
 import socket
 
 import uvicorn
+from pydantic import SecretStr
 
 from nextbar.api.app import create_app
-from nextbar.api.gate import stored_token
 from nextbar.errors import NextbarError
 from nextbar.live.service import Service
-from nextbar.settings import Settings
+from nextbar.settings import Settings, fit_for_a_header
 
 log = logging.getLogger(__name__)
 
@@ -52,4 +53,11 @@ def _token(settings: Settings) -> str:
         return settings.token.get_secret_value()
     path = settings.token_file or settings.data_dir / "token"
     log.info("the token is in %s", path)
-    return stored_token(path)
+    if not path.exists() or not path.read_bytes().strip():
+        path.unlink(missing_ok=True)
+        path.touch(0o600, exist_ok=False)
+        path.write_text(secrets.token_urlsafe(32))
+    try:
+        return fit_for_a_header(SecretStr(path.read_text("utf-8-sig"))).get_secret_value()
+    except ValueError:
+        raise NextbarError(f"{path} must hold only the token, as plain ASCII text") from None

@@ -9,7 +9,8 @@ import orjson
 from nextbar import settings
 from nextbar.bars import COLUMNS, Bars
 from nextbar.clock import iso
-from nextbar.offline.history import fields_of, load, read_loosely
+from nextbar.naming import entry_of
+from nextbar.offline.history import load, read_loosely
 from nextbar.timeframes import Timeframe
 
 CHUNK_BARS = 50_000
@@ -18,11 +19,12 @@ CHUNK_BARS = 50_000
 def print_bars(
     what: str, timeframe: Timeframe | None, config: Path | None, flags: dict[str, Any]
 ) -> None:
-    instrument = settings.checked(settings.Instrument, fields_of(what) | flags)
-    if instrument.path and timeframe is None:
-        bars = read_loosely(instrument)
+    chosen = settings.load(config)
+    entry = entry_of(what, timeframe, chosen, flags)
+    if entry.path and not entry.timeframes:
+        bars = read_loosely(entry.path, entry)
     else:
-        bars = load(instrument, timeframe, settings.load(config)).bars
+        bars = load(entry, entry.timeframes, chosen).bars
     print("time", *COLUMNS, sep=",")
     for start in range(0, len(bars), CHUNK_BARS):
         sys.stdout.write(_lines(bars[start : start + CHUNK_BARS]))

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from nextbar.errors import NextbarError
+from nextbar.outputs import whole_or_not_at_all
 
 
 @contextmanager
@@ -35,15 +36,9 @@ def written(path: Path, inputs: Collection[Path]) -> Iterator[TextIO]:
     """A file that takes the place of an older one only once it is whole."""
     if path.resolve() in {item.resolve() for item in inputs}:
         raise NextbarError(f"{path} is a file that this command reads; name another to write")
-    if not path.parent.is_dir():
-        raise NextbarError(f"cannot write {path}: there is no folder {path.parent}")
     direct = path.is_symlink() or (path.exists() and not path.is_file())  # such as /dev/stdout
-    partial = path if direct else path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            yield file
-        if not direct:
-            partial.replace(path)
-    finally:
-        if not direct:
-            partial.unlink(missing_ok=True)
+    with (
+        nullcontext(path) if direct else whole_or_not_at_all(path) as target,
+        target.open("w", encoding="utf-8", newline="") as file,
+    ):
+        yield file

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nextbar.cli.outputs import progress_bar, written
 from nextbar.engine import Step
+from nextbar.errors import NextbarError
 from nextbar.forecasts import csv_header, csv_lines
 from nextbar.offline.replay import replay
 from nextbar.offline.scorecard import scorecard
@@ -19,6 +20,8 @@ def run_replay(
     out: Path | None,
     report: Path | None,
 ) -> None:
+    if out and report and out.resolve() == report.resolve():
+        raise NextbarError(f"--out and --report both name {out}; give each its own file")
     schedule = replace(study.series.schedule, every_bars=every_bars)
     study = replace(study, series=replace(study.series, schedule=schedule))
     feed = study.series.feed

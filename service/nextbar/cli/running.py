@@ -3,12 +3,13 @@
 import logging
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Thread
 from typing import Any
 
 from nextbar.api.server import Server, listening_socket
@@ -16,9 +17,11 @@ from nextbar.clock import Clock
 from nextbar.demo import programme
 from nextbar.demo.playback import Playback, SkippingClock, closes_from
 from nextbar.engine.kernels import warm_up
+from nextbar.errors import NextbarError
 from nextbar.live.service import Service, open_service
 from nextbar.logs import start_logging
-from nextbar.settings import Instrument, Settings, checked, load, named
+from nextbar.naming import fields_of
+from nextbar.settings import Instrument, Settings, checked, load
 from nextbar.sources.catalogue import sources_of
 from nextbar.sources.protocol import Source
 from nextbar.timeframes import Timeframe
@@ -36,14 +39,29 @@ def run_live(symbols: list[str], config: Path | None, flags: dict[str, Any]) -> 
         settings = load(config, **flags)
         names = symbols or (() if config or settings.series else BUILT_IN_WATCHLIST)
         listed = {entry.symbol for entry in settings.series}
-        wanted = [named(name) | {"timeframes": ["1h", "1d"]} for name in dict.fromkeys(names)]
+        wanted = [_followed(name) for name in dict.fromkeys(names)]
         added = [entry for entry in wanted if entry["symbol"] not in listed]
+        if not (settings.series or added):
+            raise NextbarError(f"{config} lists no series; add a [[series]] table")
         return checked(Settings, vars(settings) | {"series": [*settings.series, *added]})
 
+    opened: Future[Service] = Future()
+    # On its own thread, which waits if the signal comes while the service is still starting.
+    _on_hang_up(lambda: Thread(target=lambda: opened.result().reload(read), daemon=True).start())
     settings = read()
     start_logging(settings.log_format)
     with serving(settings, time.time, sources_of(settings), TICK_SECONDS) as service:
-        _on_hang_up(lambda: service.reload(read))
+        opened.set_result(service)
+
+
+def _followed(name: str) -> dict[str, Any]:
+    fields = fields_of(name)
+    if fields["source"] == "file":
+        raise NextbarError(
+            f'{name} is a file: play it with `nextbar demo`, or list it with source = "file" in a'
+            " --config file"
+        )
+    return fields | {"timeframes": ["1h", "1d"]}
 
 
 def run_demo(
@@ -55,11 +73,14 @@ def run_demo(
 ) -> None:
     from nextbar.offline import history
 
+    _on_hang_up(lambda: signal.raise_signal(signal.SIGTERM))  # the terminal has closed
     given = load(**flags)
     start_logging(given.log_format)
     if files:
-        named_files = [checked(Instrument, history.fields_of(f"file:{f}") | reading) for f in files]
-        loaded = [history.load(item, timeframe, given) for item in named_files]
+        named_files = [checked(Instrument, fields_of(f"file:{f}") | reading) for f in files]
+        loaded = [
+            history.load(item, [timeframe] if timeframe else [], given) for item in named_files
+        ]
         recordings, start = programme.recorded(loaded)
     else:
         log.info("this market is simulated: no price in it is real")
@@ -100,6 +121,6 @@ def serving(
             server.run([socket])
 
 
-def _on_hang_up(reload: Callable[[], None]) -> None:
+def _on_hang_up(act: Callable[[], None]) -> None:
     if sys.platform != "win32":
-        signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reload).start())
+        signal.signal(signal.SIGHUP, lambda *_: act())

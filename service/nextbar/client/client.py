@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
@@ -13,6 +13,7 @@ import httpx
 from nextbar.client.frames import as_bars, bars_frame, history_frame
 from nextbar.client.row import Row
 from nextbar.errors import NextbarError
+from nextbar.hosts import is_loopback
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,8 +47,10 @@ class Client:
             raise NextbarError("the token holds characters that a header cannot")
         self._timeout = timeout
         try:
+            address = httpx.URL(url or os.environ.get("NEXTBAR_URL") or "http://127.0.0.1:8000")
             self._http = httpx.Client(
-                base_url=url or os.environ.get("NEXTBAR_URL") or "http://127.0.0.1:8000",
+                base_url=address,
+                trust_env=not is_loopback(address.host),  # or a proxy would see the token
                 headers={"Authorization": f"Bearer {token}"} if token else {},
                 timeout=timeout,
             )
@@ -64,21 +67,23 @@ class Client:
         self._http.close()
 
     def latest(
-        self, symbol: str, timeframe: str, *, after: datetime | None = None, wait: float = 0
+        self, symbol: str, timeframe: str, *, after: datetime | str | None = None, wait: float = 0
     ) -> Row | None:
         """The latest row, or None while there is none.
 
         With `after`, a `bar_time`, it waits up to `wait` seconds for a newer row, or gives None.
         """
         path = f"v1/forecasts/{_name(symbol, timeframe)}"
+        seen = datetime.fromisoformat(after) if isinstance(after, str) else after
+        seen = seen and seen.replace(tzinfo=seen.tzinfo or UTC)
         try:
-            reply = self._send(path, _query(after=after, wait=wait), timeout=self._timeout + wait)
+            reply = self._send(path, _query(after=seen, wait=wait), timeout=self._timeout + wait)
         except ServiceError as error:
             if error.status == 503:
                 return None
             raise
         row = Row.from_json(reply.json())
-        return None if after and row.bar_time <= after else row
+        return None if seen and row.bar_time <= seen else row
 
     def forecasts(self) -> list[Row]:
         """The latest row of every series that has one."""
@@ -171,7 +176,9 @@ class Client:
             reply = self._http.request(method, path, params=query, content=body, timeout=timeout)
         except httpx.TransportError as error:
             raise self._unreachable(error) from error
-        return _checked(reply)
+        if "json" not in _checked(reply).headers.get("content-type", ""):
+            raise ServiceError("what answers at that URL is not nextbar", reply.status_code)
+        return reply
 
     def _unreachable(self, error: httpx.TransportError) -> ServiceError:
         address = self._http.base_url.copy_with(userinfo=b"")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from nextbar.client.row import HISTORY_FIELDS, TIMES
+from nextbar.client.row import HISTORY_FIELDS, NUMBERS, TIMES
 from nextbar.errors import NextbarError
 from nextbar.timeframes import Timeframe
 
@@ -20,6 +20,7 @@ def join(
     timeframe: str,
     *,
     closes: "pd.Series[pd.Timestamp] | pd.DatetimeIndex | None" = None,
+    wait_seconds: float = 10,
     prefix: str = "nextbar_",
 ) -> "pd.DataFrame":
     """The candles, each with the forecast that a bot could act on when that candle closed.
@@ -28,7 +29,8 @@ def join(
     `timeframe` is their length, such as "3m" or "1d". A candle that is one of the series' own
     bars gets the row made from that bar. Any other gets the last row issued by its close, unless
     that has expired. With no row the columns are NaN and the signal 0. Give `closes`, the
-    instants at which the candles closed, if some closed early.
+    instants at which the candles closed, if some closed early. `wait_seconds` is how long
+    the bot would wait for the row of a bar that closes together with its candle.
     """
     import pandas as pd
 
@@ -42,8 +44,9 @@ def join(
     if rows.empty:
         chosen = pd.Index(rows["bar_time"]).get_indexer(opens)
     else:
-        alike = Timeframe(rows["timeframe"][0]).seconds == length.total_seconds()
-        chosen = _in_force(rows, opens, length, None if closes is None else _utc(closes), alike)
+        chosen = _in_force(
+            rows, opens, length, None if closes is None else _utc(closes), wait_seconds
+        )
     joined = rows.drop(columns=["symbol", "timeframe"]).reindex(chosen).set_axis(candles.index)
     joined["signal"] = joined["signal"].fillna(0).astype(int)
     joined = joined.add_prefix(prefix)
@@ -54,7 +57,7 @@ def history_frame(rows: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
     import pandas as pd
 
     frame = pd.DataFrame(list(rows), columns=HISTORY_FIELDS)
-    frame = frame.astype(dict.fromkeys(HISTORY_FIELDS[6:18], float) | {"signal": int})
+    frame = frame.astype(dict.fromkeys(NUMBERS, float) | {"signal": int})
     return frame.assign(**{name: _utc(frame[name]) for name in TIMES})
 
 
@@ -85,20 +88,24 @@ def _in_force(
     opens: "pd.DatetimeIndex",
     length: "pd.Timedelta",
     closes: "pd.DatetimeIndex | None",
-    alike: bool,
+    wait_seconds: float,
 ) -> Any:
     """For each candle, the number of its row, or -1."""
     import numpy as np
     import pandas as pd
 
+    alike = Timeframe(rows["timeframe"][0]).seconds == length.total_seconds()
     own = pd.Index(rows["bar_time"]).get_indexer(opens) if alike else np.full(len(opens), -1)
     if closes is None and length.days:
         if alike:
             return own
         raise NextbarError("a daily candle's date does not say when it closed; give `closes`")
     closes = opens + length if closes is None else closes
-    # A row counts from when it and all before it had been issued.
-    last = pd.DatetimeIndex(rows["issued_at"].cummax()).searchsorted(closes, "right") - 1
+    # A row that came moments after its bar closed is one that a bot would have waited for.
+    issued, target = rows["issued_at"], rows["target_time"]
+    prompt = (issued > target) & (issued <= target + pd.Timedelta(seconds=wait_seconds))
+    known = issued.mask(prompt, target).cummax()
+    last = pd.DatetimeIndex(known).searchsorted(closes, "right") - 1
     current = (last >= 0) & (pd.DatetimeIndex(rows["expires_at"])[last] > closes)
     return np.where(own >= 0, own, np.where(current, last, -1))
 

@@ -47,3 +47,4 @@ class Row:
 
 
 HISTORY_FIELDS = [field.name for field in fields(Row) if field.name != "status"]
+NUMBERS = [field.name for field in fields(Row) if field.type is float]

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Floats, Rebase, widened
-from nextbar.sources.protocol import Reply, Split
+from nextbar.clock import iso
+from nextbar.sources.protocol import Reply, SourceError, Split
 
+SHIFTED_BARS = 4
 # In natural logarithms:
 CLEAR_SPLIT = 0.2  # the jump of a smaller split cannot be told from an ordinary move
 NEAR_A_UNIT = 0.4  # how far the real move may be that comes with a flip of the unit
@@ -51,6 +53,24 @@ def restatement(known: Bars, fresh: Bars, splits: Sequence[Split]) -> Rebase | N
             return Rebase(before, 1 / split.ratio)
     alike = np.count_nonzero(np.abs(shifts[:count] - shift) < SAME_FACTOR)
     return Rebase(before, math.exp(shift)) if alike >= max(2, 0.8 * count) else None
+
+
+def check_times(known: Bars, fresh: Bars) -> None:
+    """Refuses the known bars under other times, which would mix two time axes in one history."""
+    last = known.values[-SHIFTED_BARS:, :VOLUME]
+    if len(np.unique(last[:, CLOSE])) < SHIFTED_BARS:  # flat bars repeat by chance
+        return
+    ends = np.flatnonzero(fresh.close == last[-1, CLOSE])
+    times = [
+        int(fresh.time[end])
+        for end in ends.tolist()
+        if np.array_equal(fresh.values[max(0, end + 1 - SHIFTED_BARS) : end + 1, :VOLUME], last)
+    ]
+    if times and known.time[-1] not in times:
+        raise SourceError(
+            f"The stored bar of {iso(known.time[-1])} now comes as {iso(times[0])}. If `timezone` "
+            "or `stamps` was changed, set it back, or start afresh under a new symbol."
+        )
 
 
 def _priced(bars: Bars) -> Bars:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nextbar.bars import VOLUME, Bars, Feed
 from nextbar.clock import iso
-from nextbar.collector.cleaning import restatement
+from nextbar.collector.cleaning import check_times, restatement
 from nextbar.collector.closing import Closed
 from nextbar.collector.lag import PATIENCE_SECONDS, Lag
 from nextbar.deliveries import Delivery
@@ -58,6 +58,7 @@ class Ledger:
         """What the shelf lacks of these bars."""
         self.held_close = closed.held_close
         fresh, known, start = closed.bars, self.known, self.start(fetched)
+        check_times(known, fresh)
         if start is not None:
             fresh = fresh[int(fresh.time.searchsorted(start)) :]
         changed = _changed(known, fresh)

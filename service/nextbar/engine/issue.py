@@ -1,5 +1,7 @@
 """Turns the models' opinions into the rows that bots get, and enters them in the record."""
 
+from itertools import repeat
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +14,7 @@ from nextbar_models import FIRST_FORECAST, REASONS, Moves
 
 DECIMALS = 10  # more than float32 models know, even of a one-minute currency bar
 LATE_SHARE = 0.1
+_REASONS = np.array(REASONS, object)
 
 
 def issue(
@@ -60,25 +63,19 @@ def issue(
 def _rows(
     times: tuple[Times, ...], bars: Bars, opinions: NDArray[np.void], models: list[str | None]
 ) -> list[Forecast]:
-    numbers = np.empty((12, len(bars)))
-    numbers[1], numbers[3:10] = opinions["expected_return"], opinions["quantiles"].T
-    numbers[10], numbers[11] = opinions["p_up"], opinions["expected_height"]
-    numbers[0] = numbers[2] = 0
-    numbers = numbers.round(DECIMALS)
-    numbers[0], numbers[2] = bars.close, bars.close * np.exp(numbers[1])
-    return list(
-        map(
-            Forecast._make,
-            zip(
-                *(column.tolist() for column in times),
-                *numbers.tolist(),
-                opinions["signal"].tolist(),
-                [REASONS[reason] for reason in opinions["reason"].tolist()],
-                opinions["return_feasible"].tolist(),
-                opinions["height_feasible"].tolist(),
-                models,
-                ["replay"] * len(bars),
-                strict=True,
-            ),
-        )
+    said = ("expected_return", "quantiles", "p_up", "expected_height")
+    numbers = np.column_stack([opinions[name] for name in said]).astype(float).round(DECIMALS)
+    expected_return, *quantiles_p_up_and_height = numbers.T
+    columns = (
+        *times,
+        bars.close,
+        expected_return,
+        bars.close * np.exp(expected_return),
+        *quantiles_p_up_and_height,
+        opinions["signal"],
+        _REASONS[opinions["reason"]],
+        opinions["return_feasible"],
+        opinions["height_feasible"],
     )
+    cells = zip(*(column.tolist() for column in columns), models, repeat("replay"))
+    return list(map(Forecast._make, cells))

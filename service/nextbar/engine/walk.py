@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar.bars import Bars, Times
-from nextbar.clock import iso
+from nextbar.clock import Clock, iso
 from nextbar.engine.issue import issue
 from nextbar.engine.past import Past, last_closed, market_in, moves_of
 from nextbar.engine.schedule import Training, nightly_members
@@ -42,13 +42,13 @@ def advance(
     bars: Bars,
     past: Past,
     trainer: Trainer,
-    now: float | None = None,
+    clock: Clock | None = None,
     progress: Callable[[int], None] = lambda bars: None,
 ) -> Step:
     """For each bar: scores the last forecast, retrains with the fast method, and forecasts.
 
-    `bars` follow those that `state` has seen, and `past` holds them too. `now` is None in a
-    replay. The result does not depend on how bars are cut into calls, and `state` is not changed.
+    `bars` follow those that `state` has seen, and `past` holds them too. A replay has no
+    `clock`. The result does not depend on how bars are cut into calls, and `state` is not changed.
     """
     state = state.copy()
     cursor, feed = state.cursor, series.feed
@@ -58,7 +58,9 @@ def advance(
     moves, cursor.inputs_seen = moves_of(series, bars, past, previous, cursor.inputs_seen)
 
     parts, models, promotions, start = [], [], [], 0
-    for takeover in (*_takeovers(series, cursor, bars, closes, past, trainer, now), None):
+    # Bots await a bar that has just closed, so a model that is not ready waits for the next.
+    awaited = bool(clock and len(bars) == 1 and clock() < closes[0] + feed.timeframe.seconds)
+    for takeover in (*_takeovers(series, cursor, bars, closes, past, trainer, awaited), None):
         stop = takeover.row if takeover else len(bars)
         if stop > start:
             parts.append(state.forecaster.advance(moves[start:stop], state.ensemble))
@@ -69,6 +71,7 @@ def advance(
         start = stop
 
     opinions = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    now = clock() if clock else None  # only now, since training may have taken a while
     forecasts, scored = issue(series, state, market, bars, closes, moves, opinions, models, now)
     cursor.bars, cursor.bar_time = cursor.bars + len(bars), int(bars.time[-1])
     cursor.closed_at = int(closes[-1])
@@ -109,27 +112,24 @@ def _takeovers(
     closes: Times,
     past: Past,
     trainer: Trainer,
-    now: float | None,
+    awaited: bool,
 ) -> list[_Takeover]:
     """Starts all the trainings that fall due in these bars, so that they run side by side."""
-    schedule = series.schedule
-    due: dict[int, int | None] = dict(schedule.nights(cursor.night, closes))
-    due |= dict.fromkeys(schedule.counted(cursor.bars, closes, cursor.live_from))
-    # Bots await a bar that has just closed, so a model that is not ready waits for the next.
-    awaited = now is not None and len(bars) == 1 and now < closes[0] + series.feed.timeframe.seconds
+    counted = set(series.schedule.counted(cursor.bars, closes, cursor.live_from))
+    nights = dict(series.schedule.nights(cursor.night, closes))
     takeovers = []
-    for row, night in sorted(due.items()):
-        if night is None:
+    for row in sorted(counted | nights.keys()):
+        if row in counted:  # it learns from all that a night at this bar would, and more
             training: Training | None = Training(int(bars.time[row]), MEMBERS)
         else:
-            training = nightly_training(series, cursor, past, night)
+            training = nightly_training(series, cursor, past, nights[row])
         if training:
-            start = trainer.in_background if awaited and night is not None else trainer.at_once
+            start = trainer.in_background if awaited and row not in counted else trainer.at_once
             if (challenger := start(series, past, training)) is None:
                 break
             takeovers.append(_Takeover(row, training, challenger))
             cursor.trained_through = training.through
-        cursor.night = cursor.night if night is None else night
+        cursor.night = nights.get(row, cursor.night)
     return takeovers
 
 

@@ -82,9 +82,11 @@ class Desk:
             runner.train_tonight()
 
     def repair(self) -> None:
-        """Relearns models that no longer fit, so that the next bar need not wait for it."""
+        """Learns from stored bars where no fitting model has, so the next bar need not wait."""
         for feed, runner in self.runners.items():
-            if (runner.must_relearn or runner.in_doubt) and (market := self.market(feed)):
+            if (runner.state is None or runner.must_relearn or runner.in_doubt) and (
+                market := self.market(feed)
+            ):
                 try:
                     self.deliver([Delivery(feed, market, Bars.empty())])
                 except DeliveryError:
@@ -110,7 +112,7 @@ class Desk:
         try:
             if runner.in_doubt:
                 self._restore(runner)
-            return runner.prepare(delivery, past, self._clock())
+            return runner.prepare(delivery, past, self._clock)
         except StoreError:
             raise
         except Exception as error:

@@ -5,6 +5,7 @@ import threading
 from dataclasses import replace
 
 from nextbar.bars import Bars
+from nextbar.clock import Clock
 from nextbar.deliveries import Delivery
 from nextbar.engine import (
     Past,
@@ -36,23 +37,24 @@ class Runner:
         self.in_doubt = True
         self._store, self._trainer = store, trainer
         self.tonight: Training | None = None
+        self._restored_at: int | None = None
         self._asked: tuple[int, ...] = ()
 
     def restore(self) -> None:
         saved = self._store.checkpoint(self.series.feed)
         self.state = State.restored(self.series, saved, self._store) if saved else None
-        self.in_doubt = False
+        self._restored_at, self.in_doubt = self.state.cursor.bar_time if self.state else None, False
 
     @property
     def must_relearn(self) -> bool:
         return self.state is not None and not self.state.fits(self.series)
 
-    def prepare(self, delivery: Delivery, past: Past, now: float) -> tuple[Entry, State]:
+    def prepare(self, delivery: Delivery, past: Past, clock: Clock) -> tuple[Entry, State]:
         """What to store for a delivery, and the state to go on from once it is stored."""
-        state, bars = self._starting_point(delivery, past, now)
+        state, bars = self._starting_point(delivery, past, clock())
         entry = Entry(delivery)
         if len(bars):
-            step = advance(self.series, state, bars, past, self._trainer, now)
+            step = advance(self.series, state, bars, past, self._trainer, clock)
             state, entry = step.state, Entry(delivery, None, step.forecasts, step.promotions)
         if state is not self.state:
             changed = self.state is None or state.ensemble is not self.state.ensemble
@@ -85,7 +87,11 @@ class Runner:
         if state is None or state.cursor.bar_time is None:
             return State.new(self.series, int(now)), past.bars(feed)
         newer = bars.between(state.cursor.bar_time + 1, None)
-        if state.cursor.bars < FIRST_FORECAST and (len(newer) < len(bars) or self.must_relearn):
+        has_older = len(newer) < len(bars)
+        # While it was only an input, bars may have been stored without it.
+        if state.cursor.bar_time == self._restored_at:
+            newer = past.bars(feed, start=state.cursor.bar_time + 1)
+        if state.cursor.bars < FIRST_FORECAST and (has_older or self.must_relearn):
             # Nothing has been issued yet, so history that comes late can still take its place.
             return State.new(self.series, state.cursor.live_from), past.bars(feed)
         if self.must_relearn:

@@ -113,8 +113,11 @@ def series_status(service: Service, runner: Runner) -> SeriesStatus:
     )
 
 
-def readiness(service: Service) -> Readiness:
-    problems = [service.store.write_error] if service.store.write_error else []
+def readiness(service: Service, *, causes: bool) -> Readiness:
+    """A database's own words may name its host and user, so they come only with `causes`."""
+    problems = []
+    if error := service.store.write_error:
+        problems.append(error if causes else "the store cannot be written")
     if service.scheduler.stalled:
         problems.append("the scheduler has stalled")
     runners = service.desk.runners.values()

@@ -1,5 +1,6 @@
 """One series with its inputs, set up from a command line as the service would run it."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,14 @@ from nextbar import settings as configuration
 from nextbar.bars import Bars
 from nextbar.engine import Pending, Series, moves_of
 from nextbar.errors import NextbarError
-from nextbar.offline.history import fields_of, load
-from nextbar.settings import Input, SeriesSettings, Settings, checked
+from nextbar.naming import entry_of, fields_of
+from nextbar.offline.history import load
+from nextbar.settings import Input, SeriesSettings, checked
 from nextbar.timeframes import Timeframe
 from nextbar.watchlist import series_of
 from nextbar_models import FIRST_FORECAST, Moves
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,18 +41,15 @@ def study_of(
 ) -> Study:
     """`flags` are fields of a `[[series]]` entry; one that is None was not given."""
     settings = configuration.load(config)
-    fields = fields_of(what)
-    listed = _listed(settings, fields, timeframe, config) if config else None
-    if listed:
-        same_source = fields["source"] != "file" and ":" not in what
-        fields = listed.model_dump() | ({} if same_source else fields) | {"symbol": listed.symbol}
-        timeframe = timeframe or (None if fields["path"] else listed.timeframes[0])
-    fields |= {name: value for name, value in flags.items() if value is not None}
-    entry = checked(SeriesSettings, fields)
-    inputs = tuple(_input(name, extra_timezone or flags.get("timezone"), entry) for name in extra)
+    given = {name: value for name, value in flags.items() if value is not None}
+    entry = entry_of(what, timeframe, settings, given)
+    inputs = tuple(_input(name, extra_timezone or given.get("timezone"), entry) for name in extra)
     entry = entry.model_copy(update={"inputs": entry.inputs + inputs})
+    if any(item.timezone for item in inputs) and not extra_timezone:
+        log.info("--with files are in %s too, unless --with-timezone says", given["timezone"])
 
-    own = load(entry, timeframe, settings, zone_remedy="give --timezone" if entry.inputs else None)
+    remedy = "give --timezone" if entry.inputs else None
+    own = load(entry, entry.timeframes, settings, zone_remedy=remedy)
     if len(own.bars) < FIRST_FORECAST:
         raise NextbarError(
             f"{what} has {len(own.bars)} closed bars, and at least {FIRST_FORECAST} are needed;"
@@ -57,7 +58,7 @@ def study_of(
     others = []
     for item in entry.inputs:
         # A file on the command line keeps its own timeframe. All else is as in the service.
-        wanted = None if item.path and item in inputs else item.timeframe or own.feed.timeframe
+        wanted = () if item.path and item in inputs else (item.timeframe or own.feed.timeframe,)
         others.append(load(item, wanted, settings, zone_remedy="give --with-timezone"))
     # Two files may bear one name, so each input is known by its place in the list.
     others = [
@@ -74,21 +75,3 @@ def _input(name: str, zone: str | None, entry: SeriesSettings) -> Input:
     if fields["source"] == "file":
         fields |= {"timezone": zone, "stamps": entry.stamps, "dates": entry.dates}
     return checked(Input, fields)
-
-
-def _listed(
-    settings: Settings, fields: dict[str, Any], timeframe: Timeframe | None, config: Path
-) -> SeriesSettings | None:
-    """The entry of the settings file that the command means."""
-    matching = [
-        entry
-        for entry in settings.series
-        if entry.symbol == fields["symbol"]
-        or (entry.path and entry.path.absolute() == fields.get("path"))
-    ]
-    if not matching and fields["source"] == "file" and len(settings.series) == 1:
-        matching = list(settings.series)
-    if settings.series and not matching:
-        symbols = ", ".join(entry.symbol for entry in settings.series[:10])
-        raise NextbarError(f"{config} has no series {fields['symbol']}; it lists {symbols}")
-    return max(matching, key=lambda entry: timeframe in entry.timeframes, default=None)

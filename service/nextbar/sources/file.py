@@ -14,7 +14,7 @@ from nextbar.files import BarFile, FileOptions, read_bars
 from nextbar.markets import Market
 from nextbar.settings import Instrument
 from nextbar.sources.protocol import Reply, SourceError
-from nextbar.timeframes import Timeframe
+from nextbar.timeframes import DAY, Timeframe
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +89,8 @@ class FileSource:
 
     def fetch(self, symbol: str, timeframe: Timeframe, start: int | None, now: int) -> Reply:
         instrument, file, joined = self._feeds[symbol, timeframe]
+        # A day more, in which the collector finds its bars again if their times have shifted.
+        start = start and start - DAY
         try:
             found = file.bars(timeframe, start)
         except OSError as error:
@@ -97,18 +99,13 @@ class FileSource:
             ) from error
         if joined:
             check_zone_known(instrument, found, 'set timezone = "..." for it')
-        check_fits(path_of(instrument), found.timeframe, timeframe)
+        check_fits(instrument, found.timeframe, timeframe)
         market = instrument.market or Market()
         return Reply(found.bars.between(start, None), market, timeframe=found.timeframe)
 
 
 def reaches(kept_from: int | None, start: int | None) -> bool:
     return kept_from is None or (start is not None and start >= kept_from)
-
-
-def path_of(instrument: Instrument) -> Path:
-    assert instrument.path is not None
-    return instrument.path
 
 
 def options_of(instrument: Instrument, timeframe: Timeframe | None = None) -> FileOptions:
@@ -124,6 +121,8 @@ def check_zone_known(instrument: Instrument, found: BarFile, remedy: str) -> Non
         )
 
 
-def check_fits(path: Path, found: Timeframe, wanted: Timeframe) -> None:
+def check_fits(instrument: Instrument, found: Timeframe, wanted: Timeframe) -> None:
     if wanted.seconds % found.seconds:
-        raise SourceError(f"{path} holds {found} bars, and {wanted} bars cannot be built from them")
+        raise SourceError(
+            f"{instrument.path} holds {found} bars, and {wanted} bars cannot be built from them"
+        )

@@ -12,6 +12,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from filelock import FileLock, Timeout
 
+from nextbar.outputs import whole_or_not_at_all
 from nextbar.store.database import Database, StoreError, run
 from nextbar.store.postgres import Postgres
 from nextbar.store.sqlite import SQLite
@@ -51,14 +52,8 @@ def back_up(data_dir: Path, url: str | None, target: Path) -> None:
 
 
 def _copy(database: Database, target: Path) -> None:
-    """A copy that was cut short never bears the name of a backup."""
-    partial = target.with_name(f"{target.name}.{secrets.token_hex(4)}.partial")
-    try:
-        partial.touch()
+    with whole_or_not_at_all(target) as partial:
         database.copy_to(partial)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _migrate(database: Database, data_dir: Path, migrations: Path) -> None:

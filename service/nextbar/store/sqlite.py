@@ -7,6 +7,8 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, NullPool, create_engine
 
 from nextbar.bars import Feed
+from nextbar.errors import NextbarError
+from nextbar.outputs import whole_or_not_at_all
 from nextbar.store.database import Database, StoreError, run
 
 log = logging.getLogger(__name__)
@@ -48,18 +50,16 @@ class SQLite(Database):
                 if not self._path.exists():
                     self._rescue()
                 elif self._path.stat().st_ino != self._inode:
-                    raise StoreError("the database file was replaced; restart to use the new one")
-            except OSError as error:
-                raise StoreError(f"the database file is out of reach: {error.strerror}") from error
+                    raise StoreError("it was replaced; restart to use the new one")
+            except (OSError, NextbarError) as error:
+                raise StoreError(f"the database file is out of reach: {error}") from error
         return super()._connected(write)
 
     def _rescue(self) -> None:
         log.error("the database file %s has vanished; writing it out again", self._path)
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        copy = self._path.with_suffix(".rescued")
-        copy.unlink(missing_ok=True)
-        self.copy_to(copy)
-        self._disconnect()
-        for suffix in ("-wal", "-shm"):
-            Path(f"{self._path}{suffix}").unlink(missing_ok=True)
-        copy.rename(self._path)
+        with whole_or_not_at_all(self._path) as copy:
+            self.copy_to(copy)
+            self._disconnect()
+            for suffix in ("-wal", "-shm"):
+                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
