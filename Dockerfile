@@ -2,7 +2,7 @@ ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
 RUN python3 -m venv /tools && /tools/bin/pip install --no-cache-dir "uv>=0.14,<0.15"
-ENV UV_PROJECT_ENVIRONMENT=/app UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_PYTHON_DOWNLOADS=never
+ENV UV_PROJECT_ENVIRONMENT=/app UV_NO_CACHE=1 UV_PYTHON_DOWNLOADS=never
 WORKDIR /source
 # The dependencies get a layer of their own, since they change less often than the code.
 COPY pyproject.toml uv.lock ./

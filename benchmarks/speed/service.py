@@ -1,15 +1,17 @@
 """A thousand series in one process."""
 
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed import fleet
 from benchmarks.speed.measure import Line, timed, within
 from nextbar.deliveries import Delivery
+from nextbar.live.service import Service
 from nextbar.markets import Market
 from nextbar.timeframes import DAY
-from tests.support.running import finish_training, opened
+from tests.support.running import opened
 
 
 def closing_together(folder: Path, scale: int) -> Iterator[Line]:
@@ -37,7 +39,7 @@ def nightly(folder: Path, scale: int) -> Iterator[Line]:
         clock = fleet.clock()
         clock.now += DAY
         with opened(fleet.settings(stock, count, workers=workers), clock) as service:
-            taken = timed(lambda: finish_training(service, 3_600))
+            taken = timed(lambda: _night(service))
             done = service.meters.registry.get_sample_value(
                 "nextbar_trainings_total", {"outcome": "ok"}
             )
@@ -56,3 +58,9 @@ def nightly(folder: Path, scale: int) -> Iterator[Line]:
             "1.7x",
             gain >= 1.7,
         )
+
+
+def _night(service: Service) -> None:
+    service.desk.train_what_is_due()
+    while service.trainer.queued():
+        time.sleep(0.1)  # counting more often would take a core's time from the training

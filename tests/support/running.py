@@ -55,9 +55,9 @@ def hand_in(service, bars, symbol="X", timeframe=Timeframe.H1):
     service.desk.deliver([Delivery(Feed("push", symbol, timeframe), Market(), bars)])
 
 
-def finish_training(service, seconds=60):
+def finish_training(service):
     service.desk.train_what_is_due()
-    eventually(lambda: not service.trainer.queued(), seconds)
+    eventually(lambda: not service.trainer.queued())
 
 
 @dataclass

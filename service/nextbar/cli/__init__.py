@@ -1,5 +1,7 @@
 """The `nextbar` command. Each command imports what it needs when run, so `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -30,6 +32,10 @@ for command in (
 def main() -> None:
     # Nothing here calls BLAS, and its idle threads would spin while the command starts.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and replays make many objects and few cycles; at the default, a fifth of their time
+    # goes on looking for those, and at exit there is no need to look at all.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="nextbar")
     except NextbarError as error:

@@ -13,7 +13,6 @@ from nextbar.errors import NextbarError
 from nextbar.files import BarFile, LooseBarFile, read_bars
 from nextbar.markets import Market
 from nextbar.settings import Instrument, Settings
-from nextbar.sources.catalogue import sources_of
 from nextbar.sources.file import check_fits, check_zone_known, options_of
 from nextbar.timeframes import Timeframe
 
@@ -67,6 +66,8 @@ def _read(path: Path, instrument: Instrument, *, infer: bool) -> LooseBarFile:
 def _fetched(
     instrument: Instrument, timeframe: Timeframe, settings: Settings, now: int
 ) -> Delivery:
+    from nextbar.sources.catalogue import sources_of  # slow to import, and files do not need it
+
     sources = sources_of(settings, cache=False)
     if (source := sources.get(instrument.source)) is None:
         names = ", ".join(name for name in sources if name != "file")
