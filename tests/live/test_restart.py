@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 from nextbar.bars import Bars, Feed, Rebase
 from nextbar.deliveries import Delivery
 from nextbar.engine import trainer
@@ -99,3 +101,13 @@ def test_a_row_is_dated_and_judged_late_after_the_training_that_it_waited_for(
         hand_in(service, BARS[:300])
         row = service.store.latest(FEED)
     assert (row.origin, row.issued_at) == ("late", clock.now)
+
+
+def test_a_model_that_missed_its_turn_serves_even_if_the_next_misses_too(tmp_path, clock):
+    days = simulated_bars(304, Timeframe.D1)
+    with opened(settings_for(tmp_path, pushed(timeframe="1d")), clock) as service:
+        for start, stop in pairwise([0, *range(301, 305)]):  # the clock skips every night
+            hand_in(service, days[start:stop], timeframe=Timeframe.D1)
+            finish_training(service)
+        rows = service.store.forecasts(FEED._replace(timeframe=Timeframe.D1))
+    assert [row.model[8:12] for row in rows] == ["1026", "1026", "1026", "1027", "1028"]

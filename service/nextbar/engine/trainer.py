@@ -49,27 +49,26 @@ class Trainer:
         self._lock = threading.Lock()
 
     def at_once(self, series: Series, past: Past, training: Training) -> Future[Challenger]:
-        future = self._night(series).futures.get(training.through)
-        if future and _succeeded(future):
+        if future := self.finished(series).get(training.through):
             return future
         return self._urgent.submit(self._train, series, past, training, None)
 
-    def in_background(
-        self, series: Series, past: Past, training: Training
-    ) -> Future[Challenger] | None:
-        """The training if it has succeeded. Else None, and it is under way or will be retried."""
+    def in_background(self, series: Series, past: Past, training: Training) -> None:
+        """Sees to it that the training has succeeded, is under way, or will be retried."""
         night = self._night(series)
         with self._lock:
             future = night.futures.get(training.through)
-            if future and _succeeded(future):
-                return future
             rested = abs(self._clock() - night.started_at) >= RETRY_SECONDS
-            if future is None or (future.done() and rested):
+            if future is None or (rested and future.done() and not _succeeded(future)):
                 future = self._background.submit(self._train_nightly, series, past, training)
                 # A bar that closes as a night starts still takes the night before's model.
                 night.futures = dict([*night.futures.items(), (training.through, future)][-2:])
                 night.started_at = self._clock()
-        return None
+
+    def finished(self, series: Series) -> dict[int, Future[Challenger]]:
+        """The background trainings that have succeeded, by the last bar that they learned."""
+        futures = self._night(series).futures
+        return {through: future for through, future in futures.items() if _succeeded(future)}
 
     def error(self, series: Series) -> str | None:
         """Why the series' last nightly training failed, if it did."""

@@ -123,14 +123,25 @@ def _takeovers(
             training: Training | None = Training(int(bars.time[row]), MEMBERS)
         else:
             training = nightly_training(series, cursor, past, nights[row])
-        if training:
-            start = trainer.in_background if awaited and row not in counted else trainer.at_once
-            if (challenger := start(series, past, training)) is None:
-                break
-            takeovers.append(_Takeover(row, training, challenger))
-            cursor.trained_through = training.through
-        cursor.night = nights.get(row, cursor.night)
+        ready = training
+        if training and awaited and row not in counted:
+            ready = _newest_ready(series, cursor, trainer, training)
+            trainer.in_background(series, past, training)
+        if ready:
+            takeovers.append(_Takeover(row, ready, trainer.at_once(series, past, ready)))
+            cursor.trained_through = ready.through
+        if ready == training:  # else the night is still owed
+            cursor.night = nights.get(row, cursor.night)
     return takeovers
+
+
+def _newest_ready(
+    series: Series, cursor: Cursor, trainer: Trainer, due: Training
+) -> Training | None:
+    """The training that is due if it has finished, or else an earlier one that missed its turn."""
+    served = cursor.trained_through or 0
+    usable = [through for through in trainer.finished(series) if served < through <= due.through]
+    return due._replace(through=max(usable)) if usable else None
 
 
 def _judge(state: State, takeover: _Takeover, bar_time: int) -> Promotion:
