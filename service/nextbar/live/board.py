@@ -11,7 +11,7 @@ import orjson
 
 from nextbar.bars import Feed
 from nextbar.entries import Event
-from nextbar.forecasts import Forecast, as_dict
+from nextbar.forecasts import Forecast, Status, as_dict
 
 RECENT_EVENTS = 4096
 
@@ -25,14 +25,18 @@ class Posting:
 
     def __init__(self, feed: Feed, forecast: Forecast) -> None:
         self.feed, self.forecast = feed, forecast
-        self._ok = orjson.dumps(as_dict(feed, forecast, "ok"))
+        self._ok = self._spelled("ok")
         self._expired = b""
 
     def json(self, now: float) -> bytes:
         if self.forecast.status(now) == "ok":
             return self._ok
-        self._expired = self._expired or orjson.dumps(as_dict(self.feed, self.forecast, "expired"))
+        self._expired = self._expired or self._spelled("expired")
         return self._expired
+
+    def _spelled(self, status: Status) -> bytes:
+        # A copy, since orjson's own bytes keep a buffer of 8 kB and thousands of these are kept.
+        return bytes(memoryview(orjson.dumps(as_dict(self.feed, self.forecast, status))))
 
 
 class Board:
