@@ -6,6 +6,7 @@ import socket
 
 import uvicorn
 from pydantic import SecretStr
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from nextbar.api.app import create_app
 from nextbar.errors import NextbarError
@@ -15,6 +16,7 @@ from nextbar.settings import Settings, fit_for_a_header
 log = logging.getLogger(__name__)
 
 STOP_SECONDS = 5
+MAX_HEAD_BYTES = 2**18
 
 
 def listening_socket(settings: Settings) -> socket.socket:
@@ -28,11 +30,32 @@ def listening_socket(settings: Settings) -> socket.socket:
         ) from None
 
 
+class _Protocol(HttpToolsProtocol):
+    """uvicorn would keep a request's headers however long they ran, before any token is checked."""
+
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The URL and headers are over {MAX_HEAD_BYTES >> 10} KiB.")
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes -= len(body)
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
+
+
 class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         self._service = service
         config = uvicorn.Config(
             create_app(service, _token(service.settings)),
+            http=_Protocol,
             interface="asgi3",
             lifespan="off",
             ws="none",

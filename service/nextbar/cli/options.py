@@ -44,7 +44,8 @@ WithTimezone = Annotated[
     ),
 ]
 Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same result.")]
-Config = Annotated[
+Config = Annotated[Path | None, Option(metavar="FILE", help="The service's settings, in TOML.")]
+ServiceConfig = Annotated[
     Path | None, Option(metavar="FILE", envvar="NEXTBAR_CONFIG", help="Settings, in TOML.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -13,7 +13,7 @@ def serve(
         list[str] | None,
         Argument(metavar="[SYMBOL]...", help="Yahoo symbols or source:symbol, on 1h and 1d."),
     ] = None,
-    config: options.Config = None,
+    config: options.ServiceConfig = None,
     host: options.Host = None,
     port: options.Port = None,
     data_dir: options.DataDir = None,
@@ -65,7 +65,7 @@ def status(
 
 def backup(
     target: Annotated[Path, Argument(metavar="FILE", help="A new SQLite file to write.")],
-    config: options.Config = None,
+    config: options.ServiceConfig = None,
     data_dir: options.DataDir = None,
 ) -> None:
     """Copy the store as of one instant, while the service runs or not."""
