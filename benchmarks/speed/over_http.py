@@ -105,11 +105,11 @@ def _under_load(service: Started, row: str, count: int) -> Iterator[Line]:
     yield Line(f"Latest forecast under wrk, {count:,} series", measured, "2x", ours >= 2 * theirs)
 
     def training() -> bool:
+        time.sleep(count / 500)  # scraping without a pause would starve the night's queries
         return "nextbar_trainings_queued 0.0" not in service.http.get("/metrics").text
 
     service.process.send_signal(signal.SIGUSR1)
     eventually(training)
-    time.sleep(1)
     busy = statistics.median(_wrk(service.url + LATEST).p99_seconds for _ in range(3))
     assert training(), "the night ended before the measurement did"
     idle = statistics.median(load.p99_seconds for load, _ in rounds)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nextbar_models.compiled import Floats, Integers
+from nextbar_models.compiled import Floats, Integers, vector_kernel
 from nextbar_models.losses import Loss, mean_loss, target_columns
 from nextbar_models.network import Perceptron, table
 
@@ -93,6 +93,15 @@ class Trainer(ABC):
         t = table(targets, self._columns, "targets")
         if len(x) != len(t) or not len(x):
             raise ValueError(f"got {len(x)} inputs and {len(t)} targets; need as many, and some")
-        if not (np.isfinite(x).all() and np.isfinite(t).all()):
+        if not (_all_finite(x.ravel()) and _all_finite(t.ravel())):
             raise ValueError("inputs and targets must be finite")
         return x, t
+
+
+@vector_kernel
+def _all_finite(values: Floats) -> bool:
+    """NumPy's own test would write a whole array of answers, at every epoch."""
+    total = np.float32(0)
+    for i in range(len(values)):
+        total += values[i] - values[i]  # NaN for an infinity too
+    return bool(total == 0)

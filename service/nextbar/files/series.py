@@ -55,7 +55,7 @@ def in_order(
         notes.append(f"Merged {counted(len(again), 'repeated row')}.")
     if labels.timeframe and labels.intraday:
         _check_grid(table, stamp, time, rows, labels.timeframe.seconds)
-    return Bars(time, np.ascontiguousarray(values)), notes
+    return Bars(time, values), notes
 
 
 _CLOCK_HINT = " or, if the clocks went back then, give the file's zone with --timezone"
