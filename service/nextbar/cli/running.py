@@ -29,6 +29,7 @@ from nextbar.timeframes import Timeframe
 log = logging.getLogger(__name__)
 
 BUILT_IN_WATCHLIST = ("SPY", "AAPL", "EURUSD=X", "BTC-USD")
+SWITCH_SECONDS = 0.0005
 TICK_SECONDS = 0.5
 DEMO_TICK_SECONDS = 0.05
 DEMO_BAR_SECONDS = 2
@@ -106,6 +107,8 @@ def serving(
 ) -> Iterator[Service]:
     """Opens the service, lets the caller prepare it, and then serves until a signal comes."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # A request waits this long for a busy thread each time that it needs the interpreter back.
+    sys.setswitchinterval(SWITCH_SECONDS)
     with (
         suppress(KeyboardInterrupt),
         open_service(settings, clock, sources, tick_seconds) as service,
