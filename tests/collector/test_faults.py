@@ -26,6 +26,10 @@ def rebases(rig, feed):
     return [delivery.rebase for delivery in rig.shelf.deliveries(feed) if delivery.rebase]
 
 
+def our_messages(caplog):
+    return [text for name, _, text in caplog.record_tuples if name.startswith("nextbar")]
+
+
 def test_a_revision_is_delivered_and_unchanged_bars_are_not(rig, yahoo):
     rig.follow(MINUTES)
     revised, close = at("2025-03-04T14:55Z"), rig.shelf.stored[MINUTES].close[-1]
@@ -138,7 +142,7 @@ def test_a_throttled_source_gets_one_shared_back_off_and_all_catch_up(rig, yahoo
     assert stats.throttled
     assert stats.fetches - before == 4  # after about 30, 60, 120 and 240 seconds
     assert all("429" in rig.collector.health(each).error for each in feeds)
-    assert len(caplog.records) == 1
+    assert len(our_messages(caplog)) == 1
     yahoo.heal()
     rig.jump(rig.collector.next_due())
     rig.step()
@@ -194,8 +198,8 @@ def test_an_unreachable_source_is_reported_once_and_tried_again(rig, yahoo, capl
     rig.follow(MINUTES, DAILY)
     rig.run_until("2025-03-04T15:03Z")
     assert "cannot be reached" in rig.collector.health(DAILY).error
-    [record] = caplog.records
-    assert "keeps trying. `nextbar demo` needs no network" in record.getMessage()
+    [message] = our_messages(caplog)
+    assert "keeps trying. `nextbar demo` needs no network" in message
     yahoo.heal()
     rig.run_until("2025-03-04T15:09Z")
     assert rig.shelf.stored[MINUTES].time[-1] == at("2025-03-04T15:00Z")

@@ -134,6 +134,9 @@ class YahooSource:
                 logging.getLogger("yfinance").setLevel(logging.CRITICAL)
                 if self._cache_dir is not None:
                     yfinance.set_tz_cache_location(str(self._cache_dir))
+                # yfinance makes their tables at first use, with no lock against a second thread.
+                for cache in (yfinance.cache.get_tz_cache(), yfinance.cache.get_cookie_cache()):
+                    cache.initialise()
                 self._started = True
         return yfinance
 
