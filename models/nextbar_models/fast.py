@@ -37,18 +37,7 @@ from nextbar_models.network import (
     matrix_of,
     weigh,
 )
-from nextbar_models.shares import (
-    DRAWS,
-    LACKS,
-    SIGNALS,
-    SUMS,
-    Run,
-    SharingTrainer,
-    close_batch,
-    draw,
-)
-
-__all__ = ["DRAWS", "SIGNALS", "SUMS", "Fast", "correct", "draw", "shrinking_step"]
+from nextbar_models.shares import LACKS, SIGNALS, SUMS, Run, SharingTrainer, close_batch
 
 _Group: TypeAlias = tuple[int, int]  # a first neuron, and how many
 _GROUP = 32  # neurons that move at once: more would cost time and teach little more
@@ -99,7 +88,7 @@ def _learn(
     for n, example in enumerate(order):
         forward(layers, weights, inputs[example], scratch[SUMS], scratch[SIGNALS])
         step = shrinking_step(run.first + n, patience, least_step)
-        _correct(layers, weights, targets[example], step, scratch, run.draws[n], changed)
+        correct(layers, weights, targets[example], step, scratch, run.draws[n], changed)
         close_batch(run, n, weights)
 
 
@@ -110,14 +99,6 @@ def shrinking_step(iterations: int, patience: float, least: float) -> float:
 
 @vector_kernel
 def correct(
-    layers: Rows, weights: Floats, target: Floats, step: float, scratch: Floats, changed: Floats
-) -> None:
-    """Learn the example whose forward pass and draws are in `scratch`, adding Δw to `changed`."""
-    _correct(layers, weights, target, step, scratch, scratch[DRAWS], changed)
-
-
-@vector_kernel
-def _correct(
     layers: Rows,
     weights: Floats,
     target: Floats,
@@ -126,6 +107,7 @@ def _correct(
     draws: Floats,
     changed: Floats,
 ) -> None:
+    """Learn the example whose forward pass is in `scratch`, adding Δw to `changed`."""
     last = layers[-1]
     group = (0, last.outputs)
     sums, lacks = leaving(last, scratch[SUMS]), leaving(last, scratch[LACKS])

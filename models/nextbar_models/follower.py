@@ -7,11 +7,12 @@ import numpy as np
 
 from nextbar_models.activations import Activation
 from nextbar_models.compiled import Floats, Row, Rows, clip, kernel
-from nextbar_models.fast import DRAWS, SIGNALS, SUMS, correct, draw, shrinking_step
+from nextbar_models.fast import correct, shrinking_step
 from nextbar_models.feasibility import MEMORY_BARS, TRIAL, Verdicts, verdict, weigh_forecast
 from nextbar_models.features import window_columns
 from nextbar_models.network import Perceptron, forward, leaving
 from nextbar_models.series import Recipe
+from nextbar_models.shares import DRAWS, SIGNALS, SUMS, draw
 
 WIDTH = 16
 
@@ -102,7 +103,7 @@ def _follow(
             _score(state, bar, outputs[0] / _RETURN_GAIN, outputs[1] / _HEIGHT_GAIN)
             draw(state.key, state.bars, scratch[DRAWS])
             step = shrinking_step(state.bars, _PATIENCE, _LEAST_STEP)
-            correct(layers, weights, state.target[:], step, scratch, weights)
+            correct(layers, weights, state.target[:], step, scratch, scratch[DRAWS], weights)
         state.bars += 1
         state.height_floor = 0.1 * bar.long_run_height
         state.height_centre = math.log(bar.height_scale + state.height_floor)

@@ -52,6 +52,10 @@ class Bars:
     def close(self) -> Floats:
         return self.values[:, CLOSE]
 
+    def copy(self) -> "Bars":
+        """Bars of their own. A slice keeps all of what it was cut from in memory."""
+        return Bars(self.time.copy(), self.values.copy())
+
     def between(self, start: int | None, end: int | None, last: int | None = None) -> "Bars":
         """The bars from `start` to `end`, both included, and of those only the `last` few."""
         stop = len(self) if end is None else int(self.time.searchsorted(end, "right"))

@@ -5,8 +5,9 @@ import pytest
 from scipy.stats import kstest
 
 from nextbar_models import Activation, Fast, LiteralFast, Perceptron, literal
-from nextbar_models.fast import DRAWS, SIGNALS, SUMS, correct, draw
+from nextbar_models.fast import correct
 from nextbar_models.network import forward
+from nextbar_models.shares import DRAWS, SIGNALS, SUMS, draw
 
 
 @pytest.fixture(params=[Fast, LiteralFast])
@@ -56,7 +57,7 @@ def test_one_update_matches_arithmetic_on_paper():
     layers, weights, scratch = network.layers, network.weights, network.buffer(4).reshape(4, -1)
     forward(layers, weights, np.float32([2]), scratch[SUMS], scratch[SIGNALS])
     scratch[DRAWS] = [0.5, 0.5, 1, 0.8, 0.5, 0.5]
-    correct(layers, weights, np.float32([3.2]), 1.0, scratch, weights)
+    correct(layers, weights, np.float32([3.2]), 1.0, scratch, scratch[DRAWS], weights)
     assert weights == pytest.approx([0.9, 0.2, 1.5, 0.2])
 
 

@@ -92,8 +92,7 @@ class Ledger:
                 self.feed,
                 delivery.rebase.factor,
             )
-        bars = known.merged(delivery.bars)[-KEPT_BARS:]
-        self.known = Bars(bars.time.copy(), bars.values.copy())  # a view would keep all history
+        self.known = known.merged(delivery.bars)[-KEPT_BARS:].copy()
         self.market = delivery.market
         self._restated = delivery.rebase is not None
 

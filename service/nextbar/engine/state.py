@@ -51,9 +51,8 @@ class State:
     @classmethod
     def restored(cls, series: Series, saved: Checkpoint, stored: Past) -> Self:
         """The stored state. What is damaged or was learned otherwise is left to be relearned."""
-        cursor = _opened(series, "position", lambda: _cursor(saved)) or _cursor_at_end(
-            series, stored
-        )
+        cursor = _opened(series, "position", lambda: _CURSOR.validate_json(saved.cursor))
+        cursor = cursor or _cursor_at_end(series, stored)
         record = _opened(series, "record", lambda: Record(saved.record.open())) or Record()
         if cursor.fingerprint == series.fingerprint:
             learned = _opened(series, "model", lambda: _learned(series, saved, cursor))
@@ -77,10 +76,6 @@ class State:
             self.record.to_bytes(),
             self.ensemble.weights if weights and self.ensemble else None,
         )
-
-
-def _cursor(saved: Checkpoint) -> Cursor:
-    return _CURSOR.validate_json(saved.cursor)
 
 
 def _cursor_at_end(series: Series, stored: Past) -> Cursor:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
 from nextbar.bars import Bars, Feed
@@ -34,7 +34,7 @@ class Desk:
     def follow(self, watchlist: Sequence[Series]) -> None:
         """Runs these series from now on. One that is dropped keeps what it has stored."""
         wanted = {series.feed: series for series in watchlist}
-        leaving = [item for feed, item in self.runners.items() if item.series != wanted.get(feed)]
+        leaving = {item for feed, item in self.runners.items() if item.series != wanted.get(feed)}
         with ExitStack() as locks:
             self._lock_all(locks, leaving)
             self._store.claim(wanted.keys())
@@ -96,13 +96,13 @@ class Desk:
         """The runners of these feeds, locked; a reload may replace some while we wait."""
         while True:
             runners = {feed: runner for feed in feeds if (runner := self.runners.get(feed))}
-            self._lock_all(locks, list(runners.values()))
+            self._lock_all(locks, runners.values())
             if all(self.runners.get(feed) is runner for feed, runner in runners.items()):
                 return runners
             locks.close()
 
     @staticmethod
-    def _lock_all(locks: ExitStack, runners: list[Runner]) -> None:
+    def _lock_all(locks: ExitStack, runners: Iterable[Runner]) -> None:
         for runner in sorted(runners, key=id):  # one order for all threads, so none deadlock
             locks.enter_context(runner.lock)
 

@@ -43,7 +43,8 @@ class Runner:
     def restore(self) -> None:
         saved = self._store.checkpoint(self.series.feed)
         self.state = State.restored(self.series, saved, self._store) if saved else None
-        self._restored_at, self.in_doubt = self.state.cursor.bar_time if self.state else None, False
+        self._restored_at = self.state.cursor.bar_time if self.state else None
+        self.in_doubt = False
 
     @property
     def must_relearn(self) -> bool:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from nextbar.bars import Bars, Feed
+from nextbar.bars import Feed
 from nextbar.errors import NextbarError
 from nextbar.files import BarFile, FileOptions, read_bars
 from nextbar.markets import Market
@@ -44,9 +44,7 @@ class FollowedFile:
             needed = None if None in starts else min(time for time in starts if time is not None)
             version, kept_from, found = self._current(needed)
             if isinstance(found, BarFile) and needed != kept_from:
-                tail = found.bars.between(needed, None)
-                # A view would keep the whole file.
-                found = replace(found, bars=Bars(tail.time.copy(), tail.values.copy()))
+                found = replace(found, bars=found.bars.between(needed, None).copy())
             self._reading = Reading(version, needed, found)
         if isinstance(found, str):
             raise SourceError(found)
