@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from nextbar.bars import Bars, Feed
-from nextbar.deliveries import Delivery
-from nextbar.engine import Pending, Schedule, Series
+from nextbar.engine import PendingBars, Schedule, Series
 from nextbar.markets import Market
 from nextbar.offline.replay import replay
 from nextbar.offline.study import Study, study_of
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
+from nextbar.updates import BarUpdate
 from nextbar_models import Recipe
 from nextbar_models.compiled import Rows
 
@@ -88,4 +88,4 @@ def forecasts(study: Study, every_bars: int | None = RETRAIN_EVERY, fast_say: bo
 
 def _study(series: Series, market: Market, bars: Bars) -> Study:
     """Trainings read the past, so it too must hold these bars and no others."""
-    return Study(series, bars, Pending([Delivery(series.feed, market, bars)]))
+    return Study(series, bars, PendingBars([BarUpdate(series.feed, market, bars)]))

@@ -13,13 +13,13 @@ from typing import Any
 
 from nextbar.bars import Bars, Feed
 from nextbar.cli import running
-from nextbar.deliveries import Delivery
-from nextbar.entries import Entry
+from nextbar.entries import WriteBatch
 from nextbar.logs import start_logging
 from nextbar.markets import Market
 from nextbar.settings import Settings
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, Timeframe
+from nextbar.updates import BarUpdate
 from tests.support.clock import ManualClock
 from tests.support.running import hand_in, opened, pushed, settings_for
 
@@ -54,10 +54,12 @@ def stocked(parent: Path, count: int) -> Path:
         for number, feed in enumerate(feeds(MARKETS)):
             hand_in(service, bars := market(number)[:HISTORY], feed.symbol, TIMEFRAME)
             rows = store.forecasts(feed)[-200:]
-            originals.append(Entry(Delivery(feed, Market(), bars), store.checkpoint(feed), rows))
+            originals.append(
+                WriteBatch(BarUpdate(feed, Market(), bars), store.checkpoint(feed), rows)
+            )
         for number, feed in list(enumerate(feeds(count)))[MARKETS:]:
             entry = originals[number % MARKETS]
-            store.commit([replace(entry, delivery=replace(entry.delivery, feed=feed))])
+            store.commit([replace(entry, update=replace(entry.update, feed=feed))])
     return folder
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from benchmarks.speed import fleet
 from benchmarks.speed.measure import Line, timed, within
-from nextbar.deliveries import Delivery
 from nextbar.live.service import Service
 from nextbar.markets import Market
 from nextbar.timeframes import DAY
+from nextbar.updates import BarUpdate
 from tests.support.running import opened
 
 
@@ -23,10 +23,10 @@ def closing_together(folder: Path, scale: int) -> Iterator[Line]:
         row = next(rows)
         bars = [fleet.market(number)[row : row + 1] for number in range(fleet.MARKETS)]
         clock.now += fleet.TIMEFRAME.seconds
-        service.desk.deliver(
-            [Delivery(feed, Market(), bars[n % len(bars)]) for n, feed in enumerate(feeds)]
+        service.pipeline.deliver(
+            [BarUpdate(feed, Market(), bars[n % len(bars)]) for n, feed in enumerate(feeds)]
         )
-        assert service.board.latest[feeds[-1]].forecast.bar_time == bars[0].time[0]
+        assert service.cache.latest[feeds[-1]].forecast.bar_time == bars[0].time[0]
 
     with opened(fleet.settings(copy, count), clock) as service:
         seconds = timed(close, 7)
@@ -61,6 +61,6 @@ def nightly(folder: Path, scale: int) -> Iterator[Line]:
 
 
 def _night(service: Service) -> None:
-    service.desk.train_what_is_due()
+    service.pipeline.train_what_is_due()
     while service.trainer.queued():
         time.sleep(0.1)  # counting more often would take a core's time from the training

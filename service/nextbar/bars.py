@@ -62,9 +62,12 @@ class Bars:
         first = 0 if start is None else int(self.time.searchsorted(start))
         return self[first if last is None else max(first, stop - last) : stop]
 
-    def rebased(self, rebase: "Rebase") -> "Bars":
+    def without(self, start: int, end: int) -> "Bars":
+        return self[(self.time < start) | (self.time > end)]
+
+    def adjusted(self, adjustment: "PriceAdjustment") -> "Bars":
         values = self.values.copy()
-        values[self.time < rebase.before, :VOLUME] *= rebase.factor
+        values[self.time < adjustment.before, :VOLUME] *= adjustment.factor
         return Bars(self.time, values)
 
     def merged(self, newer: "Bars") -> "Bars":
@@ -83,7 +86,7 @@ def widened(values: Floats) -> Floats:
     return result
 
 
-class Rebase(NamedTuple):
+class PriceAdjustment(NamedTuple):
     """Stored prices of bars before the time `before` must be multiplied by `factor`."""
 
     before: int

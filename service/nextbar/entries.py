@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar.bars import Feed
-from nextbar.deliveries import Delivery
 from nextbar.forecasts import Forecast
+from nextbar.updates import BarUpdate
 
 
 class Sealed(bytes):
@@ -67,10 +67,10 @@ class Promotion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class WriteBatch:
     """Bars and all that follows from them, to be stored together or not at all."""
 
-    delivery: Delivery
+    update: BarUpdate
     checkpoint: Checkpoint | None = None
     forecasts: Sequence[Forecast] = ()
     promotions: Sequence[Promotion] = ()

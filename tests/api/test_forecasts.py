@@ -129,7 +129,7 @@ def test_a_bot_can_wait_for_the_next_row(served):
     )
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(served.http.get, LATEST, params={"after": after, "wait": 60})
-        eventually(lambda: served.service.board.listeners)
+        eventually(lambda: served.service.cache.listeners)
         row = served.push(BARS[300:301]).json()
         assert waiting.result().json() == row
 
@@ -137,4 +137,4 @@ def test_a_bot_can_wait_for_the_next_row(served):
 def test_a_bot_that_stops_waiting_frees_its_place(served):
     with pytest.raises(httpx.ReadTimeout):
         served.http.get(LATEST, params={"wait": 600}, timeout=0.2)
-    eventually(lambda: not served.service.board.listeners, 10)
+    eventually(lambda: not served.service.cache.listeners, 10)

@@ -64,7 +64,7 @@ def test_a_listener_that_reads_nothing_holds_up_nobody(served):
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         stalled.connect(("127.0.0.1", served.http.base_url.port))
         stalled.sendall(b"GET /v1/stream HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        eventually(lambda: served.service.board.listeners)
+        eventually(lambda: served.service.cache.listeners)
         served.service.clock.now = int(bars.time[-1])
         served.push(bars[:299])
         with served.http.stream("GET", "/v1/stream") as reply:
@@ -77,7 +77,7 @@ def test_a_listener_that_reads_nothing_holds_up_nobody(served):
 def test_listeners_past_the_limit_are_refused(served, monkeypatch):
     monkeypatch.setattr(routing, "MAX_LISTENERS", 1)
     with served.http.stream("GET", "/v1/stream"):
-        eventually(lambda: served.service.board.listeners)
+        eventually(lambda: served.service.cache.listeners)
         assert served.http.get("/v1/stream").status_code == 429
         assert served.http.get("/v1/forecasts/X/1h?wait=5").status_code == 429
 

@@ -66,7 +66,7 @@ def test_the_stream_loses_nothing_across_a_restart(settings, clock):
     with Client(f"http://127.0.0.1:{settings.port}") as service, ThreadPoolExecutor() as pool:
         with serving(settings, clock) as served:
             rows = pool.submit(lambda: list(islice(service.stream(SERIES), 11)))
-            eventually(lambda: served.service.board.listeners)
+            eventually(lambda: served.service.cache.listeners)
             served.push(BARS[:305], "BTC/USDT")
         with serving(settings.model_copy(update={"port": 0}), clock) as elsewhere:
             elsewhere.push(BARS[305:310], "BTC/USDT")

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from nextbar.bars import Bars, Feed
-from nextbar.deliveries import Delivery
-from nextbar.engine import Pending, Schedule, Series, State, Trainer, advance, moves_of
+from nextbar.engine import PendingBars, Schedule, Series, State, Trainer, advance, moves_of
 from nextbar.markets import Market, market_of
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, HOUR, Timeframe
+from nextbar.updates import BarUpdate
 from nextbar_models import Recipe
 from tests.support.clock import at
 
@@ -20,8 +20,8 @@ def setting(own, own_market, other, other_market, timeframe=Timeframe.H1, other_
     series = Series(
         feeds[0], feeds[1:], Recipe(timeframe.seconds, inputs=1), Schedule(every_bars=500)
     )
-    deliveries = Delivery(feeds[0], own_market, own), Delivery(feeds[1], other_market, other)
-    return series, Pending(deliveries)
+    updates = BarUpdate(feeds[0], own_market, own), BarUpdate(feeds[1], other_market, other)
+    return series, PendingBars(updates)
 
 
 def forecasts(own, other):

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 
-from nextbar.bars import Feed, Rebase
+from nextbar.bars import Feed, PriceAdjustment
 from nextbar.files import read_bars
 from nextbar.timeframes import WEEK
 from tests.support.clock import ManualClock, at
@@ -61,7 +61,7 @@ def test_a_split_is_pointed_out_and_barely_harms_later_forecasts(
     assert any("jumps on" in line and day in line for line in caplog.messages)
     np.testing.assert_array_equal(stored.close, bars.close)
 
-    adjusted = bars.rebased(Rebase(split, 1 / ratio))
+    adjusted = bars.adjusted(PriceAdjustment(split, 1 / ratio))
     _, ideal = served(tmp_path / "adjusted.csv", adjusted, timeframe, split)
     (widths, losses), (ideal_widths, ideal_losses) = map(widths_and_losses, (rows, ideal))
     assert len(rows) == 101

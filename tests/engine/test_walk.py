@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nextbar.bars import Bars, Feed
-from nextbar.deliveries import Delivery
-from nextbar.engine import Pending, Schedule, Series, State, Trainer, advance
+from nextbar.engine import PendingBars, Schedule, Series, State, Trainer, advance
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, HOUR, Timeframe
+from nextbar.updates import BarUpdate
 from nextbar_models import FIRST_FORECAST, Recipe
 
 FEED, OTHER = Feed("push", "X", Timeframe.H1), Feed("push", "Y", Timeframe.H1)
@@ -32,8 +32,8 @@ def walk(bars, other=None, cuts=(), series=SERIES, live_from=0, market=None):
     with closing(Trainer()) as trainer:
         for start, stop in pairwise(sorted({0, *cuts, len(bars)})):
             known = other.between(None, int(bars.time[stop - 1]))
-            past = Pending(
-                [Delivery(series.feed, market, bars[:stop]), Delivery(OTHER, market, known)]
+            past = PendingBars(
+                [BarUpdate(series.feed, market, bars[:stop]), BarUpdate(OTHER, market, known)]
             )
             step = advance(series, state, bars[start:stop], past, trainer)
             state = State.restored(series, step.state.checkpoint(weights=True), past)

@@ -27,12 +27,12 @@ def one_night(folder, clock, meanwhile=lambda: None, **more):
         for start, stop in ((0, 2_010), (2_010, 2_018)):  # the second ends as a night starts
             for symbol, bars in MARKETS.items():
                 hand_in(service, bars[start:stop], symbol)
-        service.desk.train_what_is_due()
+        service.pipeline.train_what_is_due()
         meanwhile()
         finish_training(service)
         for symbol, bars in MARKETS.items():
             hand_in(service, bars[2_018:2_019], symbol)
-        runners = service.desk.runners.values()
+        runners = service.pipeline.series.values()
         return [
             (item.state.cursor.model, item.state.ensemble.weights.tobytes()) for item in runners
         ]

@@ -22,7 +22,7 @@ START, MIDWAY, END = map(at, ("2024-07-02T12:00Z", "2024-07-05T16:40Z", "2024-07
 
 def run_until(service, end):
     """Moves the clock from one due instant to the next. The real scheduler does all the work."""
-    clock, collector, runners = service.clock, service.collector, service.desk.runners.values()
+    clock, collector, runners = service.clock, service.collector, service.pipeline.series.values()
 
     def fetched():
         due = collector.next_due()
@@ -52,7 +52,7 @@ def live_run(folder, *stops):
                 run_until(service, stop)
                 store, live_from = (
                     service.store,
-                    service.desk.runners[FEEDS[0]].state.cursor.live_from,
+                    service.pipeline.series[FEEDS[0]].state.cursor.live_from,
                 )
                 found = {feed: (store.bars(feed), store.forecasts(feed)) for feed in FEEDS}
     return found, live_from

@@ -9,14 +9,15 @@ import pytest
 import time_machine
 
 from nextbar.bars import Bars, Feed
-from nextbar.deliveries import Delivery
 from nextbar.engine import trainer
-from nextbar.live import runner, scheduler
-from nextbar.live.desk import DeliveryError
+from nextbar.live import scheduler
+from nextbar.live import series as runner
+from nextbar.live.pipeline import UpdateError
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.store import sqlite
 from nextbar.timeframes import DAY, HOUR, Timeframe
+from nextbar.updates import BarUpdate
 from nextbar_models import Ensemble
 from tests.support.running import (
     eventually,
@@ -155,15 +156,15 @@ def test_a_damaged_or_outdated_model_is_relearned_alone(tmp_path, clock, damage,
         database.execute(damage)
     settings = settings_for(tmp_path, pushed("X", **change), pushed("Y"))
     with opened(settings, clock) as service:
-        assert service.desk.runners[X].must_relearn
-        assert service.board.latest[X].forecast == issued[-1]
+        assert service.pipeline.series[X].must_relearn
+        assert service.cache.latest[X].forecast == issued[-1]
         service.upkeep()
     with opened(settings, clock) as service:
-        assert not service.desk.runners[X].must_relearn
+        assert not service.pipeline.series[X].must_relearn
         hand_in(service, BARS[895:902])
         rows = service.store.forecasts(X)
         assert (rows[:-2], rows[-1].model is None) == (issued, False)
-        assert service.desk.runners[X].state.record.scores(live=False, recent=False).bars == 601
+        assert service.pipeline.series[X].state.record.scores(live=False, recent=False).bars == 601
         assert service.store.checkpoint(Y) == other
 
 
@@ -174,8 +175,10 @@ def test_a_series_whose_engine_fails_fails_alone(tmp_path, clock, monkeypatch):
     monkeypatch.setattr(runner, "advance", failing)
     with serving(settings_for(tmp_path, pushed("X"), pushed("Y")), clock) as served:
         clock.now = int(BARS.time[400])
-        with pytest.raises(DeliveryError):
-            served.service.desk.deliver([Delivery(feed, Market(), BARS[:400]) for feed in (X, Y)])
+        with pytest.raises(UpdateError):
+            served.service.pipeline.deliver(
+                [BarUpdate(feed, Market(), BARS[:400]) for feed in (X, Y)]
+            )
         assert [row["state"] for row in served.http.get("/v1/series").json()] == ["failing", "ok"]
         assert served.http.get("/readyz").is_success
 
@@ -201,7 +204,7 @@ def test_the_scheduler_goes_on_after_the_clock_jumps(jump, monkeypatch):
 def test_a_series_begun_under_a_wrong_clock_still_trains_nightly(tmp_path, clock):
     with opened(settings_for(tmp_path), clock) as service:
         clock.now = int(BARS.time[0]) + 3_650 * DAY
-        service.desk.deliver([Delivery(X, Market(), BARS[:400])])
+        service.pipeline.deliver([BarUpdate(X, Market(), BARS[:400])])
         hand_in(service, BARS[400:401])
         hand_in(service, BARS[401:420])
         assert service.store.latest(X).model == "mlp-20200118T000000Z"

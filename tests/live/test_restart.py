@@ -1,11 +1,11 @@
 from itertools import pairwise
 
-from nextbar.bars import Bars, Feed, Rebase
-from nextbar.deliveries import Delivery
+from nextbar.bars import Bars, Feed, PriceAdjustment
 from nextbar.engine import trainer
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import HOUR, Timeframe
+from nextbar.updates import BarUpdate
 from tests.support.running import finish_training, hand_in, opened, pushed, settings_for
 
 FEED = Feed("push", "X", Timeframe.H1)
@@ -62,10 +62,10 @@ def test_a_split_reaches_neither_forecasts_nor_scores(tmp_path, clock):
             hand_in(service, BARS[:400])
             later = Bars(BARS.time[400:], BARS.values[400:] * [*[factor] * 4, 1])
             clock.now = int(BARS.time[-1]) + HOUR
-            service.desk.deliver(
-                [Delivery(FEED, Market(), later, Rebase(int(later.time[0]), factor))]
+            service.pipeline.deliver(
+                [BarUpdate(FEED, Market(), later, PriceAdjustment(int(later.time[0]), factor))]
             )
-            scores = service.desk.runners[FEED].state.record.scores(live=False, recent=False)
+            scores = service.pipeline.series[FEED].state.record.scores(live=False, recent=False)
             return round(service.store.latest(FEED).q95, 6), round(scores.quantile_loss, 8)
 
     assert run("split", 0.25) == run("whole", 1.0)

@@ -132,7 +132,7 @@ def test_a_bad_zone_or_calendar_is_named(zone, calendar):
 
 def test_heavy_libraries_are_not_loaded_until_needed():
     code = (
-        "import sys, nextbar.collector, nextbar.sources.yahoo, nextbar.markets as m\n"
+        "import sys, nextbar.ingest, nextbar.sources.yahoo, nextbar.markets as m\n"
         "m.Market('Europe/London', 'FX').trades_at(0)\n"
         "assert not {'pandas', 'exchange_calendars', 'yfinance'} & set(sys.modules)"
     )

@@ -32,7 +32,7 @@ def look(service, now=None):
 
 
 def state_of(service):
-    return condition(service, service.desk.runners[FEED])
+    return condition(service, service.pipeline.series[FEED])
 
 
 @pytest.fixture

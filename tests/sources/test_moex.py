@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from nextbar.bars import COLUMNS, Feed
-from nextbar.collector.history import fetch_history
 from nextbar.files import read_bars
+from nextbar.ingest.history import fetch_history
 from nextbar.live.status import condition
 from nextbar.markets import market_of
 from nextbar.settings import load
@@ -48,7 +48,7 @@ def run(service, until=None):
     """Lets the clock hop from one fetch to the next, and returns the states seen on the way."""
     until, states = until or service.clock.now, set()
     while True:
-        states |= {condition(service, runner)[0] for runner in service.desk.runners.values()}
+        states |= {condition(service, runner)[0] for runner in service.pipeline.series.values()}
         service.collector.poll()
         service.collector.wait()
         if service.clock.now >= until:
@@ -57,7 +57,7 @@ def run(service, until=None):
 
 
 def state_of(service, feed=HOURLY):
-    return condition(service, service.desk.runners[feed])
+    return condition(service, service.pipeline.series[feed])
 
 
 def assert_final(bars, symbol, timeframe):

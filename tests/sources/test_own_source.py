@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from nextbar.bars import Feed
-from nextbar.collector import fetch_history
 from nextbar.errors import NextbarError
+from nextbar.ingest import fetch_history
 from nextbar.markets import Market
 from nextbar.settings import load
 from nextbar.sources.catalogue import sources_of

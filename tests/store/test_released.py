@@ -33,7 +33,7 @@ def summary(service, feed, fields):
     def known(kind, rows):
         return [[getattr(row, name) for name in fields[kind]] for row in rows]
 
-    store, record = service.store, service.desk.runners[feed].state.record
+    store, record = service.store, service.pipeline.series[feed].state.record
     bars, forecasts = store.bars(feed), known("forecast", store.forecasts(feed))
     books = [record.scores(live=live, recent=recent) for live in (0, 1) for recent in (0, 1)]
     return {

@@ -8,9 +8,8 @@ from alembic.migration import MigrationContext
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nextbar.bars import Bars, Feed, Rebase
-from nextbar.deliveries import Delivery
-from nextbar.entries import Entry
+from nextbar.bars import Bars, Feed, PriceAdjustment
+from nextbar.entries import WriteBatch
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.store import StoreError, back_up, open_store
@@ -19,6 +18,7 @@ from nextbar.store.postgres import Postgres
 from nextbar.store.sqlite import SQLite
 from nextbar.store.tables import metadata
 from nextbar.timeframes import DAY, HOUR, Timeframe
+from nextbar.updates import BarUpdate
 from tests.support.running import hand_in, opened, pushed, settings_for
 
 FEED = Feed("push", "X", Timeframe.H1)
@@ -66,7 +66,7 @@ def test_bars_read_back_as_written_in_any_order(tmp_path, url, data):
         expected = store.bars(feed)
         for seed, chosen in enumerate(data.draw(st.lists(st.sets(times, min_size=1), max_size=4))):
             bars = Bars(np.array(sorted(chosen)), simulated_bars(len(chosen), seed=seed).values)
-            store.commit([Entry(Delivery(feed, Market(), bars))])
+            store.commit([WriteBatch(BarUpdate(feed, Market(), bars))])
             expected = expected.merged(bars)
         start, end = data.draw(st.none() | times), data.draw(st.none() | times)
         last = data.draw(st.none() | st.integers(1, 20))
@@ -78,7 +78,13 @@ def test_a_rebase_changes_older_prices_and_no_forecast(tmp_path, url, filled):
     with open_store(tmp_path, url) as store:
         store.claim([FEED])
         store.commit(
-            [Entry(Delivery(FEED, Market(), Bars.empty(), Rebase(int(BARS.time[99]), 0.5)))]
+            [
+                WriteBatch(
+                    BarUpdate(
+                        FEED, Market(), Bars.empty(), PriceAdjustment(int(BARS.time[99]), 0.5)
+                    )
+                )
+            ]
         )
         assert (store.bars(FEED).close / BARS.close).tolist() == [0.5] * 99 + [1] * 301
         assert store.forecasts(FEED) == filled[2]
@@ -88,11 +94,13 @@ def test_an_issued_forecast_cannot_be_replaced_and_a_commit_is_all_or_nothing(
     tmp_path, url, filled
 ):
     other = FEED._replace(symbol="Y")
-    again = Entry(Delivery(FEED, Market(), BARS[:0]), None, [filled[2][-1]._replace(signal=1)])
+    again = WriteBatch(
+        BarUpdate(FEED, Market(), BARS[:0]), None, [filled[2][-1]._replace(signal=1)]
+    )
     with open_store(tmp_path, url) as store:
         store.claim([FEED, other])
         with pytest.raises(StoreError):
-            store.commit([Entry(Delivery(other, Market(), BARS)), again])
+            store.commit([WriteBatch(BarUpdate(other, Market(), BARS)), again])
         assert (len(store.bars(other)), store.market(other)) == (0, None)
         assert contents(store) == filled
 

@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 
 from nextbar.bars import Bars, Feed
-from nextbar.collector import Collector, Watch
+from nextbar.ingest import Collector, Watch
 from nextbar.timeframes import Timeframe
 from tests.support.clock import at
 
@@ -22,7 +22,7 @@ class MemoryShelf:
         self.markets = {}
         self.calls = []
         self.first = defaultdict(dict)
-        self.before_storing = lambda deliveries: None
+        self.before_storing = lambda updates: None
         self._lock = threading.Lock()
 
     def bars(self, feed, *, last):
@@ -31,23 +31,23 @@ class MemoryShelf:
     def market(self, feed):
         return self.markets.get(feed)
 
-    def deliver(self, deliveries):
-        self.before_storing(deliveries)
+    def deliver(self, updates):
+        self.before_storing(updates)
         with self._lock:
-            self.calls.append(list(deliveries))
-            for delivery in deliveries:
-                self._store(delivery.feed, delivery)
+            self.calls.append(list(updates))
+            for update in updates:
+                self._store(update.feed, update)
 
-    def deliveries(self, feed):
-        return [delivery for call in self.calls for delivery in call if delivery.feed == feed]
+    def updates(self, feed):
+        return [update for call in self.calls for update in call if update.feed == feed]
 
-    def _store(self, feed, delivery):
+    def _store(self, feed, update):
         old = self.stored[feed]
-        if delivery.rebase:
-            old.values[old.time < delivery.rebase.before, :4] *= delivery.rebase.factor
-        self.stored[feed] = old.merged(delivery.bars)
-        self.markets[feed] = delivery.market
-        for time, row in zip(delivery.bars.time.tolist(), delivery.bars.values, strict=True):
+        if update.adjustment:
+            old.values[old.time < update.adjustment.before, :4] *= update.adjustment.factor
+        self.stored[feed] = old.merged(update.bars)
+        self.markets[feed] = update.market
+        for time, row in zip(update.bars.time.tolist(), update.bars.values, strict=True):
             self.first[feed].setdefault(time, (self.clock(), row))
 
 

@@ -14,12 +14,12 @@ import httpx
 
 from nextbar.api.server import Server, listening_socket
 from nextbar.bars import Feed
-from nextbar.deliveries import Delivery
 from nextbar.live.service import Service, open_service
 from nextbar.markets import Market
 from nextbar.settings import Settings
 from nextbar.sources.catalogue import sources_of
 from nextbar.timeframes import Timeframe
+from nextbar.updates import BarUpdate
 from tests.support.market import as_json
 
 TOKEN = "a-token-for-tests"
@@ -52,11 +52,11 @@ def opened(settings, clock, sources=None, tick_seconds=0.01):
 def hand_in(service, bars, symbol="X", timeframe=Timeframe.H1):
     """Delivers bars just after the last of them has closed."""
     service.clock.now = int(bars.time[-1]) + timeframe.seconds + 1
-    service.desk.deliver([Delivery(Feed("push", symbol, timeframe), Market(), bars)])
+    service.pipeline.deliver([BarUpdate(Feed("push", symbol, timeframe), Market(), bars)])
 
 
 def finish_training(service):
-    service.desk.train_what_is_due()
+    service.pipeline.train_what_is_due()
     eventually(lambda: not service.trainer.queued())
 
 

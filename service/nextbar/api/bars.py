@@ -10,8 +10,8 @@ from nextbar.api.routing import JSON, SERIES, JSONReply, Routes, feed_of, query_
 from nextbar.api.schemas import Bar, BarsQuery, Row
 from nextbar.bars import COLUMNS, Feed
 from nextbar.clock import iso
-from nextbar.deliveries import Delivery
 from nextbar.live.service import Service
+from nextbar.updates import BarUpdate
 
 routes = Routes()
 
@@ -27,8 +27,8 @@ async def push(request: Request) -> Response:
     if feed.source != "push":
         raise HTTPException(409, f'{feed} is fetched; set source = "push" to send it bars')
     await run_in_threadpool(_deliver, service, feed, await _body(request))
-    posting = service.board.latest.get(feed)
-    return Response(posting.json(service.clock()) if posting else b"null", media_type=JSON)
+    cached = service.cache.latest.get(feed)
+    return Response(cached.json(service.clock()) if cached else b"null", media_type=JSON)
 
 
 @routes.add("GET", f"/v1/bars/{SERIES}", list[Bar], query=BarsQuery, refuses=(503,))
@@ -52,7 +52,7 @@ def _deliver(service: Service, feed: Feed, body: bytes) -> None:
         lambda start, end: service.store.bars(feed, start=start, end=end).time,
     )
     if len(bars):
-        service.desk.deliver([Delivery(feed, market, bars)])
+        service.pipeline.deliver([BarUpdate(feed, market, bars)])
 
 
 async def _body(request: Request) -> bytes:

@@ -17,7 +17,7 @@ from nextbar.api.schemas import FormatQuery, HistoryQuery, IssuedRow, LatestQuer
 from nextbar.bars import Feed
 from nextbar.clock import iso
 from nextbar.forecasts import as_dict, csv_header, csv_lines
-from nextbar.live.board import Posting
+from nextbar.live.cache import CachedForecast
 from nextbar.live.status import condition
 
 routes = Routes()
@@ -54,24 +54,24 @@ async def latest(request: Request) -> Response:
     query = query_of(request, LatestQuery) if request.scope["query_string"] else _PLAIN
     if query.wait:
         await _newer_row(request, feed, seconds(query.after), query.wait)
-    if (posting := service.board.latest.get(feed)) is None:
-        runner = service.desk.runners.get(feed)
+    if (cached := service.cache.latest.get(feed)) is None:
+        runner = service.pipeline.series.get(feed)
         reason = condition(service, runner)[1] if runner else "it was just removed"
         raise HTTPException(503, f"no forecast yet: {reason}", {"Retry-After": "5"})
     if query.format == "csv":
-        return _tagged(request, _csv([posting], service.clock()), CSV)
-    return _tagged(request, posting.json(service.clock()), JSON)
+        return _tagged(request, _csv([cached], service.clock()), CSV)
+    return _tagged(request, cached.json(service.clock()), JSON)
 
 
 @routes.add("GET", "/v1/forecasts", list[Row], query=FormatQuery, responses=_REPLIES)
 async def latest_of_all(request: Request) -> Response:
     """The latest row of every series that has one."""
     service = service_of(request)
-    postings = list(filter(None, map(service.board.latest.get, service.feeds.values())))
+    postings = list(filter(None, map(service.cache.latest.get, service.feeds.values())))
     now = service.clock()
     if query_of(request, FormatQuery).format == "csv":
         return _tagged(request, _csv(postings, now), CSV)
-    return _tagged(request, b"[%b]" % b",".join(posting.json(now) for posting in postings), JSON)
+    return _tagged(request, b"[%b]" % b",".join(cached.json(now) for cached in postings), JSON)
 
 
 def _history(request: Request, feed: Feed, query: HistoryQuery) -> Response:
@@ -95,19 +95,19 @@ async def _newer_row(request: Request, feed: Feed, after: int | None, wait: floa
     service = service_of(request)
 
     def arrived() -> bool:
-        posting = service.board.latest.get(feed)
-        return posting is not None and (after is None or posting.forecast.bar_time > after)
+        cached = service.cache.latest.get(feed)
+        return cached is not None and (after is None or cached.forecast.bar_time > after)
 
     if arrived():
         return
     admit_listener(service)
-    with service.board.listening(feed) as posted, suppress(TimeoutError):
+    with service.cache.listening(feed) as posted, suppress(TimeoutError):
         # A bot that hangs up must free its place among the listeners.
         hung_up = asyncio.create_task(_hanging_up(request))
         hung_up.add_done_callback(lambda _: posted.set())
         try:
             async with asyncio.timeout(wait):
-                while not (arrived() or service.board.closed or hung_up.done()):
+                while not (arrived() or service.cache.closed or hung_up.done()):
                     await posted.wait()
                     posted.clear()
         finally:
@@ -119,10 +119,10 @@ async def _hanging_up(request: Request) -> None:
         pass
 
 
-def _csv(postings: list[Posting], now: float) -> bytes:
+def _csv(postings: list[CachedForecast], now: float) -> bytes:
     lines = [csv_header(status=True)]
-    for posting in postings:
-        lines += csv_lines(posting.feed, [posting.forecast], posting.forecast.status(now))
+    for cached in postings:
+        lines += csv_lines(cached.feed, [cached.forecast], cached.forecast.status(now))
     return "".join(lines).encode()
 
 

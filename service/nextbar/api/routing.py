@@ -87,5 +87,5 @@ def query_of(request: Request, model: type[Query]) -> Query:
 
 
 def admit_listener(service: Service) -> None:
-    if service.board.listeners >= MAX_LISTENERS:
+    if service.cache.listeners >= MAX_LISTENERS:
         raise HTTPException(429, f"{MAX_LISTENERS} are listening already", {"Retry-After": "30"})

@@ -67,7 +67,7 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._service.board.close()  # ends streams and waits, which would hold the stop up
+        self._service.cache.close()  # ends streams and waits, which would hold the stop up
         await super().shutdown(sockets)
 
 

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from nextbar.api.routing import Routes, admit_listener, service_of
 from nextbar.api.schemas import StreamQuery
 from nextbar.bars import Feed
-from nextbar.live.board import Posting
+from nextbar.live.cache import CachedForecast
 from nextbar.live.service import Service
 from nextbar.store import StoreError
 
@@ -33,7 +33,7 @@ async def stream(request: Request) -> Response:
     """A row for each event. Send the last `id` as `Last-Event-ID` to get what you missed."""
     service, chosen = service_of(request), _chosen(request)
     admit_listener(service)
-    start = service.board.last_event
+    start = service.cache.last_event
     if resumed := request.headers.get("last-event-id"):
         if not (resumed.isascii() and resumed.isdigit() and len(resumed) < 19):
             raise HTTPException(400, "Last-Event-ID must be the id of an event")
@@ -68,30 +68,30 @@ def _chosen(request: Request) -> set[Feed] | None:
 async def _events(
     service: Service, chosen: set[Feed] | None, position: int
 ) -> AsyncIterator[bytes]:
-    with service.board.listening() as posted:
+    with service.cache.listening() as posted:
         # With this id, a listener that is cut off before its first row can still resume.
         yield b"id: %d\nretry: 2000\n\n" % position
-        while not service.board.closed:
+        while not service.cache.closed:
             posted.clear()
             try:
                 postings, position = await _after(service, chosen, position)
             except StoreError:
                 return  # the listener reconnects, and loses nothing
-            for number, posting in postings:
-                if chosen is None or posting.feed in chosen:
-                    yield b"id: %d\ndata: %b\n\n" % (number, posting.json(service.clock()))
-            if position >= service.board.last_event:
+            for number, cached in postings:
+                if chosen is None or cached.feed in chosen:
+                    yield b"id: %d\ndata: %b\n\n" % (number, cached.json(service.clock()))
+            if position >= service.cache.last_event:
                 await posted.wait()
 
 
 async def _after(
     service: Service, chosen: set[Feed] | None, position: int
-) -> tuple[list[tuple[int, Posting]], int]:
+) -> tuple[list[tuple[int, CachedForecast]], int]:
     """Some of the postings after a position, and the position that they lead to."""
-    newest = service.board.last_event
-    if (recent := service.board.after(position)) is not None:
+    newest = service.cache.last_event
+    if (recent := service.cache.after(position)) is not None:
         return recent, recent[-1][0] if recent else position
     feeds = chosen or service.feeds.values()
     events = await run_in_threadpool(service.store.events, feeds, position, PAGE_EVENTS)
-    postings = [(event.number, Posting(event.feed, event.forecast)) for event in events]
+    postings = [(event.number, CachedForecast(event.feed, event.forecast)) for event in events]
     return postings, events[-1].number if events else newest

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nextbar.bars import Times
-from nextbar.deliveries import Delivery
 from nextbar.sources.protocol import Reply
 from nextbar.timeframes import Timeframe
+from nextbar.updates import BarUpdate
 
 # Between closes the clock creeps over this share of a bar, so a busy machine makes no row late.
 _CREEP = 0.08
@@ -19,7 +19,7 @@ class Playback:
 
     poll_seconds = 1.0
 
-    def __init__(self, recordings: Sequence[Delivery]) -> None:
+    def __init__(self, recordings: Sequence[BarUpdate]) -> None:
         self._recordings = {item.feed[1:]: item for item in recordings}
 
     def fetch(self, symbol: str, timeframe: Timeframe, start: int | None, now: int) -> Reply:
@@ -49,7 +49,7 @@ class SkippingClock:
         return close + (min(beyond, 10_000) + _CREEP * part) * self._bar_seconds
 
 
-def closes_from(recordings: Sequence[Delivery], start: int) -> Times:
+def closes_from(recordings: Sequence[BarUpdate], start: int) -> Times:
     closes = [item.market.close_times(item.bars.time, item.feed.timeframe) for item in recordings]
     instants = np.unique(np.concatenate(closes))
     return instants[instants >= start]

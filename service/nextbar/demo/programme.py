@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nextbar.bars import Bars, Feed
-from nextbar.deliveries import Delivery
 from nextbar.markets import Market
 from nextbar.settings import DEFAULT_COST_BPS, SeriesSettings
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import HOUR, WEEK, Timeframe
+from nextbar.updates import BarUpdate
 from nextbar_models import FIRST_FORECAST
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _SIMULATED = (
 )
 
 
-def simulated(now: float) -> tuple[list[Delivery], int]:
+def simulated(now: float) -> tuple[list[BarUpdate], int]:
     start = int(now) // HOUR * HOUR
     recordings = []
     for seed, (symbol, timeframe, volatility, autocorrelation, clustering) in enumerate(_SIMULATED):
@@ -41,12 +41,12 @@ def simulated(now: float) -> tuple[list[Delivery], int]:
             clustering=clustering,
         )
         recordings.append(
-            Delivery(Feed("simulated", symbol, timeframe), Market("UTC", "24/7"), bars)
+            BarUpdate(Feed("simulated", symbol, timeframe), Market("UTC", "24/7"), bars)
         )
     return recordings, start
 
 
-def recorded(files: Sequence[Delivery]) -> tuple[list[Delivery], int]:
+def recorded(files: Sequence[BarUpdate]) -> tuple[list[BarUpdate], int]:
     """Plays from late in the first file. One from other years is moved there by whole weeks."""
     start = _cue(files[0])
     recordings = []
@@ -63,7 +63,7 @@ def recorded(files: Sequence[Delivery]) -> tuple[list[Delivery], int]:
     return recordings, start
 
 
-def series_for(recordings: Sequence[Delivery]) -> list[SeriesSettings]:
+def series_for(recordings: Sequence[BarUpdate]) -> list[SeriesSettings]:
     cost_bps = {"simulated": 2.0, "recorded": DEFAULT_COST_BPS}
     return [
         SeriesSettings(
@@ -73,7 +73,7 @@ def series_for(recordings: Sequence[Delivery]) -> list[SeriesSettings]:
     ]
 
 
-def _cue(item: Delivery) -> int:
+def _cue(item: BarUpdate) -> int:
     """The close of the last bar that counts as history."""
     count = len(item.bars)
     history = min(count, max(FIRST_FORECAST, count - PLAYED_BARS))

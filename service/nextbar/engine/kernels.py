@@ -7,11 +7,11 @@ from functools import cache
 from numba.core import event
 
 from nextbar.bars import Feed
-from nextbar.deliveries import Delivery
-from nextbar.engine import Pending, Schedule, Series, State, Trainer, advance
+from nextbar.engine import PendingBars, Schedule, Series, State, Trainer, advance
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
+from nextbar.updates import BarUpdate
 from nextbar_models import FIRST_FORECAST, Recipe
 
 log = logging.getLogger(__name__)
@@ -43,5 +43,9 @@ def warm_up() -> None:
     bars = simulated_bars(FIRST_FORECAST + 1)
     with closing(Trainer(1)) as trainer:
         advance(
-            series, State.new(series, 0), bars, Pending([Delivery(feed, Market(), bars)]), trainer
+            series,
+            State.new(series, 0),
+            bars,
+            PendingBars([BarUpdate(feed, Market(), bars)]),
+            trainer,
         )

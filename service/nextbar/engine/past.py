@@ -6,10 +6,10 @@ from typing import Protocol
 import numpy as np
 
 from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Feed, Floats, Times
-from nextbar.deliveries import Delivery
 from nextbar.engine.series import Series
 from nextbar.markets import Market
 from nextbar.timeframes import HOUR, WEEK, Timeframe
+from nextbar.updates import BarUpdate
 from nextbar_models import Moves
 
 # Without a calendar, all we know of a daily bar is its date. By 03:00Z every market has closed
@@ -17,7 +17,7 @@ from nextbar_models import Moves
 DATE_LINE_SECONDS = 3 * HOUR
 
 
-class Past(Protocol):
+class BarReader(Protocol):
     def bars(
         self,
         feed: Feed,
@@ -30,11 +30,11 @@ class Past(Protocol):
     def market(self, feed: Feed) -> Market | None: ...
 
 
-class Pending:
-    """The past as it will be once some deliveries are stored. A replay has only deliveries."""
+class PendingBars:
+    """The past as it will be once some updates are stored. A replay has only updates."""
 
-    def __init__(self, deliveries: Iterable[Delivery], stored: Past | None = None) -> None:
-        self._deliveries = {delivery.feed: delivery for delivery in deliveries}
+    def __init__(self, updates: Iterable[BarUpdate], stored: BarReader | None = None) -> None:
+        self._updates = {update.feed: update for update in updates}
         self._stored = stored
 
     def bars(
@@ -47,23 +47,23 @@ class Pending:
     ) -> Bars:
         stored = self._stored
         bars = stored.bars(feed, start=start, end=end, last=last) if stored else Bars.empty()
-        if (delivery := self._deliveries.get(feed)) is None:
+        if (update := self._updates.get(feed)) is None:
             return bars
-        if delivery.rebase:
-            bars = bars.rebased(delivery.rebase)
-        return bars.merged(delivery.bars.between(start, end, last)).between(None, None, last)
+        if update.adjustment:
+            bars = bars.adjusted(update.adjustment)
+        return bars.merged(update.bars.between(start, end, last)).between(None, None, last)
 
     def market(self, feed: Feed) -> Market | None:
-        if feed in self._deliveries:
-            return self._deliveries[feed].market
+        if feed in self._updates:
+            return self._updates[feed].market
         return self._stored.market(feed) if self._stored else None
 
 
-def market_in(past: Past, feed: Feed) -> Market:
+def market_in(past: BarReader, feed: Feed) -> Market:
     return past.market(feed) or Market()
 
 
-def last_closed(past: Past, feed: Feed, by: int) -> int | None:
+def last_closed(past: BarReader, feed: Feed, by: int) -> int | None:
     """The time of the last bar to have closed by an instant."""
     times = past.bars(feed, end=by, last=3).time
     closed = times[market_in(past, feed).close_times(times, feed.timeframe) <= by]
@@ -73,7 +73,7 @@ def last_closed(past: Past, feed: Feed, by: int) -> int | None:
 def moves_of(
     series: Series,
     bars: Bars,
-    past: Past,
+    past: BarReader,
     previous: Bars | None = None,
     inputs_seen: tuple[int | None, ...] = (),
 ) -> tuple[Moves, tuple[int | None, ...]]:

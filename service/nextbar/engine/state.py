@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 import orjson
 from pydantic import TypeAdapter
 
-from nextbar.engine.past import Past
+from nextbar.engine.past import BarReader
 from nextbar.engine.series import Series
 from nextbar.entries import Checkpoint
 from nextbar_models import Ensemble, Forecaster, Record
@@ -49,7 +49,7 @@ class State:
         return cls(cursor, Forecaster(series.recipe), Record())
 
     @classmethod
-    def restored(cls, series: Series, saved: Checkpoint, stored: Past) -> Self:
+    def restored(cls, series: Series, saved: Checkpoint, stored: BarReader) -> Self:
         """The stored state. What is damaged or was learned otherwise is left to be relearned."""
         cursor = _opened(series, "position", lambda: _CURSOR.validate_json(saved.cursor))
         cursor = cursor or _cursor_at_end(series, stored)
@@ -78,7 +78,7 @@ class State:
         )
 
 
-def _cursor_at_end(series: Series, stored: Past) -> Cursor:
+def _cursor_at_end(series: Series, stored: BarReader) -> Cursor:
     """Bars and state are committed together, so the last stored bar is the last one seen."""
     times = stored.bars(series.feed).time
     last = int(times[-1]) if len(times) else None

@@ -10,7 +10,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from nextbar.clock import Clock
-from nextbar.engine.past import Past, moves_of
+from nextbar.engine.past import BarReader, moves_of
 from nextbar.engine.schedule import Training
 from nextbar.engine.series import Series
 from nextbar_models import TRAINING_BARS, Challenger, Moves, Recipe, train
@@ -48,12 +48,12 @@ class Trainer:
         self._nights: dict[Series, _Night] = {}
         self._lock = threading.Lock()
 
-    def at_once(self, series: Series, past: Past, training: Training) -> Future[Challenger]:
+    def at_once(self, series: Series, past: BarReader, training: Training) -> Future[Challenger]:
         if future := self.finished(series).get(training.through):
             return future
         return self._urgent.submit(self._train, series, past, training, None)
 
-    def in_background(self, series: Series, past: Past, training: Training) -> None:
+    def in_background(self, series: Series, past: BarReader, training: Training) -> None:
         """Sees to it that the training has succeeded, is under way, or will be retried."""
         night = self._night(series)
         with self._lock:
@@ -89,7 +89,7 @@ class Trainer:
     def _night(self, series: Series) -> _Night:
         return self._nights.get(series) or self._nights.setdefault(series, _Night())
 
-    def _train_nightly(self, series: Series, past: Past, training: Training) -> Challenger:
+    def _train_nightly(self, series: Series, past: BarReader, training: Training) -> Challenger:
         night = self._night(series)
         try:
             challenger = self._train(series, past, training, self._cluster)
@@ -101,7 +101,7 @@ class Trainer:
         return challenger
 
     def _train(
-        self, series: Series, past: Past, training: Training, cluster: Executor | None
+        self, series: Series, past: BarReader, training: Training, cluster: Executor | None
     ) -> Challenger:
         began, ok = time.perf_counter(), False
         try:

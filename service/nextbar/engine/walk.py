@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nextbar.bars import Bars, Times
 from nextbar.clock import Clock, iso
 from nextbar.engine.issue import issue
-from nextbar.engine.past import Past, last_closed, market_in, moves_of
+from nextbar.engine.past import BarReader, last_closed, market_in, moves_of
 from nextbar.engine.schedule import Training, nightly_members
 from nextbar.engine.series import Series
 from nextbar.engine.state import Cursor, State
@@ -40,7 +40,7 @@ def advance(
     series: Series,
     state: State,
     bars: Bars,
-    past: Past,
+    past: BarReader,
     trainer: Trainer,
     clock: Clock | None = None,
     progress: Callable[[int], None] = lambda bars: None,
@@ -78,7 +78,7 @@ def advance(
     return Step(state, forecasts, promotions, opinions, scored)
 
 
-def relearn(series: Series, state: State, past: Past, trainer: Trainer) -> State:
+def relearn(series: Series, state: State, past: BarReader, trainer: Trainer) -> State:
     """Learns the stored bars anew, after a change of settings or damage. The record stays."""
     old = state.cursor
     bars = past.bars(series.feed, end=old.bar_time, last=TRAINING_BARS)
@@ -95,7 +95,9 @@ def relearn(series: Series, state: State, past: Past, trainer: Trainer) -> State
     return replace(fresh, cursor=cursor, record=state.record)
 
 
-def nightly_training(series: Series, cursor: Cursor, past: Past, night: int) -> Training | None:
+def nightly_training(
+    series: Series, cursor: Cursor, past: BarReader, night: int
+) -> Training | None:
     """What a night has to train, if any bars have closed since the last training."""
     if cursor.trained_through is None or night <= cursor.night:
         return None
@@ -110,7 +112,7 @@ def _takeovers(
     cursor: Cursor,
     bars: Bars,
     closes: Times,
-    past: Past,
+    past: BarReader,
     trainer: Trainer,
     awaited: bool,
 ) -> list[_Takeover]:

@@ -6,7 +6,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.samples import Sample
 
-from nextbar.live.runner import Runner
+from nextbar.live.series import LiveSeries
 from nextbar.live.service import Service
 from nextbar.live.status import unpushed
 
@@ -40,7 +40,7 @@ class Gauges:
         families = {
             name: GaugeMetricFamily(f"nextbar_{name}", text) for name, text in _SERIES.items()
         }
-        for runner in self._service.desk.runners.values():
+        for runner in self._service.pipeline.series.values():
             for name, labels, value in self._readings(runner):
                 if value is not None:  # missing is never zero
                     families[name].samples.append(Sample(families[name].name, labels, value))
@@ -58,7 +58,7 @@ class Gauges:
             ("scheduler_stalled", "1 while the scheduler does not run.", service.scheduler.stalled),
             ("reload_failing", "1 if the last edit was refused.", bool(service.reload_error)),
             ("trainings_queued", "Nightly trainings not yet finished.", service.trainer.queued()),
-            ("listeners", "Open streams and waiting requests.", service.board.listeners),
+            ("listeners", "Open streams and waiting requests.", service.cache.listeners),
         ):
             yield GaugeMetricFamily(f"nextbar_{name}", text, value)
 
@@ -78,7 +78,7 @@ class Gauges:
                 errors.add_metric([name, kind], count)
         yield from (fetches, errors, throttled)
 
-    def _readings(self, runner: Runner) -> Iterator[_Reading]:
+    def _readings(self, runner: LiveSeries) -> Iterator[_Reading]:
         service, feed, state = self._service, runner.series.feed, runner.state
         name = {"symbol": feed.symbol, "timeframe": feed.timeframe.value}
         health, now = service.collector.health(feed), service.clock()
@@ -88,8 +88,8 @@ class Gauges:
         if state is None or state.cursor.closed_at is None:
             return
         yield "bar_age_seconds", name, now - state.cursor.closed_at
-        if posting := service.board.latest.get(feed):
-            row = posting.forecast
+        if cached := service.cache.latest.get(feed):
+            row = cached.forecast
             expired = row.status(now) == "expired"
             yield "feasible", name | {"target": "return"}, row.return_feasible
             yield "feasible", name | {"target": "height"}, row.height_feasible

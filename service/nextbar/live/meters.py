@@ -8,7 +8,7 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
-from nextbar.entries import Entry
+from nextbar.entries import WriteBatch
 
 _DELAYS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 3600)
 _TRAININGS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
@@ -46,18 +46,18 @@ class Meters:
             "status",
         )
 
-    def published(self, entry: Entry, now: float) -> None:
+    def published(self, entry: WriteBatch, now: float) -> None:
         for promotion in entry.promotions:
             self._promotions["promoted" if promotion.promoted else "refused"].inc()
         if not entry.forecasts:
             return
-        newest, delivery = entry.forecasts[-1], entry.delivery
+        newest, update = entry.forecasts[-1], entry.update
         self._forecasts["replay"].inc(len(entry.forecasts) - 1)
         self._forecasts[newest.origin].inc()
         # History that is loaded while the market sleeps ends on a live row, but nobody waited.
         if newest.origin != "replay" and len(entry.forecasts) == 1:
-            timeframe = delivery.feed.timeframe
-            closed_at = delivery.market.close_times(delivery.bars.time[-1:], timeframe)[0]
+            timeframe = update.feed.timeframe
+            closed_at = update.market.close_times(update.bars.time[-1:], timeframe)[0]
             self._delay.labels(timeframe).observe(max(0.0, now - closed_at))
 
     def trained(self, seconds: float, ok: bool) -> None:

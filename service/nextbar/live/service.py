@@ -7,13 +7,13 @@ from contextlib import ExitStack, closing, contextmanager
 
 from nextbar.bars import Feed
 from nextbar.clock import Clock
-from nextbar.collector import Collector, Watch
 from nextbar.engine import Trainer
 from nextbar.engine.trainer import CORES
 from nextbar.errors import NextbarError
+from nextbar.ingest import Collector, Watch
 from nextbar.live.cluster import Cluster
-from nextbar.live.desk import Desk
 from nextbar.live.meters import Meters
+from nextbar.live.pipeline import Pipeline
 from nextbar.live.scheduler import Scheduler
 from nextbar.markets import Market
 from nextbar.settings import Settings
@@ -21,6 +21,7 @@ from nextbar.sources.file import FileSource
 from nextbar.sources.protocol import Source
 from nextbar.store import Store, open_store
 from nextbar.timeframes import DAY
+from nextbar.updates import BarUpdate
 from nextbar.watchlist import Watchlist, watchlist_of
 from nextbar_models import TRAINING_BARS
 
@@ -47,13 +48,13 @@ class Service:
         self.settings, self.clock, self.store = settings, clock, store
         self.meters = Meters()
         self.trainer = Trainer(settings.workers or CORES, cluster, clock, self.meters.trained)
-        self.desk = Desk(store, self.trainer, self.meters, clock)
-        self.board = self.desk.board
-        self.collector = Collector(sources, self.desk, clock)
+        self.pipeline = Pipeline(store, self.trainer, self.meters, clock)
+        self.cache = self.pipeline.cache
+        self.collector = Collector(sources, self.pipeline, clock)
         self.scheduler = Scheduler(
             {
                 "fetch": (self.collector.poll, tick_seconds),
-                "nightly": (self.desk.train_what_is_due, 5 * tick_seconds),
+                "nightly": (self.pipeline.train_what_is_due, 5 * tick_seconds),
                 "upkeep": (self.upkeep, 20 * tick_seconds),
             },
             lambda job: self.meters.missed_jobs[job].inc(),
@@ -68,7 +69,7 @@ class Service:
     def follow(self, settings: Settings) -> None:
         """Switches to the watchlist of these settings, or raises and keeps the old one."""
         watchlist = watchlist_of(settings)
-        self.desk.follow(watchlist.series)
+        self.pipeline.follow(watchlist.series)
         if isinstance(files := self._sources.get("file"), FileSource):
             files.follow(watchlist.instruments, watchlist.joined)
         inputs = {series.feed: series.inputs for series in watchlist.series}
@@ -79,7 +80,7 @@ class Service:
             ]
         )
         self.settings, self.watchlist = settings, watchlist
-        self.feeds = {(feed.symbol, feed.timeframe.value): feed for feed in self.desk.runners}
+        self.feeds = {(feed.symbol, feed.timeframe.value): feed for feed in self.pipeline.series}
 
     def reload(self, read: Callable[[], Settings]) -> None:
         """Takes up an edited watchlist. A bad edit is refused, and the old one keeps running."""
@@ -98,6 +99,10 @@ class Service:
                 self.reload_error = None
                 log.info("reloaded: following %d series", len(self.feeds))
 
+    def change_bars(self, checked: Callable[[], BarUpdate]) -> None:
+        """Stores the update that `checked` returns. The stored bars stand still while it runs."""
+        self.pipeline.deliver([checked()])
+
     def pushed_market(self, feed: Feed) -> Market:
         return self.watchlist.markets.get(feed) or Market()
 
@@ -105,7 +110,7 @@ class Service:
         self.store.probe()
         if self.store.write_error:
             return
-        self.desk.repair()
+        self.pipeline.repair()
         today = int(self.clock() // DAY)
         if self.settings.retention_days and today != self._pruned_on:
             for feed in self.watchlist.instruments:
@@ -113,7 +118,7 @@ class Service:
             self._pruned_on = today
 
     def close(self) -> None:
-        self.board.close()
+        self.cache.close()
         self.collector.close()
         self.trainer.close()
 

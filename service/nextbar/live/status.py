@@ -5,8 +5,8 @@ from typing import Literal
 
 from nextbar.bars import Feed
 from nextbar.clock import iso
-from nextbar.collector.lag import PATIENCE_SECONDS
-from nextbar.live.runner import Runner
+from nextbar.ingest.lag import PATIENCE_SECONDS
+from nextbar.live.series import LiveSeries
 from nextbar.live.service import Service
 from nextbar_models import FIRST_FORECAST, Record, Scores, Verdict
 
@@ -54,40 +54,40 @@ class Readiness:
     warnings: list[str]
 
 
-def condition(service: Service, runner: Runner) -> tuple[Condition, str | None]:
+def condition(service: Service, runner: LiveSeries) -> tuple[Condition, str | None]:
     """A series' state, and why it is not `ok`."""
     feed = runner.series.feed
-    health, posting = service.collector.health(feed), service.board.latest.get(feed)
+    health, cached = service.collector.health(feed), service.cache.latest.get(feed)
     if error := runner.error or service.store.write_error or health.error:
         return "failing", error
-    if posting is None:
+    if cached is None:
         bars = runner.state.cursor.bars if runner.state else 0
         return "warming_up", f"it has {bars} of the {FIRST_FORECAST} bars needed for a forecast"
     if health.behind or unpushed(service, feed):
         return "behind", "a closed bar is overdue"
-    if posting.forecast.status(service.clock()) == "expired":
+    if cached.forecast.status(service.clock()) == "expired":
         return "expired", "the last forecast has expired, and no newer bar has come"
     return "ok", None
 
 
 def unpushed(service: Service, feed: Feed) -> bool:
     """Whether a pushed series' next bar is overdue while its market trades."""
-    posting, now = service.board.latest.get(feed), service.clock()
+    cached, now = service.cache.latest.get(feed), service.clock()
     if (
         feed.source != "push"
-        or posting is None
-        or now < posting.forecast.expires_at + PATIENCE_SECONDS
+        or cached is None
+        or now < cached.forecast.expires_at + PATIENCE_SECONDS
     ):
         return False
     return service.pushed_market(feed).trades_at(int(now))
 
 
-def series_summary(service: Service, runner: Runner) -> SeriesSummary:
+def series_summary(service: Service, runner: LiveSeries) -> SeriesSummary:
     source, symbol, timeframe = runner.series.feed
     return SeriesSummary(symbol, timeframe, source, *condition(service, runner))
 
 
-def series_status(service: Service, runner: Runner) -> SeriesStatus:
+def series_status(service: Service, runner: LiveSeries) -> SeriesStatus:
     series, state = runner.series, runner.state
     health = service.collector.health(series.feed)
     summary = series_summary(service, runner)
@@ -120,7 +120,7 @@ def readiness(service: Service, *, causes: bool) -> Readiness:
         problems.append(error if causes else "the store cannot be written")
     if service.scheduler.stalled:
         problems.append("the scheduler has stalled")
-    runners = service.desk.runners.values()
+    runners = service.pipeline.series.values()
     troubled = sum(condition(service, runner)[0] in ("failing", "behind") for runner in runners)
     untrained = sum(bool(service.trainer.error(runner.series)) for runner in runners)
     throttled = [name for name, stats in service.collector.stats().items() if stats.throttled]

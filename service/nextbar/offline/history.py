@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nextbar.bars import Bars, Feed
-from nextbar.collector import fetch_history
-from nextbar.collector.closing import summed
-from nextbar.deliveries import Delivery
 from nextbar.errors import NextbarError
 from nextbar.files import BarFile, LooseBarFile, read_bars
+from nextbar.ingest import fetch_history
+from nextbar.ingest.closing import summed
 from nextbar.markets import Market
 from nextbar.settings import Instrument, Settings
 from nextbar.sources.file import check_fits, check_zone_known, options_of
 from nextbar.timeframes import Timeframe
+from nextbar.updates import BarUpdate
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def load(
     settings: Settings,
     *,
     zone_remedy: str | None = None,
-) -> Delivery:
+) -> BarUpdate:
     """All closed bars, of a file's own timeframe unless `timeframes` lack it, else of their first.
 
     With a `zone_remedy`, intraday times must not rest on a guessed zone.
@@ -48,7 +48,7 @@ def load(
     if bars.time[-1] <= now < market.close_times(bars.time[-1:], timeframe)[0]:
         log.info("%s: the last bar has not closed yet, and is left out", path.name)
         bars = bars[:-1]
-    return Delivery(Feed("file", instrument.symbol, timeframe), market, bars)
+    return BarUpdate(Feed("file", instrument.symbol, timeframe), market, bars)
 
 
 def read_loosely(path: Path, instrument: Instrument) -> Bars:
@@ -65,7 +65,7 @@ def _read(path: Path, instrument: Instrument, *, infer: bool) -> LooseBarFile:
 
 def _fetched(
     instrument: Instrument, timeframe: Timeframe, settings: Settings, now: int
-) -> Delivery:
+) -> BarUpdate:
     from nextbar.sources.catalogue import sources_of  # slow to import, and files do not need it
 
     sources = sources_of(settings, cache=False)
@@ -75,4 +75,4 @@ def _fetched(
             f"no bars can be fetched from {instrument.source!r}; use {names} or a file"
         )
     bars, market = fetch_history(source, instrument.symbol, timeframe, now, instrument.market)
-    return Delivery(Feed(instrument.source, instrument.symbol, timeframe), market, bars)
+    return BarUpdate(Feed(instrument.source, instrument.symbol, timeframe), market, bars)

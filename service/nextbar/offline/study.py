@@ -7,7 +7,7 @@ from typing import Any
 
 from nextbar import settings as configuration
 from nextbar.bars import Bars
-from nextbar.engine import Pending, Series, moves_of
+from nextbar.engine import PendingBars, Series, moves_of
 from nextbar.errors import NextbarError
 from nextbar.naming import entry_of, fields_of
 from nextbar.offline.history import load
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 class Study:
     series: Series
     bars: Bars
-    past: Pending
+    past: PendingBars
     files: tuple[Path, ...] = ()  # those that it was read from
 
     def moves(self) -> Moves:
@@ -67,7 +67,7 @@ def study_of(
     series = series_of(settings, entry, own.feed.timeframe)
     series = replace(series, feed=own.feed, inputs=tuple(item.feed for item in others))
     files = tuple(item.path for item in (entry, *entry.inputs) if item.path)
-    return Study(series, own.bars, Pending([own, *others]), files)
+    return Study(series, own.bars, PendingBars([own, *others]), files)
 
 
 def _input(name: str, zone: str | None, entry: SeriesSettings) -> Input:

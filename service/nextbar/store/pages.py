@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from sqlalchemy import Connection
 
-from nextbar.bars import COLUMNS, Bars, Rebase
+from nextbar.bars import COLUMNS, Bars, PriceAdjustment
 from nextbar.store.database import run, run_each
 from nextbar.timeframes import Timeframe
 
@@ -43,8 +43,16 @@ class Pages:
             whole_pages = first - first % self._span, final - final % self._span + self._span - 1
             self._replace(self.read(*whole_pages, None).merged(bars))
 
-    def rebase(self, rebase: Rebase) -> None:
-        self._replace(self.read(None, None, None).rebased(rebase))
+    def adjust(self, adjustment: PriceAdjustment) -> None:
+        self._replace(self.read(None, None, None).adjusted(adjustment))
+
+    def delete(self, start: int, end: int) -> None:
+        first, final = start // self._span, end // self._span
+        edges = [self.read(n * self._span, (n + 1) * self._span - 1, None) for n in {first, final}]
+        sql = "DELETE FROM bar_pages WHERE feed_id = ? AND page BETWEEN ? AND ?"
+        run(self._connection, sql, self._feed_id, first, final)
+        for page in edges:
+            self._replace(page.without(start, end))
 
     def delete_before(self, time: int) -> None:
         sql = "DELETE FROM bar_pages WHERE feed_id = ? AND page < ?"

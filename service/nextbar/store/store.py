@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection
 
 from nextbar.bars import Bars, Feed
-from nextbar.entries import Checkpoint, Entry, Event, Promotion, Sealed
+from nextbar.entries import Checkpoint, Event, Promotion, Sealed, WriteBatch
 from nextbar.forecasts import Forecast
 from nextbar.markets import Market
 from nextbar.store.database import Database, StoreError, run, run_each
@@ -60,7 +60,7 @@ class Store:
         self._database.claim(series)
         self._known = {}
 
-    def commit(self, entries: Sequence[Entry]) -> list[Event]:
+    def commit(self, entries: Sequence[WriteBatch]) -> list[Event]:
         """Stores all of the entries or none, and returns what is news for the stream."""
         with self._writing() as connection:
             events = [event for entry in entries for event in self._write(connection, entry)]
@@ -173,13 +173,15 @@ class Store:
             log.info("the store can be written again")
         self.write_error = None
 
-    def _write(self, connection: Connection, entry: Entry) -> list[Event]:
-        delivery = entry.delivery
-        feed_id = self._register(connection, delivery.feed, delivery.market)
-        pages = Pages(connection, feed_id, delivery.feed.timeframe)
-        if delivery.rebase:
-            pages.rebase(delivery.rebase)
-        pages.write(delivery.bars)
+    def _write(self, connection: Connection, entry: WriteBatch) -> list[Event]:
+        update = entry.update
+        feed_id = self._register(connection, update.feed, update.market)
+        pages = Pages(connection, feed_id, update.feed.timeframe)
+        if update.adjustment:
+            pages.adjust(update.adjustment)
+        if update.deleted:
+            pages.delete(*update.deleted)
+        pages.write(update.bars)
         if entry.checkpoint:
             *state, weights = entry.checkpoint
             run(connection, _SET_STATE, feed_id, *state)
@@ -189,7 +191,7 @@ class Store:
 
         quiet = entry.forecasts[:-1] if len(entry.forecasts) > STREAMED_ROWS else ()
         news = enumerate(entry.forecasts[len(quiet) :], self.last_event + 1)
-        events = [Event(number, delivery.feed, forecast) for number, forecast in news]
+        events = [Event(number, update.feed, forecast) for number, forecast in news]
         self.last_event += len(events)
         rows: list[tuple[Any, ...]] = [(feed_id, *forecast, None) for forecast in quiet]
         rows += [(feed_id, *event.forecast, event.number) for event in events]

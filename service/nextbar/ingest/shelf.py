@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from nextbar.bars import Bars, Feed
-from nextbar.deliveries import Delivery
 from nextbar.markets import Market
+from nextbar.updates import BarUpdate
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,6 @@ class Shelf(Protocol):
         """The market as last stored."""
         ...
 
-    def deliver(self, deliveries: Sequence[Delivery]) -> None:
+    def deliver(self, updates: Sequence[BarUpdate]) -> None:
         """Stores them, or raises to have them fetched again. Inputs come before their series."""
         ...

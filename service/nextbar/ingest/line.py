@@ -5,10 +5,10 @@ import math
 import random
 from collections import Counter
 
-from nextbar.collector.crew import Crew
-from nextbar.collector.health import SourceStats
-from nextbar.collector.track import NoBars, Track
 from nextbar.errors import NextbarError
+from nextbar.ingest.health import SourceStats
+from nextbar.ingest.track import NoBars, Track
+from nextbar.pool import Pool
 from nextbar.sources.protocol import Source, Throttled, UnknownSymbol, Unreachable, poll_seconds_of
 from nextbar.timeframes import HOUR, MINUTE
 
@@ -27,7 +27,7 @@ class Line:
         self.name = name
         self.source = source
         self.poll_seconds = poll_seconds_of(source)
-        self.crew = Crew(f"fetch-{name}")
+        self.pool = Pool(f"fetch-{name}")
         self.fetches = 0
         self.throttle: str | None = None  # the source's refusal, until it answers again
         self.resume_at = -math.inf

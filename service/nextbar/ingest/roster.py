@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from nextbar.bars import Feed
-from nextbar.collector.ledger import Ledger
-from nextbar.collector.shelf import Watch
-from nextbar.collector.track import Track
 from nextbar.errors import NextbarError
+from nextbar.ingest.ledger import Ledger
+from nextbar.ingest.shelf import Watch
+from nextbar.ingest.track import Track
 from nextbar.markets import Market
 from nextbar.sources.protocol import Source, native_timeframe, poll_seconds_of
 from nextbar.timeframes import Timeframe

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from nextbar.bars import VOLUME, Bars
-from nextbar.collector.cleaning import cleaned
-from nextbar.collector.closing import closed_bars, summed
-from nextbar.collector.lag import Lag
-from nextbar.collector.ledger import KEPT_BARS, Ledger
-from nextbar.collector.shelf import Shelf
-from nextbar.deliveries import Delivery
+from nextbar.ingest.cleaning import cleaned
+from nextbar.ingest.closing import closed_bars, summed
+from nextbar.ingest.lag import Lag
+from nextbar.ingest.ledger import KEPT_BARS, Ledger
+from nextbar.ingest.shelf import Shelf
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply, SourceError
 from nextbar.timeframes import Timeframe
+from nextbar.updates import BarUpdate
 
 SAMPLE_BARS = 400  # enough minutes for a few hourly bars
 MATCHES_NEEDED = 3
@@ -75,7 +75,7 @@ class Track:
         starts = [ledger.start(self.timeframe) for ledger in self.ledgers]
         return None if None in starts else min(start for start in starts if start is not None)
 
-    def digest(self, reply: Reply, now: int) -> list[Delivery]:
+    def digest(self, reply: Reply, now: int) -> list[BarUpdate]:
         """What the reply adds to each feed. Nothing counts as delivered until it is recorded."""
         reply = replace(reply, market=self._overridden(reply.market))
         self.market = market = reply.market
@@ -87,7 +87,7 @@ class Track:
                 f"The source has no {self.timeframe} bars for {self.symbol}. "
                 "Check the symbol: it may no longer be quoted there."
             )
-        deliveries = []
+        updates = []
         for ledger in self.ledgers:
             closed = closed_bars(bars, given, ledger.feed.timeframe, market, self.lag, now)
             if ledger.out_of_reach(closed.bars):
@@ -95,18 +95,18 @@ class Track:
                     self.stranded.append(ledger)
                     continue
                 ledger.note_loss(closed.bars, market)
-            if delivery := ledger.news(closed, reply, self.timeframe):
-                deliveries.append(delivery)
+            if update := ledger.news(closed, reply, self.timeframe):
+                updates.append(update)
         if self.sampled and given is self.timeframe:
             latest = closed_bars(bars[-SAMPLE_BARS:], given, given, market, self.lag, now).bars
             self._sample = self._sample.merged(latest)[-SAMPLE_BARS:]
-        self._time_arrival(deliveries, now)
-        return deliveries
+        self._time_arrival(updates, now)
+        return updates
 
-    def record(self, deliveries: list[Delivery]) -> None:
+    def record(self, updates: list[BarUpdate]) -> None:
         ledgers = {ledger.feed: ledger for ledger in self.ledgers}
-        for delivery in deliveries:
-            ledgers[delivery.feed].record(delivery)
+        for update in updates:
+            ledgers[update.feed].record(update)
 
     def next_fetch(self, poll_seconds: float | None) -> float:
         assert self.market is not None
@@ -139,12 +139,12 @@ class Track:
             return market
         return Market(self.override.zone, self.override.calendar or market.calendar)
 
-    def _time_arrival(self, deliveries: list[Delivery], now: int) -> None:
+    def _time_arrival(self, updates: list[BarUpdate], now: int) -> None:
         asked_before, self._answered_at = self._answered_at, now
         closes = [
-            int(delivery.market.close_times(delivery.bars.time[-1:], delivery.feed.timeframe)[0])
-            for delivery in deliveries
-            if len(delivery.bars)
+            int(update.market.close_times(update.bars.time[-1:], update.feed.timeframe)[0])
+            for update in updates
+            if len(update.bars)
         ]
         # Bars that are revised, or that the shelf refused before, have not just arrived.
         if closes and max(closes) > self._newest_close:

@@ -7,9 +7,9 @@ import numpy as np
 
 from nextbar.bars import Bars
 from nextbar.clock import iso
-from nextbar.collector.lag import PATIENCE_SECONDS
-from nextbar.collector.ledger import STALE_SECONDS, Ledger
-from nextbar.collector.track import Track
+from nextbar.ingest.lag import PATIENCE_SECONDS
+from nextbar.ingest.ledger import STALE_SECONDS, Ledger
+from nextbar.ingest.track import Track
 from nextbar.markets import Market
 from nextbar.timeframes import MINUTE, Timeframe
 

@@ -18,7 +18,7 @@ RECENT_EVENTS = 4096
 _Listener = tuple[asyncio.AbstractEventLoop, asyncio.Event]
 
 
-class Posting:
+class CachedForecast:
     """A forecast that is spelled once for each of its two statuses."""
 
     __slots__ = ("_expired", "_ok", "feed", "forecast")
@@ -39,31 +39,31 @@ class Posting:
         return bytes(memoryview(orjson.dumps(as_dict(self.feed, self.forecast, status))))
 
 
-class Board:
+class ForecastCache:
     """Any thread may post. Listeners fetch rows themselves, so a slow one holds up nobody."""
 
     def __init__(self, last_event: int) -> None:
-        self.latest: dict[Feed, Posting] = {}
+        self.latest: dict[Feed, CachedForecast] = {}
         self.last_event = last_event
         self.closed = False
         self._forgotten_through = last_event
-        self._recent: deque[tuple[int, Posting]] = deque()
+        self._recent: deque[tuple[int, CachedForecast]] = deque()
         self._listeners: dict[Feed | None, set[_Listener]] = defaultdict(set)
         self._lock = threading.Lock()
 
     def post(self, events: Iterable[Event]) -> None:
-        postings = [(event.number, Posting(event.feed, event.forecast)) for event in events]
+        postings = [(event.number, CachedForecast(event.feed, event.forecast)) for event in events]
         if not postings:
             return
         with self._lock:
             self._recent.extend(postings)
             while len(self._recent) > RECENT_EVENTS:
                 self._forgotten_through = self._recent.popleft()[0]
-            self.latest.update((posting.feed, posting) for _, posting in postings)
+            self.latest.update((cached.feed, cached) for _, cached in postings)
             self.last_event = postings[-1][0]
-            self._wake({None, *(posting.feed for _, posting in postings)})
+            self._wake({None, *(cached.feed for _, cached in postings)})
 
-    def after(self, event: int) -> list[tuple[int, Posting]] | None:
+    def after(self, event: int) -> list[tuple[int, CachedForecast]] | None:
         """The postings since an event, or None if only the store still has them all."""
         with self._lock:
             if event < self._forgotten_through:
@@ -72,7 +72,7 @@ class Board:
 
     @contextmanager
     def listening(self, feed: Feed | None = None) -> Iterator[asyncio.Event]:
-        """An event that is set by each posting for a feed, or for any, and by closing."""
+        """An event that is set by each cached for a feed, or for any, and by closing."""
         listener = asyncio.get_running_loop(), asyncio.Event()
         with self._lock:
             self._listeners[feed].add(listener)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Floats, Rebase, widened
+from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Floats, PriceAdjustment, widened
 from nextbar.clock import iso
 from nextbar.sources.protocol import Reply, SourceError, Split
 
@@ -28,7 +28,7 @@ def cleaned(reply: Reply, known: Bars) -> Bars:
     return Bars(bars.time, widened(bars.values))
 
 
-def restatement(known: Bars, fresh: Bars, splits: Sequence[Split]) -> Rebase | None:
+def restatement(known: Bars, fresh: Bars, splits: Sequence[Split]) -> PriceAdjustment | None:
     """How the source has moved known bars to a new basis, if it has.
 
     The evidence is the same bars at other prices or, where none overlap, a split since the last.
@@ -39,7 +39,7 @@ def restatement(known: Bars, fresh: Bars, splits: Sequence[Split]) -> Rebase | N
     times, old, new = np.intersect1d(known.time, fresh.time, True, return_indices=True)
     if not len(times):
         ratio = math.prod(split.ratio for split in splits if split.time >= end)
-        return None if ratio == 1 else Rebase(end, 1 / ratio)
+        return None if ratio == 1 else PriceAdjustment(end, 1 / ratio)
     shifts = np.median(np.log(fresh.values[new, :VOLUME] / known.values[old, :VOLUME]), axis=1)
     shift = float(np.median(shifts[:3]))
     if abs(shift) < LEAST_RESTATEMENT:
@@ -50,9 +50,9 @@ def restatement(known: Bars, fresh: Bars, splits: Sequence[Split]) -> Rebase | N
     before = end if count == len(times) else int(times[count])
     for split in splits:
         if abs(shift + math.log(split.ratio)) < SAME_FACTOR:
-            return Rebase(before, 1 / split.ratio)
+            return PriceAdjustment(before, 1 / split.ratio)
     alike = np.count_nonzero(np.abs(shifts[:count] - shift) < SAME_FACTOR)
-    return Rebase(before, math.exp(shift)) if alike >= max(2, 0.8 * count) else None
+    return PriceAdjustment(before, math.exp(shift)) if alike >= max(2, 0.8 * count) else None
 
 
 def check_times(known: Bars, fresh: Bars) -> None:
@@ -92,7 +92,7 @@ def _split_adjusted(bars: Bars, splits: Sequence[Split]) -> Bars:
         if 0 < row < len(bars) and abs(size) > CLEAR_SPLIT:
             jump = math.log(bars.values[row, OPEN] / bars.values[row - 1, CLOSE])
             if abs(jump + size) < abs(size) / 3:
-                bars = bars.rebased(Rebase(split.time, 1 / split.ratio))
+                bars = bars.adjusted(PriceAdjustment(split.time, 1 / split.ratio))
                 bars.values[:row, VOLUME] *= split.ratio
     return bars
 

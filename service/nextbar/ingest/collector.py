@@ -9,15 +9,15 @@ from functools import partial
 
 from nextbar.bars import Feed
 from nextbar.clock import Clock
-from nextbar.collector.courier import Courier, Parcel
-from nextbar.collector.health import FeedHealth, SourceStats, health_of
-from nextbar.collector.line import Line
-from nextbar.collector.roster import Roster
-from nextbar.collector.shelf import Shelf, Watch
-from nextbar.collector.track import Track
-from nextbar.deliveries import Delivery
 from nextbar.errors import NextbarError
+from nextbar.ingest.courier import Courier, Parcel
+from nextbar.ingest.health import FeedHealth, SourceStats, health_of
+from nextbar.ingest.line import Line
+from nextbar.ingest.roster import Roster
+from nextbar.ingest.shelf import Shelf, Watch
+from nextbar.ingest.track import Track
 from nextbar.sources.protocol import Reply, Source, Unreachable
+from nextbar.updates import BarUpdate
 
 CLOCK_SLACK_SECONDS = 5  # a smaller step back is a correction, not a jump
 MOST_HUNG_FETCHES = 2  # of one track; each holds a thread until the source lets go
@@ -115,7 +115,7 @@ class Collector:
             self._closed = True
             self._lock.notify_all()
         for line in self._lines.values():
-            line.crew.close()
+            line.pool.close()
         self._courier.close()
 
     def _due(self, track: Track) -> float:
@@ -140,7 +140,7 @@ class Collector:
             job.track.hung_fetches += 1
             self._finish(job, self._no_answer(job))
         for line in self._lines.values():
-            line.crew.staff()
+            line.pool.staff()
 
     def _no_answer(self, job: Job) -> Unreachable:
         return Unreachable(f"{job.line.name} gave no answer within {self._deadline_seconds:g} s.")
@@ -162,7 +162,7 @@ class Collector:
         self._jobs.update(jobs)
         self._courier.expect(feed for job in jobs for feed in job.feeds)
         for job in jobs:
-            job.line.crew.submit(partial(self._run, job))
+            job.line.pool.submit(partial(self._run, job))
         self._look_at = self._earliest()
 
     def _is_input(self, track: Track) -> bool:
@@ -204,27 +204,27 @@ class Collector:
             line.answered(now)
         return reply
 
-    def _hand_on(self, job: Job, deliveries: list[Delivery]) -> None:
+    def _hand_on(self, job: Job, updates: list[BarUpdate]) -> None:
         with self._lock:
             wanted = job.track in self._roster and not self._closed
         if not wanted:
             self._release(job)
-        elif deliveries:
+        elif updates:
             # Feeds without news hold nobody up.
-            self._courier.release(set(job.feeds) - {delivery.feed for delivery in deliveries})
-            self._courier.send(Parcel(deliveries, partial(self._delivered, job, deliveries)))
+            self._courier.release(set(job.feeds) - {update.feed for update in updates})
+            self._courier.send(Parcel(updates, partial(self._delivered, job, updates)))
         else:
             self._delivered(job, [], None)
 
-    def _delivered(self, job: Job, deliveries: list[Delivery], error: Exception | None) -> None:
+    def _delivered(self, job: Job, updates: list[BarUpdate], error: Exception | None) -> None:
         if error is not None:
-            if any(delivery.rebase for delivery in deliveries):
+            if any(update.adjustment for update in updates):
                 job.track.forget()
             cause = str(error).partition("\n")[0] or type(error).__name__
             self._finish(job, NotStored(f"Its bars could not be stored ({cause})."))
             return
         try:
-            job.track.record(deliveries)
+            job.track.record(updates)
             job.track.due = job.track.next_fetch(job.line.poll_seconds)
         except Exception as unforeseen:
             self._finish(job, unforeseen)

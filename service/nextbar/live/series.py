@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from nextbar.bars import Bars
 from nextbar.clock import Clock
-from nextbar.deliveries import Delivery
 from nextbar.engine import (
-    Past,
+    BarReader,
     Series,
     State,
     Trainer,
@@ -17,15 +16,16 @@ from nextbar.engine import (
     nightly_training,
     relearn,
 )
-from nextbar.entries import Entry
+from nextbar.entries import WriteBatch
 from nextbar.store import Store
 from nextbar.timeframes import DAY
+from nextbar.updates import BarUpdate
 from nextbar_models import FIRST_FORECAST
 
 log = logging.getLogger(__name__)
 
 
-class Runner:
+class LiveSeries:
     """Hold `lock` from `prepare` until the entry is stored and `state` is replaced."""
 
     def __init__(self, series: Series, store: Store, trainer: Trainer) -> None:
@@ -50,13 +50,13 @@ class Runner:
     def must_relearn(self) -> bool:
         return self.state is not None and not self.state.fits(self.series)
 
-    def prepare(self, delivery: Delivery, past: Past, clock: Clock) -> tuple[Entry, State]:
-        """What to store for a delivery, and the state to go on from once it is stored."""
-        state, bars = self._starting_point(delivery, past, clock())
-        entry = Entry(delivery)
+    def prepare(self, update: BarUpdate, past: BarReader, clock: Clock) -> tuple[WriteBatch, State]:
+        """What to store for an update, and the state to go on from once it is stored."""
+        state, bars = self._starting_point(update, past, clock())
+        entry = WriteBatch(update)
         if len(bars):
             step = advance(self.series, state, bars, past, self._trainer, clock)
-            state, entry = step.state, Entry(delivery, None, step.forecasts, step.promotions)
+            state, entry = step.state, WriteBatch(update, None, step.forecasts, step.promotions)
         if state is not self.state:
             changed = self.state is None or state.ensemble is not self.state.ensemble
             entry = replace(entry, checkpoint=state.checkpoint(weights=changed))
@@ -83,8 +83,8 @@ class Runner:
         verdicts = self.state.forecaster.verdicts() if self.state else None
         return (verdicts.returns.feasible, verdicts.height.feasible) if verdicts else (False, False)
 
-    def _starting_point(self, delivery: Delivery, past: Past, now: float) -> tuple[State, Bars]:
-        state, feed, bars = self.state, self.series.feed, delivery.bars
+    def _starting_point(self, update: BarUpdate, past: BarReader, now: float) -> tuple[State, Bars]:
+        state, feed, bars = self.state, self.series.feed, update.bars
         if state is None or state.cursor.bar_time is None:
             return State.new(self.series, int(now)), past.bars(feed)
         newer = bars.between(state.cursor.bar_time + 1, None)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nextbar.collector import Watch, fetch_history
+from nextbar.ingest import Watch, fetch_history
 from nextbar.markets import Market
 from nextbar.sources.yahoo import YahooSource
 from tests.support.clock import ManualClock, at

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextbar.bars import CLOSE, HIGH, LOW, OPEN, VOLUME, Bars, Times
-from nextbar.collector.lag import PATIENCE_SECONDS, Lag
+from nextbar.ingest.lag import PATIENCE_SECONDS, Lag
 from nextbar.markets import Market
 from nextbar.sources.protocol import SourceError
 from nextbar.timeframes import DAY, Timeframe

@@ -1,8 +1,8 @@
 """A symbol's history in one go."""
 
 from nextbar.bars import Bars, Feed
-from nextbar.collector.ledger import Ledger
-from nextbar.collector.track import NoBars, Track
+from nextbar.ingest.ledger import Ledger
+from nextbar.ingest.track import NoBars, Track
 from nextbar.markets import Market
 from nextbar.sources.protocol import Source, native_timeframe
 from nextbar.timeframes import Timeframe
@@ -15,7 +15,7 @@ def fetch_history(
     native = native_timeframe(source, timeframe)
     track = Track("", symbol, native, market)
     track.ledgers.append(Ledger(Feed("", symbol, timeframe), native))
-    deliveries = track.digest(source.fetch(symbol, native, None, now), now)
-    if not deliveries:
+    updates = track.digest(source.fetch(symbol, native, None, now), now)
+    if not updates:
         raise NoBars(f"No {timeframe} bar of {symbol} has closed yet. Try a shorter timeframe.")
-    return deliveries[0].bars, deliveries[0].market
+    return updates[0].bars, updates[0].market

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from nextbar.bars import Feed
-from nextbar.collector.shelf import Shelf
-from nextbar.deliveries import Delivery
+from nextbar.ingest.shelf import Shelf
+from nextbar.updates import BarUpdate
 
 LIVE_BARS = 64  # a parcel with more is history, which is slow to deliver and has its own lane
 BATCH_BARS = 2_000
@@ -18,24 +18,24 @@ HISTORY_PATIENCE = 5  # history is learned from only once, so it waits longer fo
 class Parcel:
     """The news of one fetch. `done` gets the shelf's error, if any."""
 
-    deliveries: Sequence[Delivery]
+    updates: Sequence[BarUpdate]
     done: Callable[[Exception | None], None]
 
     @property
     def size(self) -> int:
-        return sum(len(delivery.bars) for delivery in self.deliveries)
+        return sum(len(update.bars) for update in self.updates)
 
     @property
-    def rebases(self) -> bool:
+    def adjusts(self) -> bool:
         """Then it is never sent twice: a shelf that failed may yet have stored part of it."""
-        return any(delivery.rebase for delivery in self.deliveries)
+        return any(update.adjustment for update in self.updates)
 
 
 Lane = dict[Parcel, float]  # each with the time.monotonic() at which it stops waiting for inputs
 
 
 class Courier:
-    """A batch is whatever gathered during the last delivery, so batching delays nobody."""
+    """A batch is whatever gathered during the last update, so batching delays nobody."""
 
     def __init__(self, shelf: Shelf, hold_seconds: float) -> None:
         self.inputs: Mapping[Feed, Sequence[Feed]] = {}
@@ -72,7 +72,7 @@ class Courier:
             self._changed.notify_all()
 
     def close(self) -> None:
-        """Drops what waits, and gives a delivery under way a moment to end."""
+        """Drops what waits, and gives an update under way a moment to end."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -95,11 +95,11 @@ class Courier:
 
     def _batch(self, lane: Lane) -> list[Parcel]:
         """Parcels that need wait no longer, with those of their inputs."""
-        here = {delivery.feed: parcel for parcel in lane for delivery in parcel.deliveries}
+        here = {update.feed: parcel for parcel in lane for update in parcel.updates}
         batch: dict[Parcel, None] = {}
         size = 0
         for parcel, limit in lane.items():
-            feeds = self._inputs_first(delivery.feed for delivery in parcel.deliveries)
+            feeds = self._inputs_first(update.feed for update in parcel.updates)
             awaited = any(feed in self._expected and feed not in here for feed in feeds)
             if not awaited or limit <= time.monotonic():
                 batch.update(dict.fromkeys(here[feed] for feed in feeds if feed in here))
@@ -123,14 +123,14 @@ class Courier:
         return order
 
     def _deliver(self, batch: list[Parcel]) -> None:
-        by_feed = {delivery.feed: delivery for parcel in batch for delivery in parcel.deliveries}
+        by_feed = {update.feed: update for parcel in batch for update in parcel.updates}
         failure = None
         try:
             self._shelf.deliver([by_feed[f] for f in self._inputs_first(by_feed) if f in by_feed])
         except Exception as error:
             failure = error
         for parcel in batch:
-            if failure is None or len(batch) == 1 or parcel.rebases:
+            if failure is None or len(batch) == 1 or parcel.adjusts:
                 parcel.done(failure)
             elif not self._closed:
                 self._deliver([parcel])  # so that one feed's trouble does not cost the others

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 
-from nextbar.collector import fetch_history
+from nextbar.ingest import fetch_history
 from nextbar.sources.yahoo import YahooSource
 from nextbar.timeframes import DAY
 from tests.support.clock import at
@@ -22,8 +22,8 @@ def largest_move(bars):
     return np.abs(np.diff(np.log(bars.close))).max()
 
 
-def rebases(rig, feed):
-    return [delivery.rebase for delivery in rig.shelf.deliveries(feed) if delivery.rebase]
+def adjusts(rig, feed):
+    return [update.adjustment for update in rig.shelf.updates(feed) if update.adjustment]
 
 
 def our_messages(caplog):
@@ -35,9 +35,9 @@ def test_a_revision_is_delivered_and_unchanged_bars_are_not(rig, yahoo):
     revised, close = at("2025-03-04T14:55Z"), rig.shelf.stored[MINUTES].close[-1]
     yahoo.scale("AAPL", 458.785 / 458.805, revised, columns=["close"])
     rig.run_until("2025-03-04T15:06Z")
-    delivery = rig.shelf.deliveries(MINUTES)[-1]
-    assert (delivery.bars.time.tolist(), delivery.rebase) == ([revised, revised + 300], None)
-    assert delivery.bars.close[0] == pytest.approx(close * 458.785 / 458.805)
+    update = rig.shelf.updates(MINUTES)[-1]
+    assert (update.bars.time.tolist(), update.adjustment) == ([revised, revised + 300], None)
+    assert update.bars.close[0] == pytest.approx(close * 458.785 / 458.805)
 
 
 def test_a_null_row_keeps_the_good_copy_or_is_retried_while_the_series_is_behind(rig, yahoo):
@@ -76,7 +76,7 @@ def test_a_split_rebases_history_once(rig, yahoo, timeframe, restates, reports):
     listing.splits[at("2025-03-05T14:30Z")] = 4
     listing.restates, listing.reports_splits = restates, reports
     rig.run_until("2025-03-07T00:00Z")
-    assert [rebase.factor for rebase in rebases(rig, bars)] == [pytest.approx(0.25)]
+    assert [adjustment.factor for adjustment in adjusts(rig, bars)] == [pytest.approx(0.25)]
     assert largest_move(rig.shelf.stored[bars]) < 0.2
     later = history(rig, bars)
     np.testing.assert_allclose(rig.shelf.stored[bars].close[-len(later) :], later.close)
@@ -88,11 +88,11 @@ def test_a_crash_stays_until_the_source_calls_it_a_split(rig, yahoo):
     listing.splits[at("2025-03-05T14:30Z")] = 2
     listing.restates = listing.reports_splits = False
     rig.run_until("2025-03-07T00:00Z")
-    assert rebases(rig, DAILY) == []
+    assert adjusts(rig, DAILY) == []
     assert largest_move(rig.shelf.stored[DAILY]) > 0.6
     listing.restates = listing.reports_splits = True
     rig.run_until("2025-03-08T00:00Z")
-    assert rebases(rig, DAILY) == [(at("2025-03-05T00:00Z"), 0.5)]
+    assert adjusts(rig, DAILY) == [(at("2025-03-05T00:00Z"), 0.5)]
     assert largest_move(rig.shelf.stored[DAILY]) < 0.2
 
 
@@ -100,7 +100,7 @@ def test_a_dividend_rewrites_nothing(rig, yahoo):
     rig.follow(DAILY)
     yahoo.listing("AAPL").dividends[at("2025-03-05T14:30Z")] = 0.05
     rig.run_until("2025-03-07T00:00Z")
-    assert [(len(d.bars), d.rebase) for d in rig.shelf.deliveries(DAILY)[1:]] == [(1, None)] * 3
+    assert [(len(d.bars), d.adjustment) for d in rig.shelf.updates(DAILY)[1:]] == [(1, None)] * 3
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_pounds_are_turned_back_into_pence(rig, yahoo, since, columns):
     rig.run_until("2025-03-07T00:00Z")
     stored, flipped = rig.shelf.stored[london], history(rig, london)
     yahoo.heal()
-    assert rebases(rig, london) == []
+    assert adjusts(rig, london) == []
     np.testing.assert_allclose(stored.values, history(rig, london).values, rtol=1e-6)
     np.testing.assert_allclose(stored.values, flipped.values, rtol=1e-6)
 
@@ -125,7 +125,7 @@ def test_a_hundred_to_one_consolidation_is_not_taken_for_a_flip(rig, yahoo):
     rig.follow(london := feed("VOD.L", "1d"))
     yahoo.listing("VOD.L").splits[at("2025-03-05T08:00Z")] = 0.01
     rig.run_until("2025-03-07T00:00Z")
-    assert [rebase.factor for rebase in rebases(rig, london)] == [100]
+    assert [adjustment.factor for adjustment in adjusts(rig, london)] == [100]
 
 
 def test_a_throttled_source_gets_one_shared_back_off_and_all_catch_up(rig, yahoo, caplog):
@@ -218,12 +218,12 @@ def test_a_split_is_applied_once_even_if_the_shelf_stores_it_and_then_fails(rig,
     yahoo.listing("AAPL").splits[at("2025-03-04T14:30Z")] = 4
     store = rig.shelf.deliver
 
-    def store_and_fail(deliveries):
-        store(deliveries)
+    def store_and_fail(updates):
+        store(updates)
         raise OSError("another series failed")
 
     rig.shelf.deliver = store_and_fail
     rig.run_until("2025-03-04T21:00:30Z")
-    assert len(rebases(rig, DAILY)) == 1
+    assert len(adjusts(rig, DAILY)) == 1
     assert rig.shelf.stored[other].time[-1] == at("2025-03-04T00:00Z")
     assert largest_move(rig.shelf.stored[DAILY]) < 0.2

@@ -7,13 +7,13 @@ import numpy as np
 
 from nextbar.bars import VOLUME, Bars, Feed
 from nextbar.clock import iso
-from nextbar.collector.cleaning import check_times, restatement
-from nextbar.collector.closing import Closed
-from nextbar.collector.lag import PATIENCE_SECONDS, Lag
-from nextbar.deliveries import Delivery
+from nextbar.ingest.cleaning import check_times, restatement
+from nextbar.ingest.closing import Closed
+from nextbar.ingest.lag import PATIENCE_SECONDS, Lag
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
+from nextbar.updates import BarUpdate
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Ledger:
         reach = max(4 * DAY, 5 * KEPT_BARS * self.feed.timeframe.seconds)
         return int(self.known.time[self.known.time.searchsorted(self.known.time[-1] - reach)])
 
-    def news(self, closed: Closed, reply: Reply, fetched: Timeframe) -> Delivery | None:
+    def news(self, closed: Closed, reply: Reply, fetched: Timeframe) -> BarUpdate | None:
         """What the shelf lacks of these bars."""
         self.held_close = closed.held_close
         fresh, known, start = closed.bars, self.known, self.start(fetched)
@@ -62,11 +62,11 @@ class Ledger:
         if start is not None:
             fresh = fresh[int(fresh.time.searchsorted(start)) :]
         changed = _changed(known, fresh)
-        rebase = restatement(known, fresh, reply.splits) if len(changed) else None
-        if rebase is not None:
-            changed = _changed(known.rebased(rebase), fresh)
-        if len(changed) or rebase or (len(known) and reply.market != self.market):
-            return Delivery(self.feed, reply.market, changed, rebase)
+        adjustment = restatement(known, fresh, reply.splits) if len(changed) else None
+        if adjustment is not None:
+            changed = _changed(known.adjusted(adjustment), fresh)
+        if len(changed) or adjustment or (len(known) and reply.market != self.market):
+            return BarUpdate(self.feed, reply.market, changed, adjustment)
         self._restated = False
         return None
 
@@ -82,19 +82,19 @@ class Ledger:
             self.lost = gap
             log.warning("%s: the source has no bars between %s and %s.", self.feed, *map(iso, gap))
 
-    def record(self, delivery: Delivery) -> None:
+    def record(self, update: BarUpdate) -> None:
         known = self.known
-        if delivery.rebase is not None:
-            known = known.rebased(delivery.rebase)
+        if update.adjustment is not None:
+            known = known.adjusted(update.adjustment)
             log.info(
                 "%s: the source has restated its prices, as after a split; history is multiplied "
                 "by %g.",
                 self.feed,
-                delivery.rebase.factor,
+                update.adjustment.factor,
             )
-        self.known = known.merged(delivery.bars)[-KEPT_BARS:].copy()
-        self.market = delivery.market
-        self._restated = delivery.rebase is not None
+        self.known = known.merged(update.bars)[-KEPT_BARS:].copy()
+        self.market = update.market
+        self._restated = update.adjustment is not None
 
     def last_close(self, market: Market) -> int:
         return int(market.close_times(self.known.time[-1:], self.feed.timeframe)[0])

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from nextbar.bars import Bars
-from nextbar.collector import FeedHealth, Watch
 from nextbar.errors import NextbarError
+from nextbar.ingest import FeedHealth, Watch
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply, SourceError
 from tests.support.collecting import Rig, feed
@@ -69,7 +69,7 @@ def on_delivery(rig, feed):
 
 
 def order(rig):
-    return [delivery.feed for call in rig.shelf.calls for delivery in call]
+    return [update.feed for call in rig.shelf.calls for update in call]
 
 
 def refuse(error):
@@ -137,7 +137,7 @@ def test_a_slow_load_of_history_does_not_delay_live_bars(make, gate):
     assert delivered.wait(SOON)
 
 
-def test_feeds_that_finish_together_share_deliveries_and_fail_alone(make, gate):
+def test_feeds_that_finish_together_share_updates_and_fail_alone(make, gate):
     rig, feeds = make(), [feed(f"S{number}", "5m", "own") for number in range(50)]
     rig.follow(*feeds)
     rig.shelf.before_storing = lambda batch: gate.wait(0.1)

@@ -10,7 +10,7 @@ MOST_THREADS = 64
 STALLED_SECONDS = 1.5
 
 
-class Crew:
+class Pool:
     """A pool in which a stalled task takes no place from the others.
 
     Its threads are daemons, unlike an executor's, so a hung fetch cannot hold up the exit.
