@@ -66,6 +66,10 @@ class Collector:
         self._latest = -math.inf  # the latest reading of the clock that a plan rests on
         self._closed = False
 
+    def check(self, watches: Sequence[Watch]) -> None:
+        """Raises whatever `follow` would, and changes nothing."""
+        Roster({name: line.source for name, line in self._lines.items()}).follow(watches)
+
     def follow(self, watches: Sequence[Watch]) -> None:
         """Replaces the watchlist. Inputs are fetched and delivered as feeds; pushed feeds not."""
         with self._lock:
