@@ -1,6 +1,6 @@
 """A market's zone and hours."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +11,8 @@ from nextbar.markets.sessions import Sessions
 from nextbar.markets.zones import check_zone, span_of, to_local
 from nextbar.timeframes import Timeframe
 
+FITTED_BARS = 200  # enough for several sessions of the bars that an open can cut short
+
 
 @dataclass(frozen=True)
 class Market:
@@ -20,15 +22,29 @@ class Market:
     Methods take bar labels, as in `Bars.time`, and their results never depend on today's date.
     Where the hours are unknown, or a bar lies outside them, the bar is taken to last its full
     length: assuming a later close can delay a bar, but can never leak it.
+
+    `clock_aligned` says that a session's first bar is labelled with the open and cut short, so that
+    the others start on the clock: 09:30, 10:00, 11:00. It follows from the bars; see `fitted`.
     """
 
     zone: str = "UTC"
     calendar: str | None = None
+    clock_aligned: bool = False
 
     def __post_init__(self) -> None:
         check_zone(self.zone)
         if self.calendar is not None:
             object.__setattr__(self, "calendar", official_name(self.calendar))
+
+    def fitted(self, times: Times, timeframe: Timeframe) -> "Market":
+        """This market, with the grid that the latest of these ascending labels show, if any."""
+        if self.calendar in (None, ALWAYS) or not timeframe.intraday or len(times) < 2:
+            return self
+        times = times[-FITTED_BARS:]
+        shown = self._sessions(times).shows_clock_grid(times, timeframe)
+        if shown is None or shown == self.clock_aligned:
+            return self
+        return replace(self, clock_aligned=shown)
 
     def local_times(self, times: Times, timeframe: Timeframe) -> Times:
         """The labels on the market's wall clock. Daily and weekly labels are so already."""
@@ -62,7 +78,8 @@ class Market:
         return _trades_at(self, instant)
 
     def _sessions(self, times: Times) -> Sessions:
-        return sessions_of(self.calendar or ALWAYS, self.zone, span_of(times))
+        sessions = sessions_of(self.calendar or ALWAYS, self.zone, span_of(times))
+        return replace(sessions, clock_aligned=True) if self.clock_aligned else sessions
 
     def _bounds(self, times: Times, timeframe: Timeframe, following: bool) -> tuple[Times, Times]:
         if len(times) != 1:

@@ -18,7 +18,8 @@ class Sessions:
 
     A session has a `day` (its daily bar's label), an `open`, a `close`, and an `anchor` from which
     its intraday bars are counted. `starts` and `ends` bound the spells of unbroken trading: one a
-    session, or two around a lunch break.
+    session, or two around a lunch break. With `clock_aligned`, a bar labelled with one of the
+    `starts` lasts only until the next multiple of its length on the local clock.
     """
 
     zone: str
@@ -28,13 +29,26 @@ class Sessions:
     close: Times
     starts: Times
     ends: Times
+    clock_aligned: bool = False
+
+    def shows_clock_grid(self, labels: Times, timeframe: Timeframe) -> bool | None:
+        """Whether bars at an open off the clock's grid are mostly followed by bars on that grid.
+
+        None if no such bar is followed by another.
+        """
+        if not np.count_nonzero(opening := self._is_start(labels[:-1])):
+            return None
+        firsts, seconds = labels[:-1][opening], labels[1:][opening]
+        full, short = firsts + timeframe.seconds, self._next_on_clock(firsts, timeframe)
+        votes = np.count_nonzero(seconds == short) - np.count_nonzero(seconds == full)
+        return bool(votes > 0) if votes else None
 
     def trades_at(self, instants: Times) -> NDArray[np.bool_]:
         return self.starts[self.ends.searchsorted(instants, "right")] <= instants
 
     def bounds(self, labels: Times, timeframe: Timeframe) -> tuple[Times, Times]:
         """Each bar's first and last instant of trading; its full extent if it holds none."""
-        limits = labels + timeframe.seconds
+        limits = self._limits(labels, timeframe)
         if timeframe.intraday:
             opens = np.maximum(labels, self.starts[self.ends.searchsorted(labels, "right")])
             closes = np.minimum(limits, self.ends[self.starts.searchsorted(limits) - 1])
@@ -50,7 +64,7 @@ class Sessions:
 
     def following(self, labels: Times, timeframe: Timeframe) -> Times:
         """The label of the bar expected after each."""
-        limits = labels + timeframe.seconds
+        limits = self._limits(labels, timeframe)
         if timeframe.intraday:
             return np.maximum(limits, self.closing_after(limits, labels, timeframe))
         days = self.day[self.day.searchsorted(limits)]
@@ -66,6 +80,9 @@ class Sessions:
             days = self.day[self.close.searchsorted(instants, "right")]
             return days - (days - like) % length
         trading = np.maximum(instants, self.starts[self.ends.searchsorted(instants, "right")])
+        if self.clock_aligned:
+            start = self.starts[self.ends.searchsorted(instants, "right")]
+            return np.maximum(start, self._next_on_clock(trading, timeframe) - length)
         from_open = (like - self.anchor[self._begun_by(like + length)]) % length == 0
         anchors = np.where(from_open, self.anchor[self._begun_by(trading + 1)], like)
         labels: Times = trading - (trading - anchors) % length
@@ -74,11 +91,12 @@ class Sessions:
     def enclosing(self, labels: Times, fine: Timeframe, coarse: Timeframe) -> Times:
         """The label of the coarse bar that each fine bar is part of."""
         if fine.intraday:
-            session = self._begun_by(labels + fine.seconds)
+            session = self._begun_by(self._limits(labels, fine))
             if coarse.intraday:
                 # Moved onto the fine grid, so that no fine bar straddles two coarse ones.
-                anchors = self.anchor[session] - (self.anchor[session] - labels) % fine.seconds
-                return labels - (labels - anchors) % coarse.seconds
+                grid = self._limits(labels, fine) - fine.seconds
+                anchors = self.anchor[session] - (self.anchor[session] - grid) % fine.seconds
+                return grid - (grid - anchors) % coarse.seconds
             dates = to_local(labels, self.zone) // DAY * DAY
             labels = np.where(
                 labels < self.close[session],
@@ -86,6 +104,20 @@ class Sessions:
                 np.maximum(dates, self.day[session]),
             )
         return labels - (labels - MONDAY) % WEEK if coarse is Timeframe.W1 else labels
+
+    def _limits(self, labels: Times, timeframe: Timeframe) -> Times:
+        """Where each bar would end if trading never paused."""
+        limits = labels + timeframe.seconds
+        if not (self.clock_aligned and timeframe.intraday):
+            return limits
+        return np.where(self._is_start(labels), self._next_on_clock(labels, timeframe), limits)
+
+    def _next_on_clock(self, instants: Times, timeframe: Timeframe) -> Times:
+        return instants + timeframe.seconds - to_local(instants, self.zone) % timeframe.seconds
+
+    def _is_start(self, instants: Times) -> NDArray[np.bool_]:
+        found: NDArray[np.bool_] = self.starts[self.starts.searchsorted(instants)] == instants
+        return found
 
     def _begun_by(self, instants: Times) -> NDArray[np.intp]:
         return self.open.searchsorted(instants) - 1
