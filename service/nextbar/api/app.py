@@ -10,14 +10,20 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nextbar.api import bars, forecasts, monitoring, page, stream
+from nextbar.api import bars, forecasts, monitoring, page, stored_bars, stream
 from nextbar.api.gate import Gate
 from nextbar.api.routing import JSONReply, Operation, refusal
 from nextbar.errors import NextbarError
 from nextbar.live.gauges import Gauges
 from nextbar.live.service import Service
 
-_DOCUMENTED = [*forecasts.routes, *bars.routes, *stream.routes, *monitoring.routes]
+_DOCUMENTED = [
+    *forecasts.routes,
+    *bars.routes,
+    *stored_bars.routes,
+    *stream.routes,
+    *monitoring.routes,
+]
 
 
 def create_app(service: Service, token: str) -> ASGIApp:

@@ -1,4 +1,4 @@
-"""The routes that take bars and give them back."""
+"""The route that takes bars."""
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -6,10 +6,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from nextbar.api.pushed import BODY_SCHEMA, pushed_bars
-from nextbar.api.routing import JSON, SERIES, JSONReply, Routes, feed_of, query_of, service_of
-from nextbar.api.schemas import Bar, BarsQuery, Row
-from nextbar.bars import COLUMNS, Feed
-from nextbar.clock import iso
+from nextbar.api.routing import JSON, SERIES, Routes, feed_of, service_of
+from nextbar.api.schemas import Row
+from nextbar.bars import Feed
 from nextbar.live.service import Service
 from nextbar.updates import BarUpdate
 
@@ -29,17 +28,6 @@ async def push(request: Request) -> Response:
     await run_in_threadpool(_deliver, service, feed, await _body(request))
     cached = service.cache.latest.get(feed)
     return Response(cached.json(service.clock()) if cached else b"null", media_type=JSON)
-
-
-@routes.add("GET", f"/v1/bars/{SERIES}", list[Bar], query=BarsQuery, refuses=(503,))
-async def stored_bars(request: Request) -> Response:
-    """The newest stored bars, oldest first."""
-    feed, limit = feed_of(request), query_of(request, BarsQuery).limit
-    bars = await run_in_threadpool(service_of(request).store.bars, feed, last=limit)
-    rows = zip(bars.time.tolist(), bars.values.tolist(), strict=True)
-    return JSONReply(
-        [{"time": iso(time), **dict(zip(COLUMNS, row, strict=True))} for time, row in rows]
-    )
 
 
 def _deliver(service: Service, feed: Feed, body: bytes) -> None:

@@ -25,17 +25,21 @@ class Pages:
         self._connection, self._feed_id = connection, feed_id
         self._span = PAGE_BARS * timeframe.seconds
 
-    def read(self, start: int | None, end: int | None, last: int | None) -> Bars:
+    def read(
+        self, start: int | None, end: int | None, last: int | None, first: int | None = None
+    ) -> Bars:
+        """The bars from `start` to `end`, and of those only the `last` or else the `first` few."""
+        backwards, most = (False, first) if last is None else (True, last)
         pages: list[bytes] = []
         count = 0
-        # Each page holds a bar at least, but the newest may hold only bars past the end.
-        for page in self._newest_first(start, end, FOR_EVER if last is None else last + 1):
+        # Each page holds a bar at least, but the one read first may hold none within the span.
+        for page in self._pages(start, end, FOR_EVER if most is None else most + 1, backwards):
             count += len(page) // _BAR.itemsize if pages else 0
             pages.append(page)
-            if last is not None and count >= last:
+            if most is not None and count >= most:
                 break
-        table = np.frombuffer(b"".join(reversed(pages)), _BAR)
-        return Bars(table["time"].copy(), table["values"].copy()).between(start, end, last)
+        table = np.frombuffer(b"".join(reversed(pages) if backwards else pages), _BAR)
+        return Bars(table["time"].copy(), table["values"].copy()).between(start, end, last)[:first]
 
     def write(self, bars: Bars) -> None:
         if len(bars):
@@ -58,10 +62,12 @@ class Pages:
         sql = "DELETE FROM bar_pages WHERE feed_id = ? AND page < ?"
         run(self._connection, sql, self._feed_id, time // self._span)
 
-    def _newest_first(self, start: int | None, end: int | None, most: int) -> Iterator[bytes]:
+    def _pages(
+        self, start: int | None, end: int | None, most: int, backwards: bool
+    ) -> Iterator[bytes]:
         sql = (
             "SELECT bars FROM bar_pages WHERE feed_id = ? AND page BETWEEN ? AND ?"
-            " ORDER BY page DESC LIMIT ?"
+            f" ORDER BY page {'DESC' if backwards else 'ASC'} LIMIT ?"
         )
         lowest = -FOR_EVER if start is None else start // self._span
         highest = FOR_EVER if end is None else end // self._span

@@ -93,10 +93,11 @@ class Store:
         start: int | None = None,
         end: int | None = None,
         last: int | None = None,
+        first: int | None = None,
     ) -> Bars:
         with self._database.transaction() as connection:
             if known := self._find(connection, feed):
-                return Pages(connection, known.id, feed.timeframe).read(start, end, last)
+                return Pages(connection, known.id, feed.timeframe).read(start, end, last, first)
         return Bars.empty()
 
     def checkpoint(self, feed: Feed) -> Checkpoint | None:
