@@ -1,13 +1,14 @@
 """All the online state of one series, and the one way to move it forward."""
 
 import zlib
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from nextbar_models.compiled import Rows
-from nextbar_models.distribution import OUTPUTS
+from nextbar_models.compiled import Rows, dense
+from nextbar_models.distribution import COUNT, OUTPUTS
 from nextbar_models.ensemble import Ensemble
 from nextbar_models.feasibility import Verdicts
 from nextbar_models.features import Features
@@ -16,8 +17,9 @@ from nextbar_models.forecasts import FORECAST, ISSUER, issue
 from nextbar_models.nightly import Challenger
 from nextbar_models.promotion import Decision, decide
 from nextbar_models.series import Moves, Recipe
+from nextbar_models.signals import rerun
 
-FORMAT = 1
+FORMAT = 2
 """Raised whenever the layout or the meaning of a forecaster's state or of weights changes."""
 
 _CHUNK_BARS = 2_048  # keeps a chunk's features in the processor's cache
@@ -69,6 +71,23 @@ class Forecaster:
                 self._advance(moves[chunk], ensemble, forecasts[chunk])
         return forecasts
 
+    def retest(
+        self, expected_return: ArrayLike, quantiles: ArrayLike, open_to_close: ArrayLike
+    ) -> None:
+        """Run the signal's test afresh, at the recipe's cost, over all n issued forecasts.
+
+        The shapes are [n], [n, 7] and [n]. `open_to_close` is ln(close / open) of the bar after
+        each forecast, or NaN if there is none. The last forecast stays pending.
+        """
+        means, bands, outcomes = (
+            dense(values, np.float64) for values in (expected_return, quantiles, open_to_close)
+        )
+        n = len(means)
+        if not (means.shape == outcomes.shape == (n,) and bands.shape == (n, COUNT)):
+            shapes = means.shape, bands.shape, outcomes.shape
+            raise ValueError(f"expected the shapes [n], [n, {COUNT}] and [n], not {shapes}")
+        rerun(self._issuer["evidence"], means, bands, outcomes, float(self.recipe.cost))
+
     def verdicts(self) -> Verdicts:
         return self._follower.verdicts()
 
@@ -89,13 +108,16 @@ class Forecaster:
 
 @cache
 def _layout(recipe: Recipe) -> tuple[np.dtype[np.void], bytes]:
-    """The state's type, and the stamp at its start that ties it to the recipe and FORMAT."""
+    """The state's type, and the stamp at its start that ties it to the recipe and FORMAT.
+
+    The cost is left out: only the signal's test depends on it, and `retest` redoes that.
+    """
     fields = [
         ("stamp", "V8"),
         ("features", Features.layout(recipe)),
         ("follower", Follower.layout(recipe)),
         ("issuer", ISSUER),
     ]
-    settings = np.hstack(astuple(recipe)).astype("<f8").tobytes()
+    settings = np.hstack(astuple(replace(recipe, cost=0.0))).astype("<f8").tobytes()
     stamp = np.array([FORMAT, zlib.crc32(settings)], "<u4").tobytes()
     return np.dtype(fields, align=True), stamp

@@ -107,10 +107,11 @@ def issue(
         state.nightly_spoke = nightly_speaks
         for j in range(OUTPUTS):
             state.nightly[j] = nightly[n, j]
-        spread = _write_distribution(state, bar, opinion, fast_speaks, forecast)
+        _write_distribution(state, bar, opinion, fast_speaks, forecast)
         _write_context(bar, opinion, forecast)
-        bet(state.evidence, forecast.expected_return, spread, cost)
         warm = state.bars >= FIRST_FORECAST
+        if warm:
+            bet(state.evidence, forecast.expected_return, state.quantiles[:], cost)
         forecast.reason = reason(state.evidence, warm, opinion.return_feasible)
         forecast.signal = state.evidence.side if forecast.reason == EDGE else 0
 
@@ -139,8 +140,7 @@ def _learn(state: Row, bar: Row, cost: float) -> None:
 @kernel
 def _write_distribution(
     state: Row, bar: Row, opinion: Row, fast_speaks: bool, forecast: Row
-) -> float:
-    """Returns the spread: the absolute return that is expected, in log units."""
+) -> None:
     nightly = state.nightly
     state.nightly_spread = stretch(nightly[SPREAD])
     nightly_lean = LOCATION_GAIN * nightly[LOCATION] / state.nightly_spread
@@ -162,7 +162,6 @@ def _write_distribution(
         forecast.quantiles[k] = state.quantiles[k]
     log_height = nightly[HEIGHT] + taller + state.calibration.log_height
     forecast.expected_height = state.height = bar.height_scale * stretch(log_height)
-    return float(spread)
 
 
 @kernel

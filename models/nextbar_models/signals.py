@@ -11,9 +11,12 @@ Throwing wealth away keeps the bound. So wealth is capped and leaks, and the pro
 after the edge does.
 """
 
+import math
+
 import numpy as np
 
-from nextbar_models.compiled import Row, kernel
+from nextbar_models.compiled import Doubles, Row, Rows, kernel
+from nextbar_models.distribution import QUANTILES, SHAPE
 
 REASONS = ("edge", "warming_up", "return_not_feasible", "no_proven_edge", "below_cost")
 EDGE, WARMING_UP, RETURN_NOT_FEASIBLE, NO_PROVEN_EDGE, BELOW_COST = range(len(REASONS))
@@ -24,6 +27,7 @@ EVIDENCE = np.dtype(
 
 PROOF = 100.0
 _MOST_WEALTH = 30 * PROOF
+_LOW, _HIGH = QUANTILES.index(0.10), QUANTILES.index(0.90)
 _LEAK = 0.001
 _STAKE = 0.08
 _LARGEST_GAIN = 5.0  # usual moves; one lucky bar proves nothing
@@ -32,9 +36,9 @@ _INSTALMENT_TRADES = 1_000.0  # half of the unit is paid within this many trades
 
 @kernel
 def settle(evidence: Row, open_to_close: float, cost: float) -> None:
-    """Settle the bet on the bar that has just closed."""
+    """Settle the bet on the bar that has just closed. NaN, for no bar, is no trade."""
     evidence.wealth *= 1 - _LEAK
-    if evidence.side:
+    if evidence.side and math.isfinite(open_to_close):
         due = _INSTALMENT_TRADES + evidence.trades
         evidence.trades += 1
         staked = evidence.wealth + _INSTALMENT_TRADES / (due * (due + 1))
@@ -43,10 +47,25 @@ def settle(evidence: Row, open_to_close: float, cost: float) -> None:
 
 
 @kernel
-def bet(evidence: Row, expected_return: float, usual_move: float, cost: float) -> None:
+def bet(evidence: Row, expected_return: float, quantiles: Doubles, cost: float) -> None:
     """Take the side of the forecast for the next bar, if it is worth the cost."""
     evidence.side = (expected_return > cost) - (expected_return < -cost)
-    evidence.usual_move = usual_move
+    width = max(quantiles[_HIGH] - quantiles[_LOW], 1e-12)
+    evidence.usual_move = width / (SHAPE[_HIGH] - SHAPE[_LOW])
+
+
+@kernel
+def rerun(
+    states: Rows, expected_return: Doubles, quantiles: Doubles, open_to_close: Doubles, cost: float
+) -> None:
+    """Start the test again, and take it through these forecasts. The last one stays pending."""
+    evidence = states[0]
+    evidence.trades = evidence.side = 0
+    evidence.wealth = evidence.usual_move = 0.0
+    for n in range(len(expected_return)):
+        if n:
+            settle(evidence, open_to_close[n - 1], cost)
+        bet(evidence, expected_return[n], quantiles[n], cost)
 
 
 @kernel

@@ -98,7 +98,7 @@ def test_a_copy_goes_its_own_way(duplicate):
 
 
 @pytest.mark.parametrize(
-    "change", [{"window": 9}, {"seed": 1}, {"cost": 0.5}, {"hidden": (8,)}, {"step_seconds": 60}]
+    "change", [{"window": 9}, {"seed": 1}, {"hidden": (8,)}, {"step_seconds": 60}]
 )
 def test_a_state_is_refused_under_another_recipe(change):
     with pytest.raises(ValueError, match="another recipe"):

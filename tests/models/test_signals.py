@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from nextbar_models import FIRST_FORECAST, REASONS, Recipe
+from nextbar_models import FIRST_FORECAST, REASONS, Forecaster, Recipe
+from nextbar_models.distribution import SHAPE
 from nextbar_models.signals import EVIDENCE, PROOF, bet, settle
 from tests.models.markets import HOUR, market, walk
 
@@ -56,11 +57,24 @@ def test_the_signal_goes_flat_when_the_edge_fades():
     assert not signals[5_200:].any()
 
 
+def test_a_retest_gives_the_state_of_a_series_that_always_had_that_cost():
+    moves, cheap = market(3_000, autocorrelation=0.4), Recipe(HOUR, cost=0.0002)
+    dear, twin = Forecaster(Recipe(HOUR, cost=0.008)), Forecaster(cheap)
+    issued = dear.advance(moves, None)[FIRST_FORECAST - 1 :]
+    assert twin.advance(moves, None)["signal"].any()
+    changed = Forecaster(cheap, dear.to_bytes())
+    assert changed.to_bytes() != twin.to_bytes()
+    following = moves.prices[FIRST_FORECAST:]
+    outcomes = np.append(following[:, 3] - following[:, 0], np.nan)
+    changed.retest(issued["expected_return"], issued["quantiles"], outcomes)
+    assert changed.to_bytes() == twin.to_bytes()
+
+
 def test_fair_bets_rarely_give_proof_however_often_one_looks():
     random, proved = np.random.default_rng(0), 0
     for _ in range(100):
         evidence = np.zeros(1, EVIDENCE)[0]
-        bet(evidence, 1.0, 1.0, 0.0)
+        bet(evidence, 1.0, SHAPE, 0.0)
         # Small frequent gains and rare large losses, which fool a test that clips losses.
         for move in np.where(random.random(1_000) < 0.1, -9.0, 1.0).tolist():
             settle(evidence, move, 0.0)
