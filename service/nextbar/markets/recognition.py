@@ -59,7 +59,7 @@ def recognise(times: Times, timeframe: Timeframe) -> Market | None:
     candidates = [hours for hours in USUAL_HOURS if _keeps(hours, lasts, firsts, timeframe)]
 
     best, best_fit = None, FIT
-    for zone, calendar, *_ in [hours for hours in candidates if hours.calendar][:2]:
+    for zone, calendar, *_ in [hours for hours in candidates if hours.calendar]:
         name = moscow.calendar_shown_by(times) if calendar == "MOEX" else calendar
         market = Market(zone, name)
         fit = _share_predicted(market.fitted(times, timeframe), times, timeframe)
@@ -70,7 +70,8 @@ def recognise(times: Times, timeframe: Timeframe) -> Market | None:
     if best is not None:
         return best
     shown = _zone_shown_by(firsts)
-    if shown is None and candidates and len(pauses) > 1:
+    # One outage in long bars can match some market's hours by chance.
+    if shown is None and candidates and (len(pauses) > 1 or timeframe.seconds <= SLACK):
         shown = _clock_of(candidates[0])
     return None if shown is None else Market(shown)
 
@@ -98,7 +99,9 @@ def _share_predicted(market: Market, times: Times, timeframe: Timeframe) -> floa
     actual = market.open_times(times[1:], timeframe)
     closes = market.close_times(times[:-1], timeframe)
     pauses = np.maximum(expected, actual) - closes >= SHORTEST_PAUSE
-    agreed = np.abs(expected - actual)[pauses] <= SLACK
+    # All the bars inside one of the calendar's pauses expect the same open, and count once.
+    opens, firsts = np.unique(expected[pauses], return_index=True)
+    agreed = np.abs(opens - actual[pauses][firsts]) <= SLACK
     return float(agreed.mean()) if len(agreed) else 0.0
 
 

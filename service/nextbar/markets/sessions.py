@@ -1,6 +1,6 @@
 """A table of trading sessions, and where bars fall in it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,18 +29,18 @@ class Sessions:
     close: Times
     starts: Times
     ends: Times
-    clock_aligned: bool = False
+    clock_aligned: bool = field(default=False, kw_only=True)
 
     def shows_clock_grid(self, labels: Times, timeframe: Timeframe) -> bool | None:
-        """Whether bars at an open off the clock's grid are mostly followed by bars on that grid.
+        """Whether most opens that lie off the clock's grid begin a short bar. None if none tells.
 
-        None if no such bar is followed by another.
+        The alternatives are a full bar from the open, and a bar labelled before the open.
         """
-        if not np.count_nonzero(opening := self._is_start(labels[:-1])):
-            return None
-        firsts, seconds = labels[:-1][opening], labels[1:][opening]
-        full, short = firsts + timeframe.seconds, self._next_on_clock(firsts, timeframe)
-        votes = np.count_nonzero(seconds == short) - np.count_nonzero(seconds == full)
+        firsts, seconds = labels[:-1], labels[1:]
+        starts, full = self.starts[self.starts.searchsorted(firsts)], firsts + timeframe.seconds
+        opening, short = starts == firsts, self._next_on_clock(firsts, timeframe)
+        votes = np.count_nonzero(opening & (seconds == short))
+        votes -= np.count_nonzero((starts < full) & (seconds == full))
         return bool(votes > 0) if votes else None
 
     def trades_at(self, instants: Times) -> NDArray[np.bool_]:
@@ -110,14 +110,11 @@ class Sessions:
         limits = labels + timeframe.seconds
         if not (self.clock_aligned and timeframe.intraday):
             return limits
-        return np.where(self._is_start(labels), self._next_on_clock(labels, timeframe), limits)
+        opening = self.starts[self.starts.searchsorted(labels)] == labels
+        return np.where(opening, self._next_on_clock(labels, timeframe), limits)
 
     def _next_on_clock(self, instants: Times, timeframe: Timeframe) -> Times:
         return instants + timeframe.seconds - to_local(instants, self.zone) % timeframe.seconds
-
-    def _is_start(self, instants: Times) -> NDArray[np.bool_]:
-        found: NDArray[np.bool_] = self.starts[self.starts.searchsorted(instants)] == instants
-        return found
 
     def _begun_by(self, instants: Times) -> NDArray[np.intp]:
         return self.open.searchsorted(instants) - 1
