@@ -38,7 +38,6 @@ def labels(zone, hours, timeframe, start="2025-02-03", end="2025-02-15", holiday
         ("Asia/Hong_Kong", "09:30-12:00 13:00-16:00", "XHKG"),
         ("Asia/Shanghai", "09:30-11:30 13:00-15:00", "XSHG"),
         ("Asia/Kolkata", "09:15-15:30", "XBOM"),
-        ("Asia/Seoul", "09:00-15:30", "XKRX"),
         ("Australia/Sydney", "10:00-16:00", "XASX"),
         ("Europe/Moscow", "10:00-18:50", "MOEX-INDEX"),
     ],
@@ -46,6 +45,19 @@ def labels(zone, hours, timeframe, start="2025-02-03", end="2025-02-15", holiday
 def test_usual_hours_are_recognised_from_the_middle_of_a_session(zone, hours, calendar, timeframe):
     times = labels(zone, hours, timeframe, "2025-03-04", "2025-03-13")[3:302]
     assert recognise(times, timeframe) == Market(zone, calendar)
+
+
+@pytest.mark.parametrize(
+    ("timeframe", "end", "calendar"),
+    [
+        (Timeframe.M5, "2025-03-13", "XKRX"),
+        (Timeframe.H1, "2025-03-13", "XTKS"),  # hourly labels hide Tokyo's lunch break
+        (Timeframe.H1, "2025-03-21", "XKRX"),  # Tokyo was closed the day before
+    ],
+)
+def test_seoul_is_taken_for_tokyo_only_while_their_labels_are_the_same(timeframe, end, calendar):
+    times = labels("Asia/Seoul", "09:00-15:30", timeframe, "2025-03-04", end)
+    assert recognise(times, timeframe).calendar == calendar
 
 
 def test_a_holiday_tells_frankfurt_from_london():
