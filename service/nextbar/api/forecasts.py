@@ -1,10 +1,7 @@
 """The routes that give forecasts."""
 
 import asyncio
-import zlib
 from contextlib import suppress
-from typing import Any
-from urllib.parse import quote, urlencode
 
 import orjson
 from starlette.concurrency import run_in_threadpool
@@ -12,22 +9,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from nextbar.api.replies import CSV, TAGGED_REPLIES, next_page, series_path, tagged
 from nextbar.api.routing import JSON, SERIES, Routes, admit_listener, feed_of, query_of, service_of
 from nextbar.api.schemas import FormatQuery, HistoryQuery, IssuedRow, LatestQuery, Row, seconds
 from nextbar.bars import Feed
-from nextbar.clock import iso
 from nextbar.forecasts import as_dict, csv_header, csv_lines
 from nextbar.live.cache import CachedForecast
 from nextbar.live.status import condition
 
 routes = Routes()
 
-CSV = "text/csv"
 _PLAIN = LatestQuery()
-_REPLIES: dict[int | str, dict[str, Any]] = {
-    200: {"content": {CSV: {"schema": {"type": "string"}}}},
-    304: {"description": "Nothing has changed since the ETag in If-None-Match"},
-}
 
 
 @routes.add(
@@ -36,7 +28,7 @@ _REPLIES: dict[int | str, dict[str, Any]] = {
     list[IssuedRow],
     query=HistoryQuery,
     refuses=(503,),
-    responses=_REPLIES,
+    responses=TAGGED_REPLIES,
 )
 async def history(request: Request) -> Response:
     """Rows as they were issued, oldest first. `Link: rel="next"` leads to any that remain."""
@@ -46,7 +38,12 @@ async def history(request: Request) -> Response:
 
 
 @routes.add(
-    "GET", f"/v1/forecasts/{SERIES}", Row, query=LatestQuery, refuses=(429, 503), responses=_REPLIES
+    "GET",
+    f"/v1/forecasts/{SERIES}",
+    Row,
+    query=LatestQuery,
+    refuses=(429, 503),
+    responses=TAGGED_REPLIES,
 )
 async def latest(request: Request) -> Response:
     """The latest row of a series."""
@@ -59,19 +56,19 @@ async def latest(request: Request) -> Response:
         reason = condition(service, runner)[1] if runner else "it was just removed"
         raise HTTPException(503, f"no forecast yet: {reason}", {"Retry-After": "5"})
     if query.format == "csv":
-        return _tagged(request, _csv([cached], service.clock()), CSV)
-    return _tagged(request, cached.json(service.clock()), JSON)
+        return tagged(request, _csv([cached], service.clock()), CSV)
+    return tagged(request, cached.json(service.clock()), JSON)
 
 
-@routes.add("GET", "/v1/forecasts", list[Row], query=FormatQuery, responses=_REPLIES)
+@routes.add("GET", "/v1/forecasts", list[Row], query=FormatQuery, responses=TAGGED_REPLIES)
 async def latest_of_all(request: Request) -> Response:
     """The latest row of every series that has one."""
     service = service_of(request)
     postings = list(filter(None, map(service.cache.latest.get, service.feeds.values())))
     now = service.clock()
     if query_of(request, FormatQuery).format == "csv":
-        return _tagged(request, _csv(postings, now), CSV)
-    return _tagged(request, b"[%b]" % b",".join(cached.json(now) for cached in postings), JSON)
+        return tagged(request, _csv(postings, now), CSV)
+    return tagged(request, b"[%b]" % b",".join(cached.json(now) for cached in postings), JSON)
 
 
 def _history(request: Request, feed: Feed, query: HistoryQuery) -> Response:
@@ -79,15 +76,12 @@ def _history(request: Request, feed: Feed, query: HistoryQuery) -> Response:
     found = store.forecasts(feed, seconds(query.start), seconds(query.end), query.limit + 1)
     rows = found[: query.limit]
     if query.format == "csv":
-        response = _tagged(request, "".join([csv_header(), *csv_lines(feed, rows)]).encode(), CSV)
+        response = tagged(request, "".join([csv_header(), *csv_lines(feed, rows)]).encode(), CSV)
     else:
-        response = _tagged(request, orjson.dumps([as_dict(feed, row) for row in rows]), JSON)
+        response = tagged(request, orjson.dumps([as_dict(feed, row) for row in rows]), JSON)
     if len(found) > len(rows):
-        rest = query.model_dump(mode="json", exclude_unset=True) | {
-            "start": iso(found[-1].bar_time)
-        }
-        path = f"v1/forecasts/{quote(feed.symbol, safe='')}/{feed.timeframe}/history"
-        response.headers["Link"] = f'<{request.base_url}{path}?{urlencode(rest)}>; rel="next"'
+        path = f"v1/forecasts/{series_path(feed)}/history"
+        response.headers["Link"] = next_page(request, path, query, found[-1].bar_time)
     return response
 
 
@@ -124,12 +118,3 @@ def _csv(postings: list[CachedForecast], now: float) -> bytes:
     for cached in postings:
         lines += csv_lines(cached.feed, [cached.forecast], cached.forecast.status(now))
     return "".join(lines).encode()
-
-
-def _tagged(request: Request, body: bytes, media_type: str) -> Response:
-    """The tag comes from the body, so it changes when a row expires."""
-    tag = f'"{zlib.crc32(body):08x}{len(body):x}"'
-    headers = {"etag": tag, "cache-control": "no-cache"}
-    if tag.encode() in dict(request.scope["headers"]).get(b"if-none-match", b""):
-        return Response(status_code=304, headers=headers)
-    return Response(body, 200, headers, media_type)

@@ -30,7 +30,7 @@ _REFUSALS = {
     400: "The request cannot be understood, or names a foreign host",
     401: "The token is missing or wrong",
     404: "No such series is configured",
-    409: "The series does not take pushed bars",
+    409: "The series is not a push series, or the bars contradict many that are stored",
     413: "The body is too large",
     422: "A parameter or a bar is wrong",
     429: "Too many are listening already",
@@ -79,14 +79,16 @@ def _route(operation: Operation) -> APIRoute:
 
 
 def _described(query: type[BaseModel] | None) -> list[dict[str, Any]]:
-    properties = query.model_json_schema()["properties"] if query else {}
+    if query is None:
+        return []
     return [
         {
             "name": name,
             "in": "query",
+            "required": query.model_fields[name].is_required(),
             "description": schema.get("description", ""),
             # A parameter that is left out is not null: it is absent.
             "schema": schema.get("anyOf", [schema])[0],
         }
-        for name, schema in properties.items()
+        for name, schema in query.model_json_schema()["properties"].items()
     ]

@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from nextbar.forecasts import Origin, Status
 
 MAX_ROWS = 10_000
+PAGE_ROWS = 1_000
+NEWEST_BARS = 200
 MAX_WAIT_SECONDS = 3_600
 
 
@@ -42,11 +44,20 @@ class LatestQuery(FormatQuery):
 class HistoryQuery(FormatQuery):
     start: Instant | None = Field(None, description="The first bar_time to include.")
     end: Instant | None = Field(None, description="The last bar_time to include.")
-    limit: Limit = 1_000
+    limit: Limit = PAGE_ROWS
 
 
-class BarsQuery(BaseModel):
-    limit: Limit = 200
+class BarsQuery(FormatQuery):
+    start: Instant | None = Field(None, description="The first bar's time to include.")
+    end: Instant | None = Field(None, description="The last bar's time to include.")
+    limit: Limit | None = Field(
+        None, description=f"By default {NEWEST_BARS}, or {PAGE_ROWS} with start or end."
+    )
+
+
+class SpanQuery(BaseModel):
+    start: Instant = Field(description="The first bar's time to delete.")
+    end: Instant = Field(description="The last bar's time to delete.")
 
 
 class SeriesQuery(BaseModel):
@@ -101,6 +112,10 @@ class Bar(BaseModel):
     low: float
     close: float
     volume: float | None
+
+
+class Deleted(BaseModel):
+    deleted: int = Field(description="How many bars the span held.")
 
 
 class PromotionRow(BaseModel):

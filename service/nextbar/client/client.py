@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
@@ -102,28 +103,54 @@ class Client:
     ) -> "pd.DataFrame":
         """All rows as issued with a `bar_time` from `start` to `end`, both included."""
         path = f"v1/forecasts/{_name(symbol, timeframe)}/history"
-        reply = self._send(path, _query(start=start, end=end, limit=BATCH_ROWS))
-        rows = reply.json()
-        while "next" in reply.links:
-            # Only the query is followed, so the token goes to no other host.
-            reply = self._send(path, httpx.URL(reply.links["next"]["url"]).params)
-            rows += reply.json()
-        return history_frame(rows)
+        return history_frame(list(self._rows(path, _query(start=start, end=end, limit=BATCH_ROWS))))
 
-    def bars(self, symbol: str, timeframe: str, limit: int = BATCH_ROWS) -> "pd.DataFrame":
-        """The newest bars that the service has, indexed by their open."""
-        reply = self._send(f"v1/bars/{_name(symbol, timeframe)}", _query(limit=limit))
-        return bars_frame(reply.json())
+    def bars(
+        self,
+        symbol: str,
+        timeframe: str,
+        limit: int | None = None,
+        *,
+        start: datetime | str | None = None,
+        end: datetime | str | None = None,
+    ) -> "pd.DataFrame":
+        """Stored bars, indexed by their open: the newest `limit`, by default and at most 10,000.
+
+        With `start` or `end`, both included, it gives all of that span, or its first `limit`.
+        """
+        page = limit or BATCH_ROWS
+        query = _query(start=start, end=end, limit=min(page, BATCH_ROWS) if start or end else page)
+        rows = self._rows(f"v1/bars/{_name(symbol, timeframe)}", query)
+        return bars_frame(list(islice(rows, limit)))
 
     def push(
-        self, symbol: str, timeframe: str, bars: "pd.DataFrame | Sequence[Mapping[str, Any]]"
+        self,
+        symbol: str,
+        timeframe: str,
+        bars: "pd.DataFrame | Sequence[Mapping[str, Any]]",
+        *,
+        replace: bool = False,
     ) -> Row | None:
-        """Sends closed bars, oldest first, and gives the latest row if there is one yet."""
+        """Sends closed bars, oldest first, and gives the latest row if there is one yet.
+
+        Bars that contradict many stored ones need `replace`. Each 10,000 are stored all or none.
+        """
+        path, query = f"v1/bars/{_name(symbol, timeframe)}", {"replace": "true"} if replace else {}
         rows, latest = as_bars(bars), None
-        for start in range(0, max(len(rows), 1), BATCH_ROWS):
+        # Batches that replace share a bar, so that no stored bar lies between their spans.
+        shared = int(replace)
+        for start in range(0, max(len(rows) - shared, 1), BATCH_ROWS - shared):
             body = json.dumps(rows[start : start + BATCH_ROWS], default=str)
-            latest = self._send(f"v1/bars/{_name(symbol, timeframe)}", body=body).json()
+            latest = self._send(path, query, method="POST", body=body).json()
         return Row.from_json(latest) if latest else None
+
+    def delete_bars(
+        self, symbol: str, timeframe: str, start: datetime | str, end: datetime | str
+    ) -> int:
+        """Deletes a push series' bars from `start` to `end`, both included, and gives how many."""
+        path = f"v1/bars/{_name(symbol, timeframe)}"
+        reply = self._send(path, _query(start=start, end=end), method="DELETE")
+        return int(reply.json()["deleted"])
 
     def stream(self, *series: tuple[str, str]) -> Iterator[Row]:
         """Each new row of these (symbol, timeframe) pairs, or of all. It reconnects for ever.
@@ -145,6 +172,16 @@ class Client:
                     raise
             time.sleep(pause)
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+    def _rows(self, path: str, query: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """The rows of every page."""
+        while True:
+            reply = self._send(path, query)
+            yield from reply.json()
+            if "next" not in reply.links:
+                return
+            # Only the query is followed, so the token goes to no other host.
+            query = httpx.URL(reply.links["next"]["url"]).params
 
     def _events(
         self, query: Mapping[str, Any], headers: dict[str, str]
@@ -168,10 +205,11 @@ class Client:
         path: str,
         query: Mapping[str, Any] | None = None,
         *,
+        method: str = "GET",
         body: str | None = None,
         timeout: float | None = None,
     ) -> httpx.Response:
-        method, timeout = "GET" if body is None else "POST", timeout or self._timeout
+        timeout = timeout or self._timeout
         try:
             reply = self._http.request(method, path, params=query, content=body, timeout=timeout)
         except httpx.TransportError as error:
