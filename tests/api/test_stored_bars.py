@@ -54,11 +54,10 @@ def test_a_page_reads_little_more_than_it_gives(http, monkeypatch):
 def test_csv_pages_hold_the_exact_bars(http):
     replies = pages(http, start=TIMES[0], limit=150, format="csv")
     table = pd.concat(
-        pd.read_csv(io.StringIO(reply.text), index_col="time", float_precision="round_trip")
-        for reply in replies
+        pd.read_csv(io.StringIO(reply.text), index_col="time", dtype=str) for reply in replies
     )
     assert (len(replies), list(table.index)) == (3, TIMES)
-    np.testing.assert_array_equal(table, BARS.values)
+    np.testing.assert_array_equal(table.map(float), BARS.values)
     assert http.get("/v1/bars/X/1h?format=csv").text == "time,open,high,low,close,volume\n"
 
 

@@ -39,7 +39,7 @@ def history(yahoo, symbol, timeframe):
         ("^GSPC", "4h", "2025-03-11T17:30", 990),
         ("BZ=F", "5m", "2025-03-12T15:30", 5000),
         ("BTC-USD", "1d", "2025-03-11T00:00", 5000),
-        ("EURUSD=X", "1wk", "2025-03-03T00:00", 700),
+        ("EURUSD=X", "1wk", "2025-03-03T00:00", 103),
     ],
 )
 def test_history_reaches_far_back_and_ends_with_the_last_complete_bar(
@@ -130,7 +130,6 @@ RECORDED = {
     "ALL.AX_1d_trailing_tick": "1d 2022-01-13T07:00 64 2022-01-13T00:00",
     "BBCA.JK_1m_live_null_trailing_tick": "1m 2026-11-06T02:12:20 2 2026-11-06T02:01",
     "BTC-USD_1d": "1d 2020-01-03T12:00 2 2020-01-02T00:00",
-    "EURUSD_1d": "1d 2020-01-04T00:00 3 2020-01-03T00:00",
     "EURUSD_5m_trailing_tick": "5m 2026-09-02T21:31 10 2026-09-02T21:25",
     "GCF_1d": "1d 2020-01-03T00:00 1 2020-01-02T00:00",
     "GS2C.DE_1d_trailing_tick": "1d 2025-10-29T16:51 4 2025-10-28T00:00",
@@ -142,6 +141,7 @@ RECORDED = {
 REFUSED = {
     "AAPL_1m_weekend_empty": ("1m", 200, "no 1m bars"),
     "BBCA.JK_1m_just_opened_empty": ("1m", 200, "no 1m bars"),
+    "EURUSD_1d": ("1d", 200, "no true close"),
     "MUV2.DE_1d_null": ("1d", 200, "it has no 'volume'"),  # nothing but closes
     "TSLA_1h_empty": ("1h", 200, "no 1h bars"),
     "VFINX_3mo_capital_gains": ("1d", 200, "interval: 3mo"),

@@ -178,6 +178,8 @@ def _result(listing, interval, start, end, now, extended):
     venue, visible = listing.venue, listing.visible(now)
     traded_at, price = listing.last_trade(now)
     table = listing.table(interval, start, end, now)
+    if interval == "1d" and venue.instrument == "CURRENCY":
+        table["close"] = table["open"]  # as at Yahoo, where only high and low cover the day
     if interval != "1d" and len(table):
         table.iloc[0, 4] = 0  # a reply's first bar has too little volume
         price /= np.prod([ratio for when, ratio in listing.splits.items() if when <= visible])

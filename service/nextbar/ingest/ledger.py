@@ -11,6 +11,7 @@ from nextbar.ingest.cleaning import check_times, restatement
 from nextbar.ingest.closing import Closed
 from nextbar.ingest.lag import PATIENCE_SECONDS, Lag
 from nextbar.markets import Market
+from nextbar.sanity import first_sound
 from nextbar.sources.protocol import Reply
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
 from nextbar.updates import BarUpdate
@@ -42,8 +43,11 @@ class Ledger:
 
     @property
     def wants_history(self) -> bool:
-        """After a split, so that old volumes and roundings become the source's too."""
-        return self._restated or len(self.known) < KEPT_BARS
+        """After a split, so that old volumes and roundings become the source's too; and to
+        replace as many bars with false closes as the source can.
+        """
+        unsound = first_sound(self.known, self.feed.timeframe) > 0
+        return self._restated or len(self.known) < KEPT_BARS or unsound
 
     def start(self, fetched: Timeframe) -> int | None:
         if self.wants_history:

@@ -59,16 +59,21 @@ class YahooSource:
             raise UnknownSymbol(
                 f"{symbol!r} is not a Yahoo symbol. Those look like AAPL, ^GSPC, BZ=F or BTC-USD."
             )
-        # yfinance takes a start of 0 for none at all.
-        earliest = max(now - LOOK_BACK_DAYS[timeframe] * DAY, DAY)
         # A day's session may open before 00:00Z of its date.
         margin = 0 if timeframe.intraday else DAY
+        currency = symbol.upper().endswith("=X")
+        if currency and not timeframe.intraday:
+            # The "close" of Yahoo's daily FX row is the day's first price. Its hours are sound.
+            timeframe = Timeframe.H1
+        # yfinance takes a start of 0 for none at all.
+        earliest = max(now - LOOK_BACK_DAYS[timeframe] * DAY, DAY)
         first = earliest if start is None else max(earliest, min(start, now) - margin)
         if timeframe is Timeframe.M1:
             reply = self._minutes(symbol, first, now + MINUTE, whole=start is not None)
         else:
             reply = self._chart(symbol, timeframe, first, now + MINUTE)
-        if timeframe.intraday and start is not None and start < earliest and len(reply.bars):
+        may_hide_splits = timeframe.intraday and not currency and len(reply.bars)
+        if may_hide_splits and start is not None and start < earliest:
             # The bars in between are lost, but a split among them must not be.
             missed = self._chart(symbol, Timeframe.D1, start, earliest).splits
             reply = replace(reply, splits=missed + reply.splits)
@@ -182,6 +187,11 @@ def _reply(symbol: str, frame: Any, meta: Mapping[str, Any]) -> Reply:
         bars.values[0, VOLUME] = np.nan  # a reply's first bar has too little
         bars = bars[:-1] if _ends_in_tick(bars, timeframe, as_of) else bars
     if meta.get("instrumentType") == "CURRENCY":
+        if not timeframe.intraday:
+            raise SourceError(
+                f"Yahoo's daily rows for the currency {symbol} have no true close. "
+                "Name it as in EURUSD=X, and its days are built from hourly bars."
+            )
         bars.values[:, VOLUME] = np.nan
     return Reply(
         bars,
