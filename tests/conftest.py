@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.clock import ManualClock
+from tests.support.postgres import postgres_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,3 +20,16 @@ def no_settings_from_the_shell(monkeypatch):
 @pytest.fixture
 def clock():
     return ManualClock(0)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request):
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres").new_database()
+    return None

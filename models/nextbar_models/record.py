@@ -1,7 +1,7 @@
 """The track record of the forecasts that were really issued.
 
-It cannot be rebuilt from bars, so its bytes must open for ever: a change of `_STATE` needs a
-new `_VERSION` and a conversion from the old one.
+It counts rows that may have been pruned since, so its bytes must open for ever. A later version
+only adds fields at the end of `_STATE`, and those start as zeros.
 """
 
 import math
@@ -15,7 +15,7 @@ from nextbar_models.distribution import COUNT, QUANTILES, quantile_loss
 from nextbar_models.forecasts import FORECAST
 from nextbar_models.series import CLOSE, HIGH, LOW, OPEN, Moves
 
-_VERSION = 1
+_VERSION = 2
 _BLOCKS, _BLOCK_BARS = 10, 50
 RECENT_BARS = _BLOCKS * _BLOCK_BARS
 """Recent scores cover at most this many forecasts; the oldest leave fifty at a time."""
@@ -53,9 +53,11 @@ _STATE = np.dtype(
         # The replay book, then the live one.
         ("overall", "<f8", (2, _SUMS)),
         ("blocks", "<f8", (2, _BLOCKS, _SUMS)),
+        ("pruned", "<f8", (2, _SUMS)),  # of rows that were gone when it was last rebuilt
     ],
     align=True,
 )
+_SIZES = {1: 2_464, _VERSION: _STATE.itemsize}
 _HEADER = _VERSION.to_bytes(8, "little")
 _BAND_LOW, _BAND_HIGH = QUANTILES.index(0.10), QUANTILES.index(0.90)
 _Z_95 = 1.959964
@@ -91,9 +93,9 @@ class Record:
     def __init__(self, state: bytes | None = None) -> None:
         if state is None:
             state = _HEADER.ljust(_STATE.itemsize, b"\0")
-        if len(state) != _STATE.itemsize or state[:8] != _HEADER:
+        if len(state) != _SIZES.get(int.from_bytes(state[:8], "little")):
             raise ValueError("these bytes are not a record, or are from a newer version")
-        self._bytes = bytearray(state)
+        self._bytes = bytearray(_HEADER + state[8:].ljust(_STATE.itemsize - 8, b"\0"))
         self._state = np.frombuffer(self._bytes, _STATE)
 
     def __reduce__(self) -> tuple[type["Record"], tuple[bytes]]:
@@ -124,10 +126,34 @@ class Record:
             raise ValueError(f"forecasts and flags must each have {len(moves)} elements")
         _add(self._state, moves.prices, float(cost), *arrays)
 
+    def add_unscored(self, live: NDArray[np.bool]) -> None:
+        """Counts a forecast that can never be scored for each flag, in the book that it names."""
+        for book in live.tolist():
+            _add_unscored(self._state, int(book))
+
+    @property
+    def pending(self) -> bool:
+        """Whether a forecast waits for its bar."""
+        return bool(self._state["pending"][0])
+
+    def has_pruned(self, rows: int) -> bool:
+        """Whether it counts forecasts beyond so many stored rows."""
+        return bool(self._state["pruned"].any()) or self._count() > rows
+
+    def keep_pruned(self, earlier: "Record", rows: int) -> None:
+        """Takes over what an earlier record of the same span knows of rows that are gone."""
+        self._state["pruned"] = earlier._state["pruned"]
+        if earlier._count() > rows:
+            self._state["pruned"] += earlier._state["overall"] - self._state["overall"]
+
+    def _count(self) -> int:
+        return int(self._state["overall"][0, :, [_BARS, _UNSCORED]].sum()) + self.pending
+
     def scores(self, *, live: bool, recent: bool) -> Scores | None:
         """None until a forecast in that book has met its bar or missed it."""
-        book = self._state["blocks" if recent else "overall"][0, int(live)]
-        sums = (book.sum(axis=0) if recent else book).tolist()
+        state, book = self._state[0], int(live)
+        overall = state["overall"][book] + state["pruned"][book]
+        sums = (state["blocks"][book].sum(axis=0) if recent else overall).tolist()
         bars = sums[_BARS]
         if not bars + sums[_UNSCORED]:
             return None
@@ -175,7 +201,7 @@ def _add(
             bar = prices[n]
             known = follows[n] and math.isfinite(bar[OPEN] + bar[HIGH] + bar[LOW] + bar[CLOSE])
             for sums in (
-                state.blocks[state.book, _current_block(state)],
+                state.blocks[state.book, _current_block(state, state.book)],
                 state.overall[state.book],
             ):
                 if known:
@@ -189,14 +215,21 @@ def _add(
 
 
 @kernel
-def _current_block(state: Row) -> int:
+def _add_unscored(states: Rows, book: int) -> None:
+    state = states[0]
+    state.blocks[book, _current_block(state, book), _UNSCORED] += 1
+    state.overall[book, _UNSCORED] += 1
+
+
+@kernel
+def _current_block(state: Row, book: int) -> int:
     """The block of recent sums that the next outcome belongs to, emptied if it starts anew."""
-    overall = state.overall[state.book]
+    overall = state.overall[book]
     count = int(overall[_BARS] + overall[_UNSCORED])
     block = count // _BLOCK_BARS % _BLOCKS
     if count % _BLOCK_BARS == 0:
         for i in range(_SUMS):
-            state.blocks[state.book, block, i] = 0
+            state.blocks[book, block, i] = 0
     return block
 
 

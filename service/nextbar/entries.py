@@ -74,6 +74,8 @@ class WriteBatch:
     checkpoint: Checkpoint | None = None
     forecasts: Sequence[Forecast] = ()
     promotions: Sequence[Promotion] = ()
+    backfill: Sequence[Forecast] = ()
+    """Rows for history, which are no news for the stream."""
 
 
 class Event(NamedTuple):

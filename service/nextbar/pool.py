@@ -1,23 +1,26 @@
-"""Threads for fetches."""
+"""Threads for work that may stall: fetches, trainings and rebuilds."""
 
+import os
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 
-USUAL_THREADS = 8
-MOST_THREADS = 64
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 STALLED_SECONDS = 1.5
+MOST_PER_PLACE = 8  # threads, however many have stalled
 
 
 class Pool:
     """A pool in which a stalled task takes no place from the others.
 
-    Its threads are daemons, unlike an executor's, so a hung fetch cannot hold up the exit.
+    Its threads are daemons, unlike an executor's, so a hung or long task cannot hold up the exit.
     """
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, size: int = 8, stalled_seconds: float | None = None) -> None:
+        self._name, self._size = name, size
+        self._stalled_seconds = stalled_seconds or STALLED_SECONDS
         self._changed = threading.Condition()
         self._tasks: deque[Callable[[], None]] = deque()
         self._began: dict[int, float] = {}
@@ -44,9 +47,9 @@ class Pool:
             self._changed.notify_all()
 
     def _allowed(self) -> int:
-        long_ago = time.monotonic() - STALLED_SECONDS
+        long_ago = time.monotonic() - self._stalled_seconds
         stalled = sum(began < long_ago for began in self._began.values())
-        return min(USUAL_THREADS + stalled, MOST_THREADS)
+        return min(self._size + stalled, MOST_PER_PLACE * self._size)
 
     def _work(self) -> None:
         while task := self._next():

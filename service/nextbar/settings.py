@@ -96,6 +96,7 @@ def named(text: str) -> dict[str, str]:
 
 class Input(Instrument):
     timeframe: Timeframe | None = None  # None is the series' own
+    delay_seconds: Annotated[int, Field(ge=0, le=10**8)] = 0  # after the series' own bars
 
 
 class Tuning(BaseModel):

@@ -52,4 +52,5 @@ def series_of(settings: Settings, entry: SeriesSettings, timeframe: Timeframe) -
         tuple(Feed(item.source, item.symbol, item.timeframe or timeframe) for item in entry.inputs),
         Recipe(timeframe.seconds, inputs=len(entry.inputs), cost=entry.cost_bps / 1e4, **chosen),
         Schedule(settings.nightly_hour),
+        tuple(item.delay_seconds for item in entry.inputs),
     )

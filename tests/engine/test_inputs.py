@@ -1,16 +1,23 @@
-from contextlib import closing
-
 import numpy as np
 import pytest
 
 from nextbar.bars import Bars, Feed
-from nextbar.engine import PendingBars, Schedule, Series, State, Trainer, advance, moves_of
+from nextbar.engine import (
+    PendingBars,
+    Schedule,
+    Series,
+    State,
+    advance,
+    moves_of,
+    parallel_training,
+)
 from nextbar.markets import Market, market_of
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, HOUR, Timeframe
 from nextbar.updates import BarUpdate
 from nextbar_models import Recipe
 from tests.support.clock import at
+from tests.support.market import led_by
 
 ALWAYS = Market("UTC", "24/7")
 
@@ -26,22 +33,13 @@ def setting(own, own_market, other, other_market, timeframe=Timeframe.H1, other_
 
 def forecasts(own, other):
     series, past = setting(own, ALWAYS, other, ALWAYS)
-    with closing(Trainer()) as trainer:
-        return advance(series, State.new(series, 0), own, past, trainer).forecasts
+    with parallel_training() as trainer:
+        return advance(State.new(series, 0), own, past, trainer).forecasts
 
 
 def hit_rate(rows):
     moved = np.diff([row.close for row in rows])
     return np.mean((moved * [row.expected_return for row in rows[:-1]] > 0)[-1_500:])
-
-
-def led_by(leader, lag):
-    """Bars that repeat 60% of the leader's move `lag` bars later."""
-    own = simulated_bars(len(leader), seed=1, clustering=0)
-    levels = np.concatenate([np.full(lag, leader.close[0]), leader.close])[: len(leader)] ** 0.6
-    closes, opens = own.close * levels, own.values[:, 0] * np.append(levels[0], levels[:-1])
-    highs, lows = np.maximum(opens, closes) * 1.001, np.minimum(opens, closes) / 1.001
-    return Bars(own.time, np.column_stack([opens, highs, lows, closes, own.values[:, 4]]))
 
 
 LEADER = simulated_bars(4_000, seed=2, clustering=0)

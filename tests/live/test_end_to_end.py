@@ -27,6 +27,7 @@ def run_until(service, end):
     def fetched():
         due = collector.next_due()
         collector.wait()
+        service.pipeline.wait()
         return min(due, collector.next_due()) > clock()
 
     def trainings():

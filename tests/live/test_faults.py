@@ -9,10 +9,8 @@ import pytest
 import time_machine
 
 from nextbar.bars import Bars, Feed
-from nextbar.engine import trainer
-from nextbar.live import scheduler
-from nextbar.live import series as runner
-from nextbar.live.pipeline import UpdateError
+from nextbar.engine import retraining
+from nextbar.live import nightly, rebuild, scheduler
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.store import sqlite
@@ -97,7 +95,7 @@ def test_a_training_that_dies_is_reported_and_tried_again(tmp_path, clock, caplo
     with serving(settings_for(tmp_path), clock) as served:
         service, first = served.service, served.push(BARS[:405]).json()["model"]
         with monkeypatch.context() as patch:
-            patch.setattr(trainer, "train", dying)
+            patch.setattr(retraining, "train", dying)
             served.push(BARS[405:410])
             finish_training(service)
             assert served.push(BARS[410:411]).json()["model"] == first
@@ -106,20 +104,20 @@ def test_a_training_that_dies_is_reported_and_tried_again(tmp_path, clock, caplo
         assert "nightly training failed for 1" in served.http.get("/readyz").json()["warnings"][0]
         assert metric(service, "training_failing", symbol="X", timeframe="1h") == 1
         assert "MemoryError" in caplog.text
-        clock.now += trainer.RETRY_SECONDS
+        clock.now += nightly.RETRY_SECONDS
         finish_training(service)
         assert served.push(BARS[411:412]).json()["model"] != first
         assert served.http.get("/readyz").json()["warnings"] == []
 
 
 def test_weights_that_are_not_finite_are_never_promoted(tmp_path, clock, monkeypatch):
-    def diverging(*job, train=trainer.train):
+    def diverging(*job, train=retraining.train):
         challenger = train(*job)
         return replace(challenger, ensemble=Ensemble(job[0], challenger.ensemble.weights * np.nan))
 
     with opened(settings_for(tmp_path), clock) as service:
         hand_in(service, BARS[:400])
-        monkeypatch.setattr(trainer, "train", diverging)
+        monkeypatch.setattr(retraining, "train", diverging)
         hand_in(service, BARS[400:420])
         assert service.store.promotions(X)[0].reason == "not_finite"
         assert {row.model for row in service.store.forecasts(X)} == {"mlp-20200113T110000Z"}
@@ -156,11 +154,11 @@ def test_a_damaged_or_outdated_model_is_relearned_alone(tmp_path, clock, damage,
         database.execute(damage)
     settings = settings_for(tmp_path, pushed("X", **change), pushed("Y"))
     with opened(settings, clock) as service:
-        assert service.pipeline.series[X].must_relearn
         assert service.cache.latest[X].forecast == issued[-1]
-        service.upkeep()
+        service.pipeline.wait()
+        assert metric(service, "trainings_total", outcome="ok") == 2
     with opened(settings, clock) as service:
-        assert not service.pipeline.series[X].must_relearn
+        assert not service.pipeline.series[X].unfinished
         hand_in(service, BARS[895:902])
         rows = service.store.forecasts(X)
         assert (rows[:-2], rows[-1].model is None) == (issued, False)
@@ -169,16 +167,13 @@ def test_a_damaged_or_outdated_model_is_relearned_alone(tmp_path, clock, damage,
 
 
 def test_a_series_whose_engine_fails_fails_alone(tmp_path, clock, monkeypatch):
-    def failing(series, *rest, advance=runner.advance):
-        return 1 / 0 if series.feed == X else advance(series, *rest)
+    def failing(state, *rest, advance=rebuild.advance):
+        return 1 / 0 if state.series.feed == X else advance(state, *rest)
 
-    monkeypatch.setattr(runner, "advance", failing)
+    monkeypatch.setattr(rebuild, "advance", failing)
     with serving(settings_for(tmp_path, pushed("X"), pushed("Y")), clock) as served:
-        clock.now = int(BARS.time[400])
-        with pytest.raises(UpdateError):
-            served.service.pipeline.deliver(
-                [BarUpdate(feed, Market(), BARS[:400]) for feed in (X, Y)]
-            )
+        assert "ZeroDivisionError" in served.push(BARS[:400], "X").json()["detail"]
+        assert served.push(BARS[:400], "Y").is_success
         assert [row["state"] for row in served.http.get("/v1/series").json()] == ["failing", "ok"]
         assert served.http.get("/readyz").is_success
 
@@ -205,6 +200,7 @@ def test_a_series_begun_under_a_wrong_clock_still_trains_nightly(tmp_path, clock
     with opened(settings_for(tmp_path), clock) as service:
         clock.now = int(BARS.time[0]) + 3_650 * DAY
         service.pipeline.deliver([BarUpdate(X, Market(), BARS[:400])])
+        service.pipeline.wait()
         hand_in(service, BARS[400:401])
         hand_in(service, BARS[401:420])
         assert service.store.latest(X).model == "mlp-20200118T000000Z"

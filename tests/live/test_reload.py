@@ -13,6 +13,7 @@ def read(service, path, count, **options):
     service.clock.now = max(service.clock.now + 5, int(BARS.time[count - 1]) + HOUR + 5)
     service.collector.poll()
     service.collector.wait()
+    service.pipeline.wait()
 
 
 def test_a_feed_that_moves_between_input_and_series_misses_no_bar(tmp_path, clock):
@@ -22,7 +23,7 @@ def test_a_feed_that_moves_between_input_and_series_misses_no_bar(tmp_path, cloc
     with opened(as_input, clock) as service:
         read(service, file["path"], 400)
         service.follow(as_series)
-        service.upkeep()
+        service.pipeline.wait()
         assert service.cache.latest[FEED].forecast.bar_time == BARS.time[399]
         service.follow(as_input)
         read(service, file["path"], 420)

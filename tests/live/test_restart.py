@@ -1,7 +1,7 @@
 from itertools import pairwise
 
 from nextbar.bars import Bars, Feed, PriceAdjustment
-from nextbar.engine import trainer
+from nextbar.engine import retraining
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import HOUR, Timeframe
@@ -65,6 +65,7 @@ def test_a_split_reaches_neither_forecasts_nor_scores(tmp_path, clock):
             service.pipeline.deliver(
                 [BarUpdate(FEED, Market(), later, PriceAdjustment(int(later.time[0]), factor))]
             )
+            service.pipeline.wait()
             scores = service.pipeline.series[FEED].state.record.scores(live=False, recent=False)
             return round(service.store.latest(FEED).q95, 6), round(scores.quantile_loss, 8)
 
@@ -77,12 +78,12 @@ def test_every_series_retrains_at_night_and_the_learnable_go_first(tmp_path, clo
         "HEIGHT": simulated_bars(2_501, clustering=0.6),
         "BOTH": simulated_bars(2_502, clustering=0.6, autocorrelation=0.4),
     }
-    trained, real = [], trainer.train
+    trained, real = [], retraining.train
     with opened(settings_for(tmp_path, *map(pushed, markets), workers=1), clock) as service:
         for symbol, bars in markets.items():
             hand_in(service, bars, symbol)
         monkeypatch.setattr(
-            trainer, "train", lambda *job: trained.append(len(job[1])) or real(*job)
+            retraining, "train", lambda *job: trained.append(len(job[1])) or real(*job)
         )
         clock.now += 24 * HOUR
         finish_training(service)
@@ -92,11 +93,11 @@ def test_every_series_retrains_at_night_and_the_learnable_go_first(tmp_path, clo
 def test_a_row_is_dated_and_judged_late_after_the_training_that_it_waited_for(
     tmp_path, clock, monkeypatch
 ):
-    def slow(*job, train=trainer.train):
+    def slow(*job, train=retraining.train):
         clock.now += 600
         return train(*job)
 
-    monkeypatch.setattr(trainer, "train", slow)
+    monkeypatch.setattr(retraining, "train", slow)
     with opened(settings_for(tmp_path), clock) as service:
         hand_in(service, BARS[:300])
         row = service.store.latest(FEED)

@@ -29,6 +29,7 @@ def look(service, now=None):
     service.clock.now = now or service.clock.now + 2
     service.collector.poll()
     service.collector.wait()
+    service.pipeline.wait()
 
 
 def state_of(service):

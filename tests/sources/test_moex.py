@@ -51,6 +51,7 @@ def run(service, until=None):
         states |= {condition(service, runner)[0] for runner in service.pipeline.series.values()}
         service.collector.poll()
         service.collector.wait()
+        service.pipeline.wait()
         if service.clock.now >= until:
             return states
         service.clock.now = min(service.collector.next_due(), until, service.clock.now + HOUR)

@@ -38,6 +38,7 @@ def run_until(service, end):
         finish_training(service)
         collector.poll()
         collector.wait()
+        service.pipeline.wait()
     clock.now = end
     service.upkeep()
 

@@ -40,7 +40,7 @@ def _deliver(service: Service, feed: Feed, body: bytes) -> None:
         lambda start, end: service.store.bars(feed, start=start, end=end).time,
     )
     if len(bars):
-        service.pipeline.deliver([BarUpdate(feed, market, bars)])
+        service.change_bars(lambda: BarUpdate(feed, market, bars))
 
 
 async def _body(request: Request) -> bytes:

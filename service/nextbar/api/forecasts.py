@@ -116,5 +116,5 @@ async def _hanging_up(request: Request) -> None:
 def _csv(postings: list[CachedForecast], now: float) -> bytes:
     lines = [csv_header(status=True)]
     for cached in postings:
-        lines += csv_lines(cached.feed, [cached.forecast], cached.forecast.status(now))
+        lines += csv_lines(cached.feed, [cached.forecast], cached.status(now))
     return "".join(lines).encode()

@@ -30,6 +30,7 @@ def check(
     dates: options.Dates = None,
     decimal: options.Decimal = None,
     with_timezone: options.WithTimezone = None,
+    with_delay: options.WithDelay = 0,
 ) -> None:
     """Say whether the next bar's return and height can be learned."""
     from nextbar.cli.checking import show_check
@@ -67,6 +68,7 @@ def replay(
     dates: options.Dates = None,
     decimal: options.Decimal = None,
     with_timezone: options.WithTimezone = None,
+    with_delay: options.WithDelay = 0,
 ) -> None:
     """Walk forward through history with the live engine, and print the scores."""
     from nextbar.cli.replaying import run_replay
@@ -110,6 +112,7 @@ def compare(
     dates: options.Dates = None,
     decimal: options.Decimal = None,
     with_timezone: options.WithTimezone = None,
+    with_delay: options.WithDelay = 0,
 ) -> None:
     """Race the fast method against backprop, with every rate tuned alike."""
     from nextbar.cli.comparing import run_comparison
@@ -162,5 +165,6 @@ def _study(context: Context) -> "Study":
         config=given["config"] and Path(given["config"]),
         extra=tuple(given["extra"] or ()),
         extra_timezone=given["with_timezone"],
+        extra_delay=given["with_delay"],
         **_series_flags(context),
     )

@@ -43,6 +43,10 @@ WithTimezone = Annotated[
         metavar="ZONE", help="The zone of --with files, if not --timezone.", rich_help_panel=_FILES
     ),
 ]
+WithDelay = Annotated[
+    int,
+    Option(metavar="SECONDS", min=0, help="How long after the series' bars those of --with come."),
+]
 Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same result.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="The service's settings, in TOML.")]
 ServiceConfig = Annotated[

@@ -98,6 +98,7 @@ def run_demo(
         with serving(settings, clock, {source: Playback(recordings)}, DEMO_TICK_SECONDS) as service:
             service.collector.poll()
             service.collector.wait()
+            service.pipeline.wait()
             clock.start()
 
 

@@ -1,11 +1,12 @@
-"""Turns closed bars into forecasts: the same way live, when catching up, and in replay."""
+"""Turns closed bars into forecasts: the same way live, when rebuilding, and in replay."""
 
-from nextbar.engine.past import BarReader, PendingBars, moves_of
+from nextbar.engine.advance import Step, advance
+from nextbar.engine.inputs import moves_of
+from nextbar.engine.reader import BarReader, PendingBars
+from nextbar.engine.retraining import parallel_training
 from nextbar.engine.schedule import Schedule, Training
 from nextbar.engine.series import Series
 from nextbar.engine.state import State
-from nextbar.engine.trainer import Trainer
-from nextbar.engine.walk import Step, advance, nightly_training, relearn
 
 __all__ = [
     "BarReader",
@@ -14,10 +15,8 @@ __all__ = [
     "Series",
     "State",
     "Step",
-    "Trainer",
     "Training",
     "advance",
     "moves_of",
-    "nightly_training",
-    "relearn",
+    "parallel_training",
 ]

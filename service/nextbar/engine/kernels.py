@@ -1,13 +1,12 @@
 """Gets the compiled numerics ready, and says so when that takes a while."""
 
 import logging
-from contextlib import closing
 from functools import cache
 
 from numba.core import event
 
 from nextbar.bars import Feed
-from nextbar.engine import PendingBars, Schedule, Series, State, Trainer, advance
+from nextbar.engine import PendingBars, Schedule, Series, State, advance, parallel_training
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
@@ -41,11 +40,6 @@ def warm_up() -> None:
     feed = Feed("simulated", "warm-up", Timeframe.H1)
     series = Series(feed, (), Recipe(feed.timeframe.seconds), Schedule())
     bars = simulated_bars(FIRST_FORECAST + 1)
-    with closing(Trainer(1)) as trainer:
-        advance(
-            series,
-            State.new(series, 0),
-            bars,
-            PendingBars([BarUpdate(feed, Market(), bars)]),
-            trainer,
-        )
+    reader = PendingBars([BarUpdate(feed, Market(), bars)])
+    with parallel_training(1) as start_training:
+        advance(State.new(series, 0), bars, reader, start_training)

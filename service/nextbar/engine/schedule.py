@@ -24,6 +24,7 @@ SPARSE_BARS = 500
 class Training(NamedTuple):
     through: int  # the time of the last bar to learn from
     members: int  # how many of the ensemble's networks are trained afresh
+    nightly: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """What the engine needs to know about one series."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nextbar.bars import Feed
 from nextbar.engine.schedule import Schedule
-from nextbar_models import FORMAT, Recipe
+from nextbar_models import Recipe
 
 
 @dataclass(frozen=True)
@@ -13,8 +13,11 @@ class Series:
     inputs: tuple[Feed, ...]
     recipe: Recipe
     schedule: Schedule
+    input_lags: tuple[int, ...] = ()
+    """For each input, how many seconds before the series' bar its own must close to be seen."""
 
-    @property
-    def fingerprint(self) -> str:
-        """Changes whenever what was learned before would no longer mean the same."""
-        return f"{FORMAT} {self.recipe} {[str(feed) for feed in self.inputs]}"
+    def lag_of(self, column: int) -> int:
+        return self.input_lags[column] if self.input_lags else 0
+
+    def at_cost(self, cost: float) -> "Series":
+        return replace(self, recipe=replace(self.recipe, cost=cost))

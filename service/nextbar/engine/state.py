@@ -2,35 +2,72 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
 import orjson
 from pydantic import TypeAdapter
 
-from nextbar.engine.past import BarReader
+from nextbar.bars import Feed
+from nextbar.engine.reader import BarReader, SeriesBars
 from nextbar.engine.series import Series
 from nextbar.entries import Checkpoint
-from nextbar_models import Ensemble, Forecaster, Record
+from nextbar.markets import Market
+from nextbar_models import FORMAT, Ensemble, Forecaster, Record
 
 log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Revisions:
+    """How the stored bars have changed since they were learned."""
+
+    cause: str | None = None
+    """Why a rebuild is due now."""
+    night: int | None = None
+    """Smaller changes are rebuilt once a night later than this one has begun."""
+    since: int | None = None
+    """The earliest bar that was ever changed. Replay rows from there on saw other data."""
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """When a feed's bars have come, in seconds."""
+
+    delay: float | None = None
+    """The least that its source has declared."""
+    lags: tuple[int, ...] = ()
+    """For an input's latest bars, the least lag that would have hidden each; 0 if in time."""
+    lag: int = 0
+    """The lag that those call for."""
+    counted_at: int | None = None
+    """The series' newest bar when the last of them came."""
 
 
 @dataclass
 class Cursor:
     """Where a series stands in its bars and in its schedule."""
 
-    fingerprint: str
     live_from: int  # bars that closed before this instant count as history
     night: int  # the last night that has had its turn
+    series: Series | None = None  # what it was learned as; None if that cannot be used
+    format: int = FORMAT
+    markets: tuple[Market | None, ...] = ()  # as stored for the series and its inputs, back then
+    inferred_market: Market | None = None
+    first_bar: int | None = None  # earlier ones are unsound
+    first_row: int | None = None  # earlier ones were pruned, and are not made again
     bars: int = 0
     bar_time: int | None = None
     closed_at: int | None = None
     expires_at: int | None = None
     inputs_seen: tuple[int | None, ...] = ()
+    inputs_present: tuple[bool, ...] = ()  # whether each had a new bar for the last one
     trained_through: int | None = None
     model: str | None = None
+    revisions: Revisions = field(default_factory=Revisions)
+    arrivals: dict[str, Arrivals] = field(default_factory=dict)
 
 
 _CURSOR = TypeAdapter(Cursor)
@@ -45,23 +82,35 @@ class State:
 
     @classmethod
     def new(cls, series: Series, live_from: int) -> Self:
-        cursor = Cursor(series.fingerprint, live_from, series.schedule.night(live_from))
+        cursor = Cursor(live_from, series.schedule.night(live_from), series)
         return cls(cursor, Forecaster(series.recipe), Record())
 
     @classmethod
     def restored(cls, series: Series, saved: Checkpoint, stored: BarReader) -> Self:
-        """The stored state. What is damaged or was learned otherwise is left to be relearned."""
-        cursor = _opened(series, "position", lambda: _CURSOR.validate_json(saved.cursor))
+        """The stored state. If its model is damaged or of another format, it is not `usable`."""
+        feed = series.feed
+        cursor = _opened(feed, "position", lambda: _CURSOR.validate_json(saved.cursor))
         cursor = cursor or _cursor_at_end(series, stored)
-        record = _opened(series, "record", lambda: Record(saved.record.open())) or Record()
-        if cursor.fingerprint == series.fingerprint:
-            learned = _opened(series, "model", lambda: _learned(series, saved, cursor))
-            if learned:
-                return cls(cursor, learned[0], record, learned[1])
-        return cls(replace(cursor, fingerprint=""), Forecaster(series.recipe), record)
+        record = _opened(feed, "record", lambda: Record(saved.record.open())) or Record()
+        if (learned := cursor.series) and cursor.format == FORMAT:
+            cursor.series = replace(learned, feed=feed)  # its source may have changed
+            if models := _opened(feed, "model", lambda: _models(learned, saved, cursor)):
+                return cls(cursor, models[0], record, models[1])
+        return cls(replace(cursor, series=None), Forecaster(series.recipe), record)
 
-    def fits(self, series: Series) -> bool:
-        return self.cursor.fingerprint == series.fingerprint
+    @property
+    def usable(self) -> bool:
+        return self.cursor.series is not None
+
+    @property
+    def series(self) -> Series:
+        assert self.cursor.series is not None
+        return self.cursor.series
+
+    def view(self, reader: BarReader) -> BarReader:
+        """The bars as this state learns from them."""
+        cursor = self.cursor
+        return SeriesBars(reader, self.series.feed, cursor.first_bar, cursor.inferred_market)
 
     def copy(self) -> "State":
         return State(
@@ -71,7 +120,7 @@ class State:
     def checkpoint(self, *, weights: bool) -> Checkpoint:
         """The state to store. Weights change once a night, so they go only when asked for."""
         return Checkpoint.of(
-            orjson.dumps(self.cursor).decode(),
+            orjson.dumps(self.cursor, default=tuple).decode(),
             self.forecaster.to_bytes(),
             self.record.to_bytes(),
             self.ensemble.weights if weights and self.ensemble else None,
@@ -79,22 +128,21 @@ class State:
 
 
 def _cursor_at_end(series: Series, stored: BarReader) -> Cursor:
-    """Bars and state are committed together, so the last stored bar is the last one seen."""
     times = stored.bars(series.feed).time
     last = int(times[-1]) if len(times) else None
-    return Cursor("", last or 0, series.schedule.night(last or 0), len(times), last)
+    return Cursor(last or 0, series.schedule.night(last or 0), bars=len(times), bar_time=last)
 
 
-def _learned(
+def _models(
     series: Series, saved: Checkpoint, cursor: Cursor
 ) -> tuple[Forecaster, Ensemble | None]:
     forecaster = Forecaster(series.recipe, saved.forecaster.open())
     return forecaster, Ensemble(series.recipe, saved.open_weights()) if cursor.model else None
 
 
-def _opened(series: Series, part: str, load: Callable[[], T]) -> T | None:
+def _opened(feed: Feed, part: str, load: Callable[[], T]) -> T | None:
     try:
         return load()
     except ValueError as error:
-        log.error("%s: the stored %s is damaged (%s) and starts anew", series.feed, part, error)
+        log.error("%s: the stored %s is damaged (%s) and is rebuilt", feed, part, error)
         return None

@@ -21,15 +21,20 @@ _Listener = tuple[asyncio.AbstractEventLoop, asyncio.Event]
 class CachedForecast:
     """A forecast that is spelled once for each of its two statuses."""
 
-    __slots__ = ("_expired", "_ok", "feed", "forecast")
+    __slots__ = ("_expired", "_ok", "feed", "forecast", "withdrawn")
 
     def __init__(self, feed: Feed, forecast: Forecast) -> None:
         self.feed, self.forecast = feed, forecast
         self._ok = self._spelled("ok")
         self._expired = b""
+        self.withdrawn = False
+        """Set if the row's bar has since been deleted, or corrected to quite another close."""
+
+    def status(self, now: float) -> Status:
+        return "expired" if self.withdrawn else self.forecast.status(now)
 
     def json(self, now: float) -> bytes:
-        if self.forecast.status(now) == "ok":
+        if self.status(now) == "ok":
             return self._ok
         self._expired = self._expired or self._spelled("expired")
         return self._expired

@@ -13,6 +13,7 @@ from nextbar.live.status import unpushed
 _SERIES = {
     "series_failing": "1 while the series' source or engine fails.",
     "series_behind": "1 while a closed bar is overdue. Never for a closed market.",
+    "series_rebuilding": "1 while the series learns its bars anew.",
     "training_failing": "1 while the series' last nightly training has failed.",
     "bar_age_seconds": "Since the last bar closed.",
     "feasible": "The fast method's verdict on a target.",
@@ -40,8 +41,8 @@ class Gauges:
         families = {
             name: GaugeMetricFamily(f"nextbar_{name}", text) for name, text in _SERIES.items()
         }
-        for runner in self._service.pipeline.series.values():
-            for name, labels, value in self._readings(runner):
+        for live in self._service.pipeline.series.values():
+            for name, labels, value in self._readings(live):
                 if value is not None:  # missing is never zero
                     families[name].samples.append(Sample(families[name].name, labels, value))
         yield from families.values()
@@ -78,19 +79,20 @@ class Gauges:
                 errors.add_metric([name, kind], count)
         yield from (fetches, errors, throttled)
 
-    def _readings(self, runner: LiveSeries) -> Iterator[_Reading]:
-        service, feed, state = self._service, runner.series.feed, runner.state
+    def _readings(self, live: LiveSeries) -> Iterator[_Reading]:
+        service, feed, state = self._service, live.feed, live.state
         name = {"symbol": feed.symbol, "timeframe": feed.timeframe.value}
         health, now = service.collector.health(feed), service.clock()
-        yield "series_failing", name, bool(runner.error or health.error)
+        yield "series_failing", name, bool(live.error or health.error)
         yield "series_behind", name, health.behind or unpushed(service, feed)
-        yield "training_failing", name, bool(service.trainer.error(runner.series))
+        yield "series_rebuilding", name, live.revisions.cause is not None
+        yield "training_failing", name, bool(service.trainer.error(feed))
         if state is None or state.cursor.closed_at is None:
             return
         yield "bar_age_seconds", name, now - state.cursor.closed_at
         if cached := service.cache.latest.get(feed):
             row = cached.forecast
-            expired = row.status(now) == "expired"
+            expired = cached.status(now) == "expired"
             yield "feasible", name | {"target": "return"}, row.return_feasible
             yield "feasible", name | {"target": "height"}, row.height_feasible
             yield "forecast_expired", name, expired

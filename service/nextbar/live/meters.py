@@ -32,7 +32,7 @@ class Meters:
         self.missed_jobs = self._counter(
             "missed_jobs",
             "Scheduler runs that came too late, overlapped or failed.",
-            task=("fetch", "nightly", "upkeep"),
+            task=("fetch", "rebuild", "nightly", "upkeep"),
         )
         self._delay = self._histogram(
             "forecast_delay_seconds", "From a bar's close to its forecast.", _DELAYS, "timeframe"
@@ -46,19 +46,17 @@ class Meters:
             "status",
         )
 
-    def published(self, entry: WriteBatch, now: float) -> None:
-        for promotion in entry.promotions:
+    def published(self, batch: WriteBatch, closed_at: int | None, now: float) -> None:
+        for promotion in batch.promotions:
             self._promotions["promoted" if promotion.promoted else "refused"].inc()
-        if not entry.forecasts:
-            return
-        newest, update = entry.forecasts[-1], entry.update
-        self._forecasts["replay"].inc(len(entry.forecasts) - 1)
-        self._forecasts[newest.origin].inc()
+        if batch.backfill:
+            self._forecasts["replay"].inc(len(batch.backfill))
+        for row in batch.forecasts:
+            self._forecasts[row.origin].inc()
         # History that is loaded while the market sleeps ends on a live row, but nobody waited.
-        if newest.origin != "replay" and len(entry.forecasts) == 1:
-            timeframe = update.feed.timeframe
-            closed_at = update.market.close_times(update.bars.time[-1:], timeframe)[0]
-            self._delay.labels(timeframe).observe(max(0.0, now - closed_at))
+        awaited = len(batch.update.bars) == len(batch.forecasts) == 1
+        if awaited and closed_at and batch.forecasts[0].origin != "replay":
+            self._delay.labels(batch.update.feed.timeframe).observe(max(0.0, now - closed_at))
 
     def trained(self, seconds: float, ok: bool) -> None:
         self._trainings["ok" if ok else "failed"].inc()

@@ -1,106 +1,251 @@
-"""One live series: its state in memory, and what newly arrived bars do to it."""
+"""One live series: its state in memory, and what it still has to learn."""
 
 import logging
-import threading
+import math
+import time
 from dataclasses import replace
 
-from nextbar.bars import Bars
+import numpy as np
+
+from nextbar.bars import Feed
 from nextbar.clock import Clock
-from nextbar.engine import (
-    BarReader,
-    Series,
-    State,
-    Trainer,
-    Training,
-    advance,
-    nightly_training,
-    relearn,
-)
-from nextbar.entries import WriteBatch
+from nextbar.engine import BarReader, Series, State, Step, Training, advance
+from nextbar.engine.inputs import earliest_closes, latest_closes
+from nextbar.engine.reader import market_in
+from nextbar.engine.retraining import Started, nightly_training
+from nextbar.engine.state import Arrivals, Revisions
+from nextbar.entries import Checkpoint
+from nextbar.live.nightly import NightlyTrainer
+from nextbar.live.revisions import Revision, revision_of, with_arrival, with_delay
+from nextbar.markets import Market
 from nextbar.store import Store
 from nextbar.timeframes import DAY
 from nextbar.updates import BarUpdate
-from nextbar_models import FIRST_FORECAST
 
 log = logging.getLogger(__name__)
 
+PROMPT_BARS = 64  # more new bars than this are learned in the background
+LIVE_INPUT_BARS = 3  # an input that sends more at once is catching up, and is not timed
+HOLD_SECONDS = 2.0  # how long new bars wait for a rebuild, before the old state forecasts them
+EVERY_BAR = -(2**62)
+
+
+class _MustTrainError(Exception):
+    """The bars need a model that has not been trained, so they are left to the background."""
+
 
 class LiveSeries:
-    """Hold `lock` from `prepare` until the entry is stored and `state` is replaced."""
+    """Not thread-safe: the pipeline's lock guards all changes."""
 
-    def __init__(self, series: Series, store: Store, trainer: Trainer) -> None:
-        self.series = series
-        self.lock = threading.Lock()
+    def __init__(
+        self, configured: Series, store: Store, trainer: NightlyTrainer, clock: Clock
+    ) -> None:
+        self.feed, self.configured = configured.feed, configured
         self.state: State | None = None
+        self.revisions = Revisions()
+        self.arrivals: dict[str, Arrivals] = {}
+        self.newest_bar: int | None = None
+        self.newest_row: int | None = None
         self.error: str | None = None
-        # Set while memory may be behind the store, as after a commit whose outcome is unknown.
-        self.in_doubt = True
-        self._store, self._trainer = store, trainer
+        self.busy = False  # while the background works on it
+        self.generation = 0  # raised to call that work off
+        self.held_until = 0.0  # by time.monotonic()
         self.tonight: Training | None = None
-        self._restored_at: int | None = None
-        self._asked: tuple[int, ...] = ()
-
-    def restore(self) -> None:
-        saved = self._store.checkpoint(self.series.feed)
-        self.state = State.restored(self.series, saved, self._store) if saved else None
-        self._restored_at = self.state.cursor.bar_time if self.state else None
-        self.in_doubt = False
+        self._store, self._trainer, self._clock = store, trainer, clock
+        self._night_asked: tuple[object, ...] = ()
 
     @property
-    def must_relearn(self) -> bool:
-        return self.state is not None and not self.state.fits(self.series)
+    def series(self) -> Series:
+        """As configured, with each input hidden for as long as it usually comes late."""
+        own = self._arrivals(self.feed).delay or 0.0
+        lags = [
+            max(self.configured.lag_of(column), math.ceil((known.delay or 0) - own), known.lag)
+            for column, known in enumerate(map(self._arrivals, self.configured.inputs))
+        ]
+        return replace(self.configured, input_lags=tuple(lags))
 
-    def prepare(self, update: BarUpdate, past: BarReader, clock: Clock) -> tuple[WriteBatch, State]:
-        """What to store for an update, and the state to go on from once it is stored."""
-        state, bars = self._starting_point(update, past, clock())
-        entry = WriteBatch(update)
-        if len(bars):
-            step = advance(self.series, state, bars, past, self._trainer, clock)
-            state, entry = step.state, WriteBatch(update, None, step.forecasts, step.promotions)
-        if state is not self.state:
-            changed = self.state is None or state.ensemble is not self.state.ensemble
-            entry = replace(entry, checkpoint=state.checkpoint(weights=changed))
-        return entry, state
+    @property
+    def behind(self) -> bool:
+        """Whether stored bars have yet to be learned."""
+        learned = self.state.cursor.bar_time if self.state else None
+        return self.newest_bar is not None and (learned is None or learned < self.newest_bar)
 
-    def note_night(self, now: float) -> None:
-        """Sets `tonight` to what the latest night has to train, if anything."""
-        if self.state is None or self.must_relearn:
+    @property
+    def must_retest(self) -> bool:
+        state, cost = self.state, self.configured.recipe.cost
+        return bool(state and state.usable and state.series.recipe.cost != cost)
+
+    @property
+    def unfinished(self) -> bool:
+        return self.behind or self.revisions.cause is not None or self.must_retest
+
+    @property
+    def held(self) -> bool:
+        return self.revisions.cause is not None and time.monotonic() < self.held_until
+
+    def markets(self, reader: BarReader) -> tuple[Market | None, ...]:
+        return tuple(map(reader.market, (self.feed, *self.configured.inputs)))
+
+    def restore(self, saved: Checkpoint | None, newest_bar: int | None, row: int | None) -> None:
+        self.generation += 1
+        self.newest_bar, self.newest_row = newest_bar, row
+        self.state = State.restored(self.configured, saved, self._store) if saved else None
+        if self.state:
+            self.revisions, self.arrivals = self.state.cursor.revisions, self.state.cursor.arrivals
+        self.check_settings(self._store)
+
+    def checkpoint(self, state: State) -> Checkpoint:
+        """What to store in order to go on from `state`."""
+        state.cursor.revisions, state.cursor.arrivals = self.revisions, self.arrivals
+        return state.checkpoint(weights=not self.state or state.ensemble is not self.state.ensemble)
+
+    def configure(self, configured: Series) -> None:
+        if configured != self.configured:
+            self.configured = configured
+            self.generation += 1
+            self.check_settings(self._store)
+
+    def check_settings(self, reader: BarReader) -> None:
+        """Asks for a rebuild if the state was learned under other settings or market hours."""
+        if self.state is None:
             return
-        cursor, schedule = self.state.cursor, self.series.schedule
-        night = schedule.night(now)
+        cursor, wanted = self.state.cursor, self.series
+        if (learned := cursor.series) is None:
+            self._ask_rebuild("its stored model is damaged or from another version")
+        elif learned.inputs == wanted.inputs and learned.input_lags != wanted.input_lags:
+            self._ask_rebuild("the delay of an input has changed", EVERY_BAR)
+        elif cursor.markets[0] != reader.market(self.feed):
+            self._ask_rebuild("its zone or calendar has changed", EVERY_BAR)
+        elif learned.at_cost(wanted.recipe.cost) != wanted:
+            self._ask_rebuild("its settings have changed")
+        elif cursor.markets != self.markets(reader):
+            self._ask_rebuild("the market hours of an input have changed", EVERY_BAR)
+
+    def note_update(self, update: BarUpdate, reader: BarReader) -> None:
+        """Notes what an update of the series or of an input does to what has been learned."""
+        lags, known = self.configured.inputs and self.series.input_lags, self.arrivals
+        if self.configured.inputs:
+            self._set(update.feed, with_delay(self._arrivals(update.feed), update.delay_seconds))
+        if self.newest_bar is None:
+            return
+        if update.feed == self.feed:
+            self.revise(revision_of(update, self._store, self.newest_bar))
+        if update.feed in self.configured.inputs:
+            self._note_input(update, self.newest_bar)
+        lagged = known is not self.arrivals and lags != self.series.input_lags
+        if lagged or update.market != self._store.market(update.feed):
+            self.generation += 1
+            self.check_settings(reader)
+
+    def revise(self, revision: Revision | None) -> None:
+        if revision is None:
+            return
+        if revision.cause:
+            self.generation += 1
+            self._ask_rebuild(revision.cause, revision.since)
+        else:
+            self.rebuild_tonight(revision.since)
+
+    def rebuild_tonight(self, since: int | None = None) -> None:
+        if (night := self.revisions.night) is None:
+            night = self.configured.schedule.night(self._clock())
+        self.revisions = replace(self.revisions, night=night, since=self._earliest(since))
+
+    def live_from(self) -> int:
+        now = int(self._clock())
+        # A series may have begun while the clock ran far ahead.
+        began = self.state.cursor.live_from if self.state else now
+        return now if began > now + DAY else began
+
+    def step(self, reader: BarReader) -> Step | None:
+        """Forecasts the newest bars at once, unless that has to be left to the background."""
+        state = self.state
+        if state is None or not state.usable or state.cursor.bar_time is None or self.held:
+            return None
+        if self.revisions.cause is None and (self.busy or self.must_retest):
+            return None
+        if (self.newest_row or EVERY_BAR) > state.cursor.bar_time:  # its bar was deleted
+            return None
+        bars = reader.bars(self.feed, start=state.cursor.bar_time + 1, last=PROMPT_BARS + 1)
+        if not 0 < len(bars) <= PROMPT_BARS or state.cursor.live_from != self.live_from():
+            return None
+
+        def trained(series: Series, view: BarReader, due: Training) -> Started | None:
+            finished = self._trainer.finished(self.feed)
+            if due not in finished:
+                # Bots await a bar that has just closed, so a late model waits for the next one.
+                closed = market_in(view, self.feed).close_times(bars.time, self.feed.timeframe)[0]
+                awaited = len(bars) == 1 and self._clock() < closed + self.feed.timeframe.seconds
+                if not (awaited and due.nightly):
+                    raise _MustTrainError
+                self._trainer.start(series, state.view(self._store), due)
+            served = state.cursor.trained_through or 0
+            usable = [training for training in finished if served < training.through <= due.through]
+            return Started(max(usable), lambda: finished[max(usable)]) if usable else None
+
+        try:
+            return advance(state, bars, reader, trained, self._clock)
+        except _MustTrainError:
+            return None
+
+    def note_night(self) -> None:
+        """Sets `tonight` to what the latest night has to train, if anything."""
+        state, schedule = self.state, self.configured.schedule
+        night = schedule.night(self._clock())
+        if state is None or not state.usable:
+            return
+        cursor = state.cursor
         # Looking up the night's last bar costs a query, and only these can change the answer.
-        question = night, cursor.night, min(cursor.bar_time or 0, schedule.cutoff(night))
-        if question != self._asked:
-            self.tonight = nightly_training(self.series, cursor, self._store, night)
-            self._asked = question
+        last = min(cursor.bar_time or 0, schedule.cutoff(night))
+        question = night, cursor.night, last, cursor.series, self.generation
+        if question != self._night_asked:
+            self._night_asked, self.tonight = question, None
+            if night > cursor.night:
+                view = state.view(self._store)
+                self.tonight = nightly_training(state.series, cursor.trained_through, view, night)
 
     def train_tonight(self) -> None:
-        if self.tonight:
-            self._trainer.in_background(self.series, self._store, self.tonight)
+        if self.tonight and (state := self.state) and self.revisions.cause is None:
+            self._trainer.start(state.series, state.view(self._store), self.tonight)
 
-    def promise(self) -> tuple[bool, bool]:
+    def feasibility(self) -> tuple[bool, bool]:
         """Whether return can be learned, and whether height can."""
         verdicts = self.state.forecaster.verdicts() if self.state else None
         return (verdicts.returns.feasible, verdicts.height.feasible) if verdicts else (False, False)
 
-    def _starting_point(self, update: BarUpdate, past: BarReader, now: float) -> tuple[State, Bars]:
-        state, feed, bars = self.state, self.series.feed, update.bars
-        if state is None or state.cursor.bar_time is None:
-            return State.new(self.series, int(now)), past.bars(feed)
-        newer = bars.between(state.cursor.bar_time + 1, None)
-        has_older = len(newer) < len(bars)
-        # While it was only an input, bars may have been stored without it.
-        if state.cursor.bar_time == self._restored_at:
-            newer = past.bars(feed, start=state.cursor.bar_time + 1)
-        if state.cursor.bars < FIRST_FORECAST and (has_older or self.must_relearn):
-            # Nothing has been issued yet, so history that comes late can still take its place.
-            return State.new(self.series, state.cursor.live_from), past.bars(feed)
-        if self.must_relearn:
-            log.info("%s: its stored model no longer fits; learning its bars anew", feed)
-            state = relearn(self.series, state, past, self._trainer)
-        if state.cursor.live_from > now + DAY:  # it began while the clock ran far ahead
-            cursor = replace(
-                state.cursor, live_from=int(now), night=self.series.schedule.night(now)
-            )
-            state = replace(state, cursor=cursor)
-        return state, newer
+    def _note_input(self, update: BarUpdate, newest: int) -> None:
+        feed, column = update.feed, self.configured.inputs.index(update.feed)
+        inferred = self.state and self.state.cursor.inferred_market
+        market = inferred or market_in(self._store, self.feed)
+        deadline = int(earliest_closes(np.array([newest]), market, self.feed.timeframe)[0])
+        closes = latest_closes(update.bars.time, update.market, feed.timeframe)
+        missed = update.bars.time[closes <= deadline - self.series.input_lags[column]]
+        stored = self._store.bars(feed, last=1).time
+        fresh = int(np.count_nonzero(update.bars.time > stored[0])) if len(stored) else 0
+        if 0 < fresh <= LIVE_INPUT_BARS:
+            lag = max(0, deadline - int(closes[-1]) + 1)
+            self._set(feed, with_arrival(self._arrivals(feed), lag, newest))
+            if len(missed) and missed[-1] > stored[0]:  # its change joins the series' next bar
+                self.rebuild_tonight(newest)
+                missed = missed[missed <= stored[0]]
+        until = deadline if update.deleted or update.adjustment else missed.max(initial=EVERY_BAR)
+        if revision := revision_of(update, self._store, int(until)):
+            # The series' first bar to have seen it opened no more than its own length before.
+            since = revision.since - self.feed.timeframe.seconds
+            self.revise(Revision(since, revision.cause and f"input {feed}: {revision.cause}"))
+
+    def _ask_rebuild(self, cause: str, since: int | None = None) -> None:
+        if self.revisions.cause is None:
+            log.info("%s: rebuilding, because %s", self.feed, cause)
+        self.revisions = replace(self.revisions, cause=cause, since=self._earliest(since))
+        self.held_until = time.monotonic() + HOLD_SECONDS
+
+    def _earliest(self, since: int | None) -> int | None:
+        return min((t for t in (self.revisions.since, since) if t is not None), default=None)
+
+    def _arrivals(self, feed: Feed) -> Arrivals:
+        return self.arrivals.get(str(feed)) or Arrivals()
+
+    def _set(self, feed: Feed, arrivals: Arrivals) -> None:
+        if arrivals != self._arrivals(feed):
+            self.arrivals = self.arrivals | {str(feed): arrivals}

@@ -7,15 +7,15 @@ from contextlib import ExitStack, closing, contextmanager
 
 from nextbar.bars import Feed
 from nextbar.clock import Clock
-from nextbar.engine import Trainer
-from nextbar.engine.trainer import CORES
 from nextbar.errors import NextbarError
 from nextbar.ingest import Collector, Watch
 from nextbar.live.cluster import Cluster
 from nextbar.live.meters import Meters
+from nextbar.live.nightly import NightlyTrainer
 from nextbar.live.pipeline import Pipeline
 from nextbar.live.scheduler import Scheduler
 from nextbar.markets import Market
+from nextbar.pool import CORES
 from nextbar.settings import Settings
 from nextbar.sources.file import FileSource
 from nextbar.sources.protocol import Source
@@ -23,9 +23,10 @@ from nextbar.store import Store, open_store
 from nextbar.timeframes import DAY
 from nextbar.updates import BarUpdate
 from nextbar.watchlist import Watchlist, watchlist_of
-from nextbar_models import TRAINING_BARS
 
 log = logging.getLogger(__name__)
+
+ROW_SECONDS = 45  # how long a push waits for its row; clients give up after a minute
 
 _FIXED = (
     *("host", "port", "token", "token_file", "data_dir", "database_url"),
@@ -47,13 +48,15 @@ class Service:
     ) -> None:
         self.settings, self.clock, self.store = settings, clock, store
         self.meters = Meters()
-        self.trainer = Trainer(settings.workers or CORES, cluster, clock, self.meters.trained)
-        self.pipeline = Pipeline(store, self.trainer, self.meters, clock)
+        workers = settings.workers or CORES
+        self.trainer = NightlyTrainer(workers, cluster, clock, self.meters.trained)
+        self.pipeline = Pipeline(store, self.trainer, self.meters, clock, workers)
         self.cache = self.pipeline.cache
         self.collector = Collector(sources, self.pipeline, clock)
         self.scheduler = Scheduler(
             {
                 "fetch": (self.collector.poll, tick_seconds),
+                "rebuild": (self.pipeline.tend, tick_seconds),
                 "nightly": (self.pipeline.train_what_is_due, 5 * tick_seconds),
                 "upkeep": (self.upkeep, 20 * tick_seconds),
             },
@@ -69,16 +72,15 @@ class Service:
     def follow(self, settings: Settings) -> None:
         """Switches to the watchlist of these settings, or raises and keeps the old one."""
         watchlist = watchlist_of(settings)
-        self.pipeline.follow(watchlist.series)
+        inputs = {series.feed: series.inputs for series in watchlist.series}
+        markets = watchlist.markets.items()
+        watches = [Watch(feed, inputs.get(feed, ()), market) for feed, market in markets]
+        pushed = {feed: market or Market() for feed, market in markets if feed.source == "push"}
+        self.collector.check(watches)
+        self.pipeline.follow(watchlist.series, pushed)
         if isinstance(files := self._sources.get("file"), FileSource):
             files.follow(watchlist.instruments, watchlist.joined)
-        inputs = {series.feed: series.inputs for series in watchlist.series}
-        self.collector.follow(
-            [
-                Watch(feed, inputs.get(feed, ()), market)
-                for feed, market in watchlist.markets.items()
-            ]
-        )
+        self.collector.follow(watches)
         self.settings, self.watchlist = settings, watchlist
         self.feeds = {(feed.symbol, feed.timeframe.value): feed for feed in self.pipeline.series}
 
@@ -100,8 +102,22 @@ class Service:
                 log.info("reloaded: following %d series", len(self.feeds))
 
     def change_bars(self, checked: Callable[[], BarUpdate]) -> None:
-        """Stores the update that `checked` returns. The stored bars stand still while it runs."""
-        self.pipeline.deliver([checked()])
+        """Stores the update that `checked` returns, and waits for the row of the newest bar.
+
+        The stored bars stand still while `checked` runs.
+        """
+        with self.pipeline.lock:
+            update = checked()
+            if len(update.bars) or update.deleted or update.adjustment:
+                self.pipeline.deliver([update])
+        self.pipeline.wait_for(update.feed, ROW_SECONDS)
+
+    def market(self, feed: Feed) -> Market | None:
+        """The hours that a series is forecast by, without a look at the store."""
+        live = self.pipeline.series.get(feed)
+        cursor = live.state.cursor if live and live.state else None
+        learned = cursor and (cursor.inferred_market or next(iter(cursor.markets), None))
+        return learned or self.watchlist.markets.get(feed)
 
     def pushed_market(self, feed: Feed) -> Market:
         return self.watchlist.markets.get(feed) or Market()
@@ -110,17 +126,17 @@ class Service:
         self.store.probe()
         if self.store.write_error:
             return
-        self.pipeline.repair()
+        self.pipeline.retry()
         today = int(self.clock() // DAY)
         if self.settings.retention_days and today != self._pruned_on:
             for feed in self.watchlist.instruments:
-                self.store.prune(feed, (today - self.settings.retention_days) * DAY, TRAINING_BARS)
+                self.pipeline.prune(feed, (today - self.settings.retention_days) * DAY)
             self._pruned_on = today
 
     def close(self) -> None:
-        self.cache.close()
         self.collector.close()
-        self.trainer.close()
+        self.pipeline.close()
+        self.trainer.pool.close()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """How each series and the service are doing, worked out at the moment of asking."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,9 +9,10 @@ from nextbar.clock import iso
 from nextbar.ingest.lag import PATIENCE_SECONDS
 from nextbar.live.series import LiveSeries
 from nextbar.live.service import Service
+from nextbar.markets import Market
 from nextbar_models import FIRST_FORECAST, Record, Scores, Verdict
 
-Condition = Literal["ok", "warming_up", "behind", "failing", "expired"]
+Condition = Literal["ok", "warming_up", "rebuilding", "behind", "failing", "expired"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,9 @@ class SeriesSummary:
 @dataclass(frozen=True)
 class SeriesStatus(SeriesSummary):
     inputs: list[str]
+    input_delay_seconds: list[int]
+    timezone: str | None
+    calendar: str | None
     cost_bps: float
     last_error: str | None
     notes: list[str]
@@ -54,18 +59,24 @@ class Readiness:
     warnings: list[str]
 
 
-def condition(service: Service, runner: LiveSeries) -> tuple[Condition, str | None]:
+def condition(service: Service, live: LiveSeries) -> tuple[Condition, str | None]:
     """A series' state, and why it is not `ok`."""
-    feed = runner.series.feed
+    feed = live.feed
     health, cached = service.collector.health(feed), service.cache.latest.get(feed)
-    if error := runner.error or service.store.write_error or health.error:
+    if error := live.error or service.store.write_error or health.error:
         return "failing", error
+    if cause := live.revisions.cause:
+        return "rebuilding", f"it is learning its bars anew, because {cause}"
+    if cached is None and live.behind:
+        return "warming_up", "it is learning its history"
     if cached is None:
-        bars = runner.state.cursor.bars if runner.state else 0
+        bars = live.state.cursor.bars if live.state else 0
         return "warming_up", f"it has {bars} of the {FIRST_FORECAST} bars needed for a forecast"
     if health.behind or unpushed(service, feed):
         return "behind", "a closed bar is overdue"
-    if cached.forecast.status(service.clock()) == "expired":
+    if cached.withdrawn:
+        return "expired", "the last forecast's bar has since been corrected or deleted"
+    if cached.status(service.clock()) == "expired":
         return "expired", "the last forecast has expired, and no newer bar has come"
     return "ok", None
 
@@ -79,19 +90,20 @@ def unpushed(service: Service, feed: Feed) -> bool:
         or now < cached.forecast.expires_at + PATIENCE_SECONDS
     ):
         return False
-    return service.pushed_market(feed).trades_at(int(now))
+    return (service.market(feed) or Market()).trades_at(int(now))
 
 
-def series_summary(service: Service, runner: LiveSeries) -> SeriesSummary:
-    source, symbol, timeframe = runner.series.feed
-    return SeriesSummary(symbol, timeframe, source, *condition(service, runner))
+def series_summary(service: Service, live: LiveSeries) -> SeriesSummary:
+    source, symbol, timeframe = live.feed
+    return SeriesSummary(symbol, timeframe, source, *condition(service, live))
 
 
-def series_status(service: Service, runner: LiveSeries) -> SeriesStatus:
-    series, state = runner.series, runner.state
+def series_status(service: Service, live: LiveSeries) -> SeriesStatus:
+    series, state = live.series, live.state
     health = service.collector.health(series.feed)
-    summary = series_summary(service, runner)
+    summary = series_summary(service, live)
     verdicts = state.forecaster.verdicts() if state else None
+    market = service.market(series.feed)
     troubled_inputs = [
         f"input {feed}: {error}"
         for feed in series.inputs
@@ -100,9 +112,14 @@ def series_status(service: Service, runner: LiveSeries) -> SeriesStatus:
     return SeriesStatus(
         **vars(summary),
         inputs=[f"{feed.source}:{feed.symbol}" for feed in series.inputs],
+        input_delay_seconds=list(series.input_lags),
+        timezone=market.zone if market else None,
+        calendar=market.calendar if market else None,
         cost_bps=round(series.recipe.cost * 1e4, 6),
-        last_error=summary.detail if summary.state == "failing" else service.trainer.error(series),
-        notes=[*health.notes, *troubled_inputs],
+        last_error=summary.detail
+        if summary.state == "failing"
+        else service.trainer.error(series.feed),
+        notes=[*health.notes, *troubled_inputs, *_notes(live, market)],
         bars=state.cursor.bars if state else 0,
         bar_time=iso(state.cursor.bar_time) if state and state.cursor.bar_time else None,
         live_from=iso(state.cursor.live_from) if state else None,
@@ -120,9 +137,9 @@ def readiness(service: Service, *, causes: bool) -> Readiness:
         problems.append(error if causes else "the store cannot be written")
     if service.scheduler.stalled:
         problems.append("the scheduler has stalled")
-    runners = service.pipeline.series.values()
-    troubled = sum(condition(service, runner)[0] in ("failing", "behind") for runner in runners)
-    untrained = sum(bool(service.trainer.error(runner.series)) for runner in runners)
+    everything = service.pipeline.series.values()
+    troubled = sum(condition(service, live)[0] in ("failing", "behind") for live in everything)
+    untrained = sum(bool(service.trainer.error(live.feed)) for live in everything)
     throttled = [name for name, stats in service.collector.stats().items() if stats.throttled]
     warnings = {
         f"{troubled} series are failing or behind; see /v1/series": troubled,
@@ -131,6 +148,23 @@ def readiness(service: Service, *, causes: bool) -> Readiness:
         "the last edit of the settings was refused; see the log": service.reload_error,
     }
     return Readiness(not problems, problems, [text for text, holds in warnings.items() if holds])
+
+
+def _notes(live: LiveSeries, market: Market | None) -> Iterator[str]:
+    for feed, lag in zip(live.configured.inputs, live.series.input_lags, strict=True):
+        if lag:
+            yield f"input {feed}: its bars come late, so they count from the series' later bars."
+    if live.state is None:
+        return
+    cursor = live.state.cursor
+    if market and cursor.markets[:1] == (Market(),) and (market.calendar or market.zone != "UTC"):
+        hours = f"{market.calendar} in {market.zone}" if market.calendar else market.zone
+        yield f"Its hours were recognised from its bars as those of {hours}."
+    if cursor.first_bar is not None:
+        yield (
+            f"Up to {iso(cursor.first_bar - 1)}, each bar's close is really its first price. Those"
+            " bars are neither learned from nor counted in the record."
+        )
 
 
 def _books(record: Record) -> dict[Literal["live", "replay"], Book]:

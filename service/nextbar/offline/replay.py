@@ -1,9 +1,8 @@
 """Walks a history forward with the live engine."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 
-from nextbar.engine import State, Step, Trainer, advance
+from nextbar.engine import State, Step, advance, parallel_training
 from nextbar.offline.study import Study
 
 CHUNK_BARS = 50_000  # rows are written as they come, so memory does not grow with the file
@@ -15,9 +14,9 @@ def replay(
     """Bars that closed before `live_from` count as history, and are retrained on sparsely."""
     series, bars = study.series, study.bars
     state = State.new(series, int(bars.time[0]) if live_from is None else live_from)
-    with closing(Trainer()) as trainer:
+    with parallel_training() as start_training:
         for start in range(0, len(bars), CHUNK_BARS):
             chunk = bars[start : start + CHUNK_BARS]
-            step = advance(series, state, chunk, study.past, trainer, progress=progress)
+            step = advance(state, chunk, study.past, start_training, progress=progress)
             state = step.state
             yield step

@@ -1,6 +1,7 @@
 """One series with its inputs, set up from a command line as the service would run it."""
 
 import logging
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -37,13 +38,15 @@ def study_of(
     config: Path | None = None,
     extra: tuple[str, ...] = (),
     extra_timezone: str | None = None,
+    extra_delay: int = 0,
     **flags: Any,
 ) -> Study:
     """`flags` are fields of a `[[series]]` entry; one that is None was not given."""
     settings = configuration.load(config)
     given = {name: value for name, value in flags.items() if value is not None}
     entry = entry_of(what, timeframe, settings, given)
-    inputs = tuple(_input(name, extra_timezone or given.get("timezone"), entry) for name in extra)
+    zone = extra_timezone or given.get("timezone")
+    inputs = tuple(_input(name, zone, extra_delay, entry) for name in extra)
     entry = entry.model_copy(update={"inputs": entry.inputs + inputs})
     if any(item.timezone for item in inputs) and not extra_timezone:
         log.info("--with files are in %s too, unless --with-timezone says", given["timezone"])
@@ -65,13 +68,18 @@ def study_of(
         replace(item, feed=item.feed._replace(source=str(n))) for n, item in enumerate(others)
     ]
     series = series_of(settings, entry, own.feed.timeframe)
-    series = replace(series, feed=own.feed, inputs=tuple(item.feed for item in others))
+    lags = tuple(
+        max(lag, math.ceil((item.delay_seconds or 0) - (own.delay_seconds or 0)))
+        for lag, item in zip(series.input_lags, others, strict=True)
+    )
+    inputs_read = tuple(item.feed for item in others)
+    series = replace(series, feed=own.feed, inputs=inputs_read, input_lags=lags)
     files = tuple(item.path for item in (entry, *entry.inputs) if item.path)
     return Study(series, own.bars, PendingBars([own, *others]), files)
 
 
-def _input(name: str, zone: str | None, entry: SeriesSettings) -> Input:
-    fields = fields_of(name)
+def _input(name: str, zone: str | None, delay: int, entry: SeriesSettings) -> Input:
+    fields = fields_of(name) | {"delay_seconds": delay}
     if fields["source"] == "file":
         fields |= {"timezone": zone, "stamps": entry.stamps, "dates": entry.dates}
     return checked(Input, fields)

@@ -12,17 +12,19 @@ from nextbar.entries import Checkpoint, Event, Promotion, Sealed, WriteBatch
 from nextbar.forecasts import Forecast
 from nextbar.markets import Market
 from nextbar.store.database import Database, StoreError, run, run_each
+from nextbar.store.handover import handovers
 from nextbar.store.pages import FOR_EVER, Pages
 
 log = logging.getLogger(__name__)
 
 PROBE_BYTES = 2**20
-# More rows than this at once are a load of history, and only the last is news for the stream.
-STREAMED_ROWS = 100
 
 _FORECAST = ", ".join(Forecast._fields)
 _ADD_FORECAST = f"INSERT INTO forecasts VALUES (?, {'?, ' * len(Forecast._fields)}?)"
-_ADD_PROMOTION = f"INSERT INTO promotions VALUES (?{', ?' * len(Promotion._fields)})"
+# A rebuild takes the same decisions again, and the first stays on record.
+_ADD_PROMOTION = (
+    f"INSERT INTO promotions VALUES (?{', ?' * len(Promotion._fields)}) ON CONFLICT DO NOTHING"
+)
 _ADD_BALLAST = "INSERT INTO bar_pages VALUES (0, 0, ?) ON CONFLICT DO NOTHING"  # no feed has id 0
 _SET_STATE = (
     "INSERT INTO states VALUES (?, ?, ?, ?) ON CONFLICT (feed_id) DO UPDATE SET"
@@ -50,15 +52,41 @@ class Store:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._known: dict[Feed, _Known] = {}
+        self._claimed: tuple[set[Feed], set[Feed]] = (set(), set())  # series and inputs
         self.write_error: str | None = None
         with database.transaction() as connection:
             sql = "SELECT max(event) FROM forecasts WHERE event IS NOT NULL"
             self.last_event: int = run(connection, sql).scalar() or 0
 
-    def claim(self, series: Collection[Feed]) -> None:
-        """Becomes the only writer of these series, or raises and changes nothing."""
+    def claim(self, series: Collection[Feed], inputs: Collection[Feed] = ()) -> None:
+        """Becomes the only writer of these series. Each keeps what it stored under another name."""
+        series, inputs = set(series), set(inputs)
+        old_series, old_inputs = self._claimed
         self._database.claim(series)
-        self._known = {}
+        self._known, self._claimed = {}, (series, inputs)
+        added = (series - old_series) | (inputs - series - (old_inputs - old_series))
+        owners = {feed: self._database.owner(feed) for feed in added}
+        with self._database.transaction() as connection:
+            found = list(handovers(connection, owners, series, inputs))
+        if found:
+            with self._writing() as connection:
+                for feed, market, apply in found:
+                    known = self._find(connection, feed)
+                    apply(
+                        connection, known.id if known else self._register(connection, feed, market)
+                    )
+
+    @contextmanager
+    def claiming(self, series: Collection[Feed], inputs: Collection[Feed]) -> Iterator[None]:
+        """A claim that is taken back if it, or the block, raises."""
+        before = self._claimed
+        try:
+            self.claim(series, inputs)
+            yield
+        except BaseException:
+            with suppress(StoreError):
+                self.claim(*before)
+            raise
 
     def commit(self, entries: Sequence[WriteBatch]) -> list[Event]:
         """Stores all of the entries or none, and returns what is news for the stream."""
@@ -133,7 +161,7 @@ class Store:
         rows = map(Promotion._make, self._select(feed, sql, last))
         return [row._replace(promoted=bool(row.promoted)) for row in rows]
 
-    def events(self, feeds: Collection[Feed], after: int, limit: int) -> list[Event]:
+    def events(self, feeds: Collection[Feed], after: int, limit: int = FOR_EVER) -> list[Event]:
         with self._database.transaction() as connection:
             found = ((self._find(connection, feed), feed) for feed in feeds)
             names = {known.id: feed for known, feed in found if known}
@@ -145,16 +173,20 @@ class Store:
             rows = run(connection, sql, after, limit).all()
         return [Event(row[0], names[row[1]], _forecast(row[2:])) for row in rows]
 
-    def prune(self, feed: Feed, before: int, keep_bars: int) -> None:
-        """Deletes what is older than `before`, but for the newest forecast and bars."""
+    def prune(self, feed: Feed, before: int, keep_bars: int) -> int:
+        """Deletes what is older than `before`, but for the newest forecast and bars.
+
+        Returns how many forecasts that was.
+        """
         with self._database.transaction(write=True) as connection:
             if (known := self._find(connection, feed)) is None:
-                return
+                return 0
             pages = Pages(connection, known.id, feed.timeframe)
-            if len(kept := pages.read(None, None, keep_bars)):
-                pages.delete_before(min(before, int(kept.time[0])))
-                sql = "DELETE FROM forecasts WHERE feed_id = ? AND bar_time < ?"
-                run(connection, sql, known.id, min(before, int(kept.time[-1])))
+            if not len(kept := pages.read(None, None, keep_bars)):
+                return 0
+            pages.delete_before(min(before, int(kept.time[0])))
+            sql = "DELETE FROM forecasts WHERE feed_id = ? AND bar_time < ?"
+            return run(connection, sql, known.id, min(before, int(kept.time[-1]))).rowcount
 
     @contextmanager
     def _writing(self) -> Iterator[Connection]:
@@ -190,11 +222,10 @@ class Store:
                 run(connection, _SET_MODEL, feed_id, weights)
         run_each(connection, _ADD_PROMOTION, [(feed_id, *row) for row in entry.promotions])
 
-        quiet = entry.forecasts[:-1] if len(entry.forecasts) > STREAMED_ROWS else ()
-        news = enumerate(entry.forecasts[len(quiet) :], self.last_event + 1)
+        news = enumerate(entry.forecasts, self.last_event + 1)
         events = [Event(number, update.feed, forecast) for number, forecast in news]
         self.last_event += len(events)
-        rows: list[tuple[Any, ...]] = [(feed_id, *forecast, None) for forecast in quiet]
+        rows: list[tuple[Any, ...]] = [(feed_id, *forecast, None) for forecast in entry.backfill]
         rows += [(feed_id, *event.forecast, event.number) for event in events]
         run_each(connection, _ADD_FORECAST, rows)
         return events

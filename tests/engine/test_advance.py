@@ -1,4 +1,3 @@
-from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 
@@ -8,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nextbar.bars import Bars, Feed
-from nextbar.engine import PendingBars, Schedule, Series, State, Trainer, advance
+from nextbar.engine import PendingBars, Schedule, Series, State, advance, parallel_training
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, HOUR, Timeframe
@@ -29,13 +28,13 @@ def walk(bars, other=None, cuts=(), series=SERIES, live_from=0, market=None):
     """Each batch sees only the bars so far, and starts from the stored form of the state."""
     other = Bars.empty() if other is None else other
     market, state, rows, promotions = market or Market(), State.new(series, live_from), [], []
-    with closing(Trainer()) as trainer:
+    with parallel_training() as trainer:
         for start, stop in pairwise(sorted({0, *cuts, len(bars)})):
             known = other.between(None, int(bars.time[stop - 1]))
             past = PendingBars(
                 [BarUpdate(series.feed, market, bars[:stop]), BarUpdate(OTHER, market, known)]
             )
-            step = advance(series, state, bars[start:stop], past, trainer)
+            step = advance(state, bars[start:stop], past, trainer)
             state = State.restored(series, step.state.checkpoint(weights=True), past)
             rows += step.forecasts
             promotions += step.promotions

@@ -1,0 +1,79 @@
+"""Where the engine reads bars: the store, or updates that are not stored yet."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from nextbar.bars import Bars, Feed
+from nextbar.markets import Market
+from nextbar.updates import BarUpdate
+
+
+class BarReader(Protocol):
+    def bars(
+        self,
+        feed: Feed,
+        *,
+        start: int | None = None,
+        end: int | None = None,
+        last: int | None = None,
+    ) -> Bars: ...
+
+    def market(self, feed: Feed) -> Market | None: ...
+
+
+def market_in(reader: BarReader, feed: Feed) -> Market:
+    return reader.market(feed) or Market()
+
+
+class PendingBars:
+    """The bars as they will be once some updates are stored. A replay has only updates."""
+
+    def __init__(self, updates: Iterable[BarUpdate], stored: BarReader | None = None) -> None:
+        self._updates = {update.feed: update for update in updates}
+        self._stored = stored
+
+    def bars(
+        self,
+        feed: Feed,
+        *,
+        start: int | None = None,
+        end: int | None = None,
+        last: int | None = None,
+    ) -> Bars:
+        stored, update = self._stored, self._updates.get(feed)
+        most = None if update and update.deleted else last
+        bars = stored.bars(feed, start=start, end=end, last=most) if stored else Bars.empty()
+        if update is None:
+            return bars
+        bars = update.applied(bars).merged(update.bars.between(start, end, last))
+        return bars.between(None, None, last)
+
+    def market(self, feed: Feed) -> Market | None:
+        if feed in self._updates:
+            return self._updates[feed].market
+        return self._stored.market(feed) if self._stored else None
+
+
+@dataclass(frozen=True)
+class SeriesBars:
+    """A reader in which one feed starts at `first_bar` and has the market that its bars showed."""
+
+    reader: BarReader
+    feed: Feed
+    first_bar: int | None
+    inferred_market: Market | None
+
+    def bars(
+        self,
+        feed: Feed,
+        *,
+        start: int | None = None,
+        end: int | None = None,
+        last: int | None = None,
+    ) -> Bars:
+        bars = self.reader.bars(feed, start=start, end=end, last=last)
+        return bars.between(self.first_bar, None) if self.first_bar and feed == self.feed else bars
+
+    def market(self, feed: Feed) -> Market | None:
+        return (feed == self.feed and self.inferred_market) or self.reader.market(feed)

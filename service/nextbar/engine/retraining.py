@@ -1,0 +1,123 @@
+"""Which backprop trainings fall due in a run of bars, and whether their models take over."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from nextbar.bars import Bars, Times
+from nextbar.clock import iso
+from nextbar.engine.inputs import moves_of
+from nextbar.engine.reader import BarReader, market_in
+from nextbar.engine.schedule import Training, nightly_members
+from nextbar.engine.series import Series
+from nextbar.engine.state import Cursor, State
+from nextbar.entries import Promotion
+from nextbar.pool import CORES
+from nextbar_models import MEMBERS, TRAINING_BARS, Challenger, train
+
+CLUSTER_SECONDS = 600  # a cluster with no workers left never answers
+
+
+class Started(NamedTuple):
+    training: Training
+    challenger: Callable[[], Challenger | None]
+    """Waits for the result. None means that it failed, and the last model serves on."""
+
+
+StartTraining = Callable[[Series, BarReader, Training], Started | None]
+"""Starts a training. It may give an earlier one instead, or None; the night is then still owed."""
+
+
+class Takeover(NamedTuple):
+    row: int
+    started: Started | None
+    night: int | None
+    """The night that has had its turn once the model is judged."""
+
+
+def train_on(
+    series: Series, reader: BarReader, training: Training, cluster: Executor | None = None
+) -> Challenger:
+    bars = reader.bars(series.feed, end=training.through, last=TRAINING_BARS)
+    job = (series.recipe, moves_of(series, bars, reader)[0], training.members)
+    if cluster is None:
+        return train(*job)
+    future = cluster.submit(train, *job)
+    try:
+        return future.result(CLUSTER_SECONDS)
+    finally:
+        future.cancel()
+
+
+@contextmanager
+def parallel_training(workers: int = CORES) -> Iterator[StartTraining]:
+    """Runs trainings side by side, as a replay does. One that fails raises."""
+    pool = ThreadPoolExecutor(workers, "training")
+    try:
+        yield lambda series, reader, training: Started(
+            training, pool.submit(train_on, series, reader, training).result
+        )
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def nightly_training(
+    series: Series, trained_through: int | None, reader: BarReader, night: int
+) -> Training | None:
+    """What a night has to train, if any bars have closed since the last training."""
+    if trained_through is None:
+        return None
+    feed, cutoff = series.feed, series.schedule.cutoff(night)
+    times = reader.bars(feed, end=cutoff, last=3).time
+    closed = times[market_in(reader, feed).close_times(times, feed.timeframe) <= cutoff]
+    if not len(closed) or closed[-1] <= trained_through:
+        return None
+    return Training(int(closed[-1]), nightly_members(feed.timeframe), nightly=True)
+
+
+def takeovers(
+    state: State, bars: Bars, closes: Times, reader: BarReader, start: StartTraining
+) -> list[Takeover]:
+    """Starts all the trainings that fall due in these bars, so that they can run side by side."""
+    series, cursor = state.series, state.cursor
+    counted = set(series.schedule.counted(cursor.bars, closes, cursor.live_from))
+    nights = dict(series.schedule.nights(cursor.night, closes))
+    found, through = [], cursor.trained_through
+    for row in sorted(counted | nights.keys()):
+        if row in counted:  # it learns from all that a night at this bar would, and more
+            due: Training | None = Training(int(bars.time[row]), MEMBERS)
+        else:
+            due = nightly_training(series, through, reader, nights[row])
+        started = start(series, reader, due) if due else None
+        given = started.training if started else None
+        found.append(Takeover(row, started, nights.get(row) if given == due else None))
+        through = given.through if given else through
+    return found
+
+
+def take_over(state: State, takeover: Takeover, bar_time: int) -> Promotion | None:
+    """Judges the takeover's model, if it has one, and changes `state` to match."""
+    cursor, started = state.cursor, takeover.started
+    challenger = started.challenger() if started else None
+    if started and challenger is None:
+        cursor.trained_through = cursor.trained_through or 0  # so that a night tries again
+        return None
+    if takeover.night is not None:
+        cursor.night = takeover.night
+    if started is None or challenger is None:
+        return None
+    return _judged(state, cursor, started.training, challenger, bar_time)
+
+
+def _judged(
+    state: State, cursor: Cursor, training: Training, challenger: Challenger, bar_time: int
+) -> Promotion:
+    decision = state.forecaster.judge(challenger)
+    model = "mlp-" + iso(training.through).replace("-", "").replace(":", "")
+    cursor.trained_through = training.through
+    if decision.promoted:
+        fresh = challenger.ensemble
+        state.ensemble = state.ensemble.renewed(fresh) if state.ensemble else fresh
+        cursor.model = model
+    return Promotion(bar_time=bar_time, model=model, members=training.members, **vars(decision))

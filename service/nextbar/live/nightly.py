@@ -1,0 +1,108 @@
+"""Runs the nightly backprop trainings in the background, and keeps their results until due."""
+
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
+from functools import partial
+
+from nextbar.bars import Feed
+from nextbar.clock import Clock
+from nextbar.engine import BarReader, Series, Training
+from nextbar.engine.retraining import train_on
+from nextbar.pool import Pool
+from nextbar_models import Challenger
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 300
+LONG_SECONDS = 30  # a training that takes longer no longer counts as one of the workers
+
+
+@dataclass
+class _Trainings:
+    """Those of one series."""
+
+    futures: dict[Training, Future[Challenger | None]] = field(default_factory=dict)
+    started_at: float = 0.0
+    error: str | None = None
+
+
+class NightlyTrainer:
+    """`cluster` runs the background trainings if given; `observe(seconds, ok)` hears of each."""
+
+    def __init__(
+        self,
+        workers: int,
+        cluster: Executor | None,
+        clock: Clock,
+        observe: Callable[[float, bool], None],
+    ) -> None:
+        self.pool = Pool("nightly", workers, LONG_SECONDS)
+        self._cluster, self._clock, self._observe = cluster, clock, observe
+        self._trainings: dict[Feed, _Trainings] = {}
+        self._lock = threading.Lock()
+
+    def start(self, series: Series, reader: BarReader, training: Training) -> None:
+        """Sees to it that the training has succeeded, is under way, or will be retried."""
+        own = self._of(series.feed)
+        with self._lock:
+            future = own.futures.get(training)
+            rested = abs(self._clock() - own.started_at) >= RETRY_SECONDS
+            if future is None or (rested and future.done() and future.result() is None):
+                future = Future()
+                self.pool.submit(partial(self._run, future, series, reader, training))
+                # A bar that closes as a night starts still takes the night before's model.
+                own.futures = dict([*own.futures.items(), (training, future)][-2:])
+                own.started_at = self._clock()
+
+    def train(
+        self, series: Series, reader: BarReader, training: Training, cluster: Executor | None = None
+    ) -> Challenger | None:
+        """Trains on this thread. A failure is reported, and gives None."""
+        own, began, challenger = self._of(series.feed), time.perf_counter(), None
+        try:
+            challenger, own.error = train_on(series, reader, training, cluster), None
+        except Exception as error:
+            own.error = f"nightly training failed and will be retried: {error!r}"
+            log.error("%s: %s", series.feed, own.error)
+        self._observe(time.perf_counter() - began, challenger is not None)
+        return challenger
+
+    def finished(self, feed: Feed) -> dict[Training, Challenger]:
+        futures = self._of(feed).futures.items()
+        return {key: found for key, item in futures if item.done() and (found := item.result())}
+
+    def error(self, feed: Feed) -> str | None:
+        """Why the series' last training failed, if it did."""
+        return self._of(feed).error
+
+    def queued(self) -> int:
+        trainings = list(self._trainings.values())
+        return sum(not future.done() for own in trainings for future in own.futures.values())
+
+    def forget(self, feed: Feed) -> None:
+        with self._lock:
+            own = self._of(feed)
+            futures, own.futures = own.futures, {}
+        for future in futures.values():
+            future.cancel()
+
+    def _of(self, feed: Feed) -> _Trainings:
+        return self._trainings.get(feed) or self._trainings.setdefault(feed, _Trainings())
+
+    def _run(
+        self,
+        future: Future[Challenger | None],
+        series: Series,
+        reader: BarReader,
+        training: Training,
+    ) -> None:
+        if sys.platform == "linux":  # only there has each thread a priority of its own
+            os.nice(19)
+        if future.set_running_or_notify_cancel():
+            future.set_result(self.train(series, reader, training, self._cluster))

@@ -1,0 +1,169 @@
+"""Brings a series up to its stored bars in the background: anew, or from where it stands."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from nextbar.bars import Bars
+from nextbar.clock import Clock
+from nextbar.engine import BarReader, Series, State, Step, Training, advance
+from nextbar.engine.reader import market_in
+from nextbar.engine.retraining import Started
+from nextbar.engine.schedule import nightly_members
+from nextbar.engine.scoring import retested
+from nextbar.entries import WriteBatch
+from nextbar.forecasts import Forecast
+from nextbar.live.nightly import NightlyTrainer
+from nextbar.live.series import EVERY_BAR, LiveSeries
+from nextbar.sanity import first_sound
+from nextbar.store import Store
+from nextbar.timeframes import DAY
+from nextbar.updates import BarUpdate
+from nextbar_models import Challenger
+
+# A rebuild repeats the nightly training of so many networks. Bars before those nights are
+# retrained on sparsely, as history is, so that its time does not grow with the service's age.
+REPEATED_NETWORKS = 84
+STREAMED_ROWS = 100  # more at once are a load of history, and only the last is news for the stream
+PAGE_ROWS = 250  # read or written at once, since the store serves one thread at a time
+
+
+class SupersededError(Exception):
+    """The bars or the settings have changed again."""
+
+
+@dataclass
+class Rebuild:
+    """One run for one series. It holds the pipeline's `lock` only to look and to commit."""
+
+    live: LiveSeries
+    store: Store
+    trainer: NightlyTrainer
+    clock: Clock
+    lock: threading.Condition
+    commit: Callable[[LiveSeries, WriteBatch, State | None], None]
+    generation: int
+
+    def run(self) -> None:
+        live = self.live
+        if live.state is None or live.revisions.cause:
+            self._start_anew()
+        if live.must_retest:
+            self._retest()
+        while live.behind and (state := live.state):
+            if (live_from := live.live_from()) != state.cursor.live_from:
+                night = state.series.schedule.night(live_from)
+                state = replace(
+                    state, cursor=replace(state.cursor, live_from=live_from, night=night)
+                )
+            step = self._advance(state, live.newest_bar)
+            with self._current():
+                self._install(step)
+
+    def _start_anew(self) -> None:
+        live = self.live
+        with self._current():
+            series, old = live.series, live.state
+            days = REPEATED_NETWORKS // nightly_members(live.feed.timeframe)
+            state = State.new(series, max(live.live_from(), int(self.clock()) - days * DAY))
+            live.revisions = replace(live.revisions, night=None)
+            state.cursor.markets, state.cursor.revisions = live.markets(self.store), live.revisions
+            end = self._served() or live.newest_bar
+            self.trainer.forget(live.feed)
+        bars = self.store.bars(live.feed)
+        if unsound := first_sound(bars, live.feed.timeframe):
+            state.cursor.first_bar = int(bars.time[unsound - 1]) + 1
+        rows = self._issued(None, end)
+        if old and rows and old.record.has_pruned(len(rows)):
+            state.cursor.first_row = rows[0].bar_time
+        step = self._advance(state, end, rows)
+        if old:
+            step.state.record.keep_pruned(old.record, len(rows))
+        while True:  # the old state goes on serving until the new one has caught up with it
+            with self._current():
+                served = self._served()
+                if served is None or (end is not None and served <= end):
+                    live.revisions = replace(live.revisions, cause=None)
+                    self.trainer.forget(live.feed)
+                    return self._install(step)
+                self.commit(live, self._batch(step.forecasts, step), None)
+            end, step = served, self._advance(step.state, served)
+
+    def _served(self) -> int | None:
+        return self.live.state.cursor.bar_time if self.live.state else None
+
+    def _retest(self) -> None:
+        live, state = self.live, self.live.state
+        assert state is not None
+        cursor = state.cursor
+        bars = self.store.bars(live.feed, end=cursor.bar_time)
+        rows = self._issued(cursor.first_bar, cursor.bar_time)
+        state = retested(state, live.configured.recipe.cost, bars, rows)
+        with self._current():
+            live.rebuild_tonight()  # rows from before an earlier rebuild are not this state's own
+            self._install(Step.empty(state))
+
+    def _advance(
+        self, state: State, end: int | None, issued: Sequence[Forecast] | None = None
+    ) -> Step:
+        """Moves on through the bar at `end`, and stores those of its rows that are no news."""
+        live, cursor = self.live, state.cursor
+        start = None if cursor.bar_time is None else cursor.bar_time + 1
+        if not len(bars := state.view(self.store).bars(live.feed, start=start, end=end)):
+            # Bars that are passed over, as unsound ones are, must not be waited for.
+            newest = self.store.bars(live.feed, end=end, last=1).time
+            cursor.bar_time = int(newest[0]) if len(newest) else cursor.bar_time
+            return Step.empty(state)
+        issued = self._issued(start, end) if issued is None else issued
+        first, last = cursor.first_bar or EVERY_BAR, int(bars.time[-1])
+        issued = [row for row in issued if first <= row.bar_time <= last]
+        clock = self.clock if last == live.newest_bar else None
+        step = advance(state, bars, self.store, self._training, clock, issued)
+        newest_row = live.newest_row
+        news = [row for row in step.forecasts if newest_row is None or row.bar_time > newest_row]
+        news = news[-1:] if len(news) > STREAMED_ROWS else news
+        older = step.forecasts[: len(step.forecasts) - len(news)]
+        for page in range(0, len(older), PAGE_ROWS):
+            batch = replace(self._batch(()), backfill=older[page : page + PAGE_ROWS])
+            with self._current():
+                self.commit(live, batch, None)
+        return replace(step, forecasts=news)
+
+    def _training(self, series: Series, reader: BarReader, training: Training) -> Started:
+        def challenger() -> Challenger | None:
+            self._check()
+            ready = self.trainer.finished(series.feed).get(training)
+            same = ready and self.live.revisions.cause is None
+            return ready if same else self.trainer.train(series, reader, training)
+
+        return Started(training, challenger)
+
+    def _issued(self, start: int | None, end: int | None) -> list[Forecast]:
+        read = partial(self.store.forecasts, self.live.feed, end=end, limit=PAGE_ROWS)
+        rows = list(page := read(start))
+        while len(page) == PAGE_ROWS:
+            rows += (page := read(rows[-1].bar_time + 1))
+        return rows
+
+    def _batch(self, forecasts: Sequence[Forecast], step: Step | None = None) -> WriteBatch:
+        feed = self.live.feed
+        update = BarUpdate(feed, market_in(self.store, feed), Bars.empty())
+        return WriteBatch(update, None, forecasts, step.promotions if step else ())
+
+    def _install(self, step: Step) -> None:
+        batch = self._batch(step.forecasts, step)
+        self.commit(
+            self.live, replace(batch, checkpoint=self.live.checkpoint(step.state)), step.state
+        )
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        with self.lock:
+            self._check()
+            yield
+
+    def _check(self) -> None:
+        if self.live.generation != self.generation:
+            raise SupersededError
