@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nextbar.bars import Bars
 from nextbar.client import Client, client
 from nextbar.clock import iso
 from nextbar.sources.simulated import simulated_bars
 from nextbar.store.pages import Pages
+from tests.support.market import as_json
 from tests.support.running import BEARER, TOKEN, serving, settings_for
 
 BARS = simulated_bars(340)
@@ -61,13 +63,14 @@ def test_csv_pages_hold_the_exact_bars(http):
     assert http.get("/v1/bars/X/1h?format=csv").text == "time,open,high,low,close,volume\n"
 
 
-def test_a_deletion_includes_both_ends_and_keeps_issued_rows(http):
+def test_a_deletion_includes_both_ends_and_keeps_issued_rows(served, http):
     issued = http.get("/v1/forecasts/BTC/USDT/1h/history").json()
     span = {"start": TIMES[310], "end": TIMES[319]}
     for count in (10, 0):
         assert http.delete(PATH, params=span, headers=BEARER).json() == {"deleted": count}
     assert times(http, start=TIMES[0]) == [TIMES[:310] + TIMES[320:]]
     assert issued
+    served.service.pipeline.wait()
     assert http.get("/v1/forecasts/BTC/USDT/1h/history").json() == issued
 
 
@@ -99,3 +102,11 @@ def test_the_client_reads_all_pages_and_deletes(served, http, monkeypatch):
         assert service.bars(*series, 150, end=whole.index[200]).equals(whole[:150])
         assert service.delete_bars(*series, whole.index[330], TIMES[-1]) == 10
         assert service.bars(*series, start=TIMES[0]).equals(whole[:330])
+
+
+def test_the_client_replaces_a_history_of_several_batches(served, http, monkeypatch):
+    monkeypatch.setattr(client, "BATCH_ROWS", 100)
+    other = Bars(BARS.time, BARS.values[::-1])
+    with Client(served.url, TOKEN) as service:
+        service.push("BTC/USDT", "1h", as_json(other), replace=True)
+        np.testing.assert_array_equal(service.bars("BTC/USDT", "1h", end=TIMES[-1]), other.values)

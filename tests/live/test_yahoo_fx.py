@@ -46,6 +46,7 @@ def test_days_and_weeks_have_true_closes_on_time_and_no_leak(tmp_path):
         assert scores.quantile_loss_ratio > 0.9
         assert weekly.state == "warming_up"
         assert f"{len(weeks)} of the 300 bars" in weekly.detail
+        assert "its source has no older ones" in weekly.detail
 
 
 def test_stored_daily_rows_are_replaced_as_far_as_hourly_bars_reach(tmp_path):
@@ -63,6 +64,8 @@ def test_stored_daily_rows_are_replaced_as_far_as_hourly_bars_reach(tmp_path):
             recent = days.between(START - 725 * DAY, None)
             assert recent.close.tolist() == [closes[day] for day in recent.time.tolist()]
             np.testing.assert_array_equal(days[:500].values, old[:500].values)
-            assert series_status(service, service.pipeline.series[DAYS]).state == "ok"
+            status = series_status(service, service.pipeline.series[DAYS])
+            assert status.state == "ok"
+            assert status.record["replay"].overall.hit_rate < 0.58
             assert service.store.latest(DAYS).bar_time == at("2025-03-10T00:00Z")
             assert yahoo.charts[SYMBOL, "1d"] == 0

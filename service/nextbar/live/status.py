@@ -71,7 +71,9 @@ def condition(service: Service, live: LiveSeries) -> tuple[Condition, str | None
         return "warming_up", "it is learning its history"
     if cached is None:
         bars = live.state.cursor.bars if live.state else 0
-        return "warming_up", f"it has {bars} of the {FIRST_FORECAST} bars needed for a forecast"
+        cause = "; its source has no older ones" if bars and feed.source != "push" else ""
+        needed = f"{FIRST_FORECAST} bars needed for a forecast"
+        return "warming_up", f"it has {bars} of the {needed}{cause}"
     if health.behind or unpushed(service, feed):
         return "behind", "a closed bar is overdue"
     if cached.withdrawn:
