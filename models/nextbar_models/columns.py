@@ -81,7 +81,7 @@ def write_candle(
     """The newest bar in detail: its gap, its body, where it closed, and its volume."""
     out[0] = _soften(bar.gap / state.return_scale) if state.bars > 1 else 0.0
     out[1] = _return_surprise(bar)
-    out[2] = _height_surprise(bar)
+    out[2] = _height_surprise(bar) if bar.height else _log_ratio(0.1, 1.1)
     out[3] = out[4] = out[5] = out[6] = 0
     if bar.height > 0:
         out[3] = clip(3 * (bar.change - sane(prices[LOW])) / bar.height - 1.5, -1.5, 1.5)
@@ -115,7 +115,7 @@ def write_running(state: Row, out: Floats) -> None:
     heights, changes, volumes = state.height.levels, state.change.levels, state.volume.levels
     for k in range(LEVELS):
         out[k] = _log_ratio(changes[k] * heights[SLOW], heights[k] * changes[SLOW])
-    out[SLOW] = _log_ratio(state.naive_height, heights[MIDDLE])  # the ratio above is always one
+    out[SLOW] = _log_ratio(state.recent_range, heights[MIDDLE])  # the ratio above is always one
     for k in range(LEVELS - 1):
         out[LEVELS + k] = 2 * _log_ratio(heights[k], heights[k + 1])
         out[2 * LEVELS - 1 + k] = 2 * _log_ratio(volumes[k], volumes[k + 1])
@@ -161,7 +161,7 @@ def _return_surprise(bar: Row) -> float:
 
 @kernel
 def _height_surprise(bar: Row) -> float:
-    return _log_ratio(bar.scaled_height + 0.1, 1.1)
+    return _log_ratio(bar.scaled_range + 0.1, 1.1)
 
 
 @kernel

@@ -3,10 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nextbar_models import columns
 from nextbar_models.compiled import Doubles, Floats, Integers, Row, Rows, kernel
-from nextbar_models.pauses import note_pause, pause_table, usual_pause
+from nextbar_models.pauses import (
+    HOUR,
+    note_closure,
+    note_pause,
+    pause_table,
+    usual_closure,
+    usual_pause,
+)
 from nextbar_models.scales import FACTS, SCALES, learn_sizes, measure, set_scales
 from nextbar_models.series import Moves, Recipe
 from nextbar_models.sizes import LEVELS, turn_calendar
@@ -50,7 +58,8 @@ class Features:
         self._recipe = recipe
         self._columns = feature_count(recipe)
         self._state = memory["state"]
-        self._arrays = (memory["pauses"][0], memory["latest"][0], memory["input_sizes"][0])
+        self._pauses = (memory["pauses"][0], memory["closures"][0])
+        self._arrays = (memory["latest"][0], memory["input_sizes"][0])
 
     @staticmethod
     def layout(recipe: Recipe) -> np.dtype[np.void]:
@@ -59,6 +68,7 @@ class Features:
             ("input_sizes", "f8", (recipe.inputs, 2)),
             ("latest", "f4", (feature_count(recipe),)),
             ("pauses", *pause_table(recipe.step_seconds)),
+            ("closures", *pause_table(max(recipe.step_seconds, HOUR))),
         ]
         return np.dtype(fields, align=True)
 
@@ -75,6 +85,7 @@ class Features:
         facts = np.empty(len(moves), FACTS)
         _describe(
             self._state,
+            *self._pauses,
             *self._arrays,
             recipe.step_seconds,
             recipe.window,
@@ -99,6 +110,8 @@ class Examples:
     """[n - 1, 2] The next return and height, each divided by its scale."""
     scales: Doubles
     """[n - 1, 2] What turns a forecast of the targets into log units."""
+    informative: NDArray[np.bool]
+    """[n - 1] False where the next bar had no trading, or only undid a bad tick."""
 
 
 def examples(recipe: Recipe, moves: Moves) -> Examples:
@@ -106,13 +119,16 @@ def examples(recipe: Recipe, moves: Moves) -> Examples:
     features, facts = Features(recipe).advance(moves)
     targets = np.column_stack([facts["scaled_return"], facts["scaled_height"]])
     scales = np.column_stack([facts["return_scale"], facts["height_scale"]])
-    return Examples(features[:-1], targets[1:].astype(np.float32), scales[:-1])
+    return Examples(
+        features[:-1], targets[1:].astype(np.float32), scales[:-1], facts["informative"][1:]
+    )
 
 
 @kernel
 def _describe(
     states: Rows,
     pauses: Rows,
+    closures: Rows,
     latest: Floats,
     input_sizes: Doubles,
     step: int,
@@ -131,33 +147,38 @@ def _describe(
         bar = facts[n]
         bar.time = time[n]
         measure(state, prices[n], bar)
-        waited = _count_bar(state, pauses, step, local_time[n])
+        if bar.informative and state.bars:
+            filled = state.local_time > state.traded_time
+            state.waited = max(0, local_time[n] - state.traded_time - step)
+            note_closure(closures, step, state.traded_time, state.waited * filled)
+        _count_bar(state, pauses, step, local_time[n])
         bar.pause_seconds = usual_pause(pauses, step, local_time[n])
 
-        columns.write_window(state, bar, learn_sizes(state, step, bar), window, latest)
         columns.write_inputs(input_sizes, inputs[n], latest[columns.PER_LAG * window :])
-        columns.write_candle(state, step, bar, prices[n], volume[n], groups)
-        columns.write_trends(state, traces, bar, groups[_TRENDS:])
-        columns.write_running(state, groups[_RUNNING:])
-        columns.write_surprises(state, traces, step, bar, groups[_SURPRISES:])
+        if bar.informative:
+            state.traded_time = local_time[n]
+            columns.write_window(state, bar, learn_sizes(state, step, bar), window, latest)
+            columns.write_candle(state, step, bar, prices[n], volume[n], groups)
+            columns.write_trends(state, traces, bar, groups[_TRENDS:])
+            columns.write_running(state, groups[_RUNNING:])
+            columns.write_surprises(state, traces, step, bar, groups[_SURPRISES:])
 
-        turn_calendar(state.calendar, step, local_time[n], bar.pause_seconds > 0)
-        columns.write_seasons(state, traces, groups[_SEASONS:])
-        columns.write_clock(step, local_time[n], waited, bar.pause_seconds, groups[_CLOCK:])
+        # Through flat bars the last forecast stands, unless a session ends and a gap is to come.
+        if bar.informative or bar.height or bar.change or bar.pause_seconds:
+            state.pause = bar.pause_seconds or usual_closure(closures, step, local_time[n])
+            turn_calendar(state.calendar, step, local_time[n], state.pause > 0)
+            columns.write_seasons(state, traces, groups[_SEASONS:])
+            columns.write_clock(step, local_time[n], state.waited, state.pause, groups[_CLOCK:])
         set_scales(state, bar)
-        for i in range(_END):
-            groups[i] *= _GAINS[i]
         for i in range(len(latest)):
             features[n, i] = latest[i]
+        for i in range(_END):
+            features[n, len(latest) - _END + i] *= _GAINS[i]
 
 
 @kernel
-def _count_bar(state: Row, pauses: Rows, step: int, local_time: int) -> int:
-    """Returns the seconds that passed between the last bar's nominal end and this one."""
-    waited = 0
+def _count_bar(state: Row, pauses: Rows, step: int, local_time: int) -> None:
     if state.bars:
-        waited = max(0, local_time - state.local_time - step)
-        note_pause(pauses, step, state.local_time, waited)
+        note_pause(pauses, step, state.local_time, max(0, local_time - state.local_time - step))
     state.bars += 1
     state.local_time = local_time
-    return waited

@@ -29,6 +29,7 @@ OPINION = np.dtype(
 _STATE = np.dtype(
     [
         ("bars", "i8"),
+        ("ranged_bars", "i8"),
         ("key", "i8"),
         ("height_floor", "f8"),  # added before the logarithm, as a height can be zero
         ("height_centre", "f8"),
@@ -99,14 +100,14 @@ def _follow(
     state, outputs = states[0], leaving(layers[-1], scratch[SUMS])
     for n in range(len(facts)):
         bar, opinion = facts[n], opinions[n]
-        if state.bars:
+        if state.bars and bar.informative:
             _score(state, bar, outputs[0] / _RETURN_GAIN, outputs[1] / _HEIGHT_GAIN)
             draw(state.key, state.bars, scratch[DRAWS])
             step = shrinking_step(state.bars, _PATIENCE, _LEAST_STEP)
             correct(layers, weights, state.target[:], step, scratch, scratch[DRAWS], weights)
-        state.bars += 1
+        state.bars += bar.informative
         state.height_floor = 0.1 * bar.long_run_height
-        state.height_centre = math.log(bar.height_scale + state.height_floor)
+        state.height_centre = math.log(bar.range_scale + state.height_floor)
         forward(layers, weights, features[n], scratch[SUMS], scratch[SIGNALS])
         opinion.scaled_return = outputs[0] / _RETURN_GAIN
         opinion.log_height = outputs[1] / _HEIGHT_GAIN
@@ -123,9 +124,14 @@ def _score(state: Row, bar: Row, said_return: float, said_height: float) -> None
     naive_miss = clip(log_height - state.mean_log_height, -_LARGEST_LOG, _LARGEST_LOG)
     if state.bars > _UNSCORED_BARS:
         weigh_forecast(state.returns, said_return, change)
-        if bar.height > 0:
+        if bar.height > 0 and state.ranged_bars:
             said = state.height_centre + said_height - state.mean_log_height
             weigh_forecast(state.height, clip(said, -_LARGEST_LOG, _LARGEST_LOG), naive_miss)
-    state.mean_log_height += (log_height - state.mean_log_height) / min(state.bars, MEMORY_BARS)
+    if bar.height > 0:
+        state.ranged_bars += 1
+        span = min(state.ranged_bars, MEMORY_BARS)
+        state.mean_log_height += (log_height - state.mean_log_height) / span
+    else:
+        surprise = 0.0  # a bar of one price says nothing of the height of one with more
     state.target[0] = math.tanh(_RETURN_GAIN * change)
     state.target[1] = math.tanh(_HEIGHT_GAIN * surprise)

@@ -66,6 +66,7 @@ ISSUER = np.dtype(
         # What has been learned from the ones before.
         ("recent_surprise", "f8"),
         ("usual_surprise", "f8"),
+        ("dissent", "f8"),
         ("usual_dissent", "f8"),
         ("lean_says", SAYS),
         ("height_says", SAYS),
@@ -118,23 +119,25 @@ def issue(
 
 @kernel
 def _learn(state: Row, bar: Row, cost: float) -> None:
+    settle(state.evidence, bar.change - bar.gap, cost)
+    if not bar.informative:
+        return
     if state.nightly_spoke:
         targets = bar.scaled_return, bar.scaled_height
         scales = state.return_scale, state.height_scale
         note_loss(state.losses, bar.time, bar_loss(state.nightly, targets, scales))
-    settle(state.evidence, bar.change - bar.gap, cost)
-    if bar.height == 0 and bar.change == 0:
-        return  # a halted or padded market says nothing about a trading one
     change = clip(bar.scaled_return / state.nightly_spread, -_LARGEST_RETURN, _LARGEST_RETURN)
     review(state.lean_says, change, _LEAN_MEMORY, _LEAN_DOUBT, _NIGHTLY_TRUST)
     nudge_quantiles(state.calibration, state.quantiles[:], bar.change)
+    if not bar.range_expected:
+        return
+    nudge_height(state.calibration, state.height, bar.height)
     if bar.height > 0:
         surprise = math.log(bar.scaled_height) - state.nightly[HEIGHT] - state.usual_surprise
         surprise = clip(surprise, -_LARGEST_LOG, _LARGEST_LOG)
         review(state.height_says, surprise, _HEIGHT_MEMORY, _HEIGHT_DOUBT, 0.0)
         state.recent_surprise += (surprise - state.recent_surprise) / _RECENT_BARS
         state.usual_surprise += surprise / _USUAL_BARS
-        nudge_height(state.calibration, state.height, bar.height)
 
 
 @kernel
@@ -147,8 +150,9 @@ def _write_distribution(
     fast_lean = fast_speaks * opinion.scaled_return / state.nightly_spread
     lean = blend(state.lean_says, nightly_lean, fast_lean)
 
-    dissent = opinion.log_height - nightly[HEIGHT] - state.usual_dissent
-    state.usual_dissent += dissent / _USUAL_BARS
+    if bar.informative:
+        state.usual_dissent += state.dissent / _USUAL_BARS
+    state.dissent = dissent = opinion.log_height - nightly[HEIGHT] - state.usual_dissent
     taller = blend(state.height_says, state.recent_surprise, fast_speaks * dissent)
 
     spread = bar.return_scale * stretch(nightly[SPREAD] + _SPREAD_SHARE * taller)

@@ -16,7 +16,7 @@ TRAINING_BARS = 15_000
 """The most bars that a training sees."""
 HELD_OUT_BARS = 200
 
-_FEWEST_BARS = 50
+_FEWEST_BARS, _FEWEST_EXAMPLES = 50, 25
 _UNSETTLED_BARS = 20  # running sizes mean little at first
 _EPOCHS, _FINAL_EPOCHS = 12, 2
 _HALF_LIFE_BARS = 5_000  # of an example's weight
@@ -40,15 +40,19 @@ def train(recipe: Recipe, moves: Moves, members: int) -> Challenger:
         raise ValueError(f"training needs at least {_FEWEST_BARS} bars and one member")
     moves = moves[-TRAINING_BARS:]
     known = examples(recipe, moves)
-    features, targets = known.features[_UNSETTLED_BARS:], known.targets[_UNSETTLED_BARS:]
+    rows = np.flatnonzero(known.informative)[_UNSETTLED_BARS:]
+    if len(rows) < _FEWEST_EXAMPLES:  # untrained networks leave the baseline as it is
+        untrained = Ensemble(recipe, [new_member(recipe).weights] * members)
+        return Challenger(untrained, np.empty(0, np.int64), np.empty(0, np.float32))
+    features, targets = known.features[rows], known.targets[rows]
     held_out = min(HELD_OUT_BARS, len(targets) // 5)
     random = np.random.default_rng([recipe.seed, int(moves.time[-1]) % 2**64])
     trained = [_train_member(recipe, features, targets, held_out, random) for _ in range(members)]
     unfinished, finished = (Ensemble(recipe, stage) for stage in zip(*trained, strict=True))
     losses = np.empty(held_out, np.float32)
     outputs = unfinished.predict(features[-held_out:])
-    _find_losses(outputs, targets[-held_out:], known.scales[-held_out:], losses)
-    return Challenger(finished, moves.time[-held_out:].copy(), losses)
+    _find_losses(outputs, targets[-held_out:], known.scales[rows[-held_out:]], losses)
+    return Challenger(finished, moves.time[rows[-held_out:] + 1], losses)
 
 
 def _train_member(

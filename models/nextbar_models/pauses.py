@@ -49,6 +49,23 @@ def usual_pause(table: NDArray[np.uint16], step: int, local_time: int) -> int:
 
 
 @kernel
+def note_closure(table: NDArray[np.uint16], step: int, local_time: int, seconds: int) -> None:
+    """Remember for how long flat bars followed a traded one, as when a weekend is filled forward.
+
+    The table is that of hourly bars, or longer ones. Less than an hour is only thin trading.
+    """
+    if local_time % HOUR + step >= HOUR:
+        closed = seconds if seconds >= max(HOUR, 2 * step) else 0
+        note_pause(table, max(step, HOUR), local_time, closed)
+
+
+@kernel
+def usual_closure(table: NDArray[np.uint16], step: int, local_time: int) -> int:
+    ends_an_hour = local_time % HOUR + step >= HOUR
+    return usual_pause(table, max(step, HOUR), local_time) if ends_an_hour else 0
+
+
+@kernel
 def _ends_a_slot(step: int, local_time: int) -> bool:
     """Of several short bars in one slot, only the last can close a session."""
     return local_time % FINEST_SLOT + step >= FINEST_SLOT

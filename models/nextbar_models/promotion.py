@@ -11,7 +11,7 @@ from nextbar_models.nightly import HELD_OUT_BARS, Challenger
 _KEPT_BARS = HELD_OUT_BARS + 120  # a takeover may come this long after the training's last bar
 
 LOSSES = np.dtype(
-    [("count", "i8"), ("time", "i8", _KEPT_BARS), ("loss", "f4", _KEPT_BARS)], align=True
+    [("count", "i8"), ("minute", "i4", _KEPT_BARS), ("loss", "f4", _KEPT_BARS)], align=True
 )
 """A ring of the serving model's latest losses."""
 
@@ -34,7 +34,7 @@ class Decision:
 
 @kernel
 def note_loss(ring: Row, time: int, loss: float) -> None:
-    ring.time[ring.count % _KEPT_BARS] = time
+    ring.minute[ring.count % _KEPT_BARS] = time // 60
     ring.loss[ring.count % _KEPT_BARS] = loss
     ring.count += 1
 
@@ -43,7 +43,7 @@ def decide(ring: Row, challenger: Challenger) -> Decision:
     if not (challenger.ensemble.finite and np.isfinite(challenger.held_out_losses).all()):
         return Decision(False, "not_finite", 0, None, None)
     _, theirs, ours = np.intersect1d(
-        challenger.held_out_time, ring["time"][: ring["count"]], return_indices=True
+        challenger.held_out_time // 60, ring["minute"][: ring["count"]], return_indices=True
     )
     if len(ours) < _FEWEST_BARS:
         return Decision(True, "no_comparison", len(ours), None, None)

@@ -3,17 +3,22 @@
 import numpy as np
 
 from nextbar_models.compiled import Doubles, Row, clip, kernel
+from nextbar_models.pauses import DAY, FINEST_SLOT
 from nextbar_models.series import CLOSE, HIGH, LOW, OPEN
 from nextbar_models.sizes import (
     CALENDAR,
+    CAP,
     FACTORS,
+    FAST,
     LEVELS,
     SIZE,
     SLOW,
     SLOWEST,
+    SPANS,
     factor,
     observe,
     season,
+    time_of_day,
 )
 
 FACTS = np.dtype(
@@ -25,7 +30,12 @@ FACTS = np.dtype(
         ("height", "f8"),
         ("scaled_return", "f8"),
         ("scaled_height", "f8"),
+        ("scaled_range", "f8"),  # as scaled_height, but estimated where the bar has one price
+        ("range_expected", "?"),
+        # False for a bar without trading, and for the return from a bad tick: neither is learned.
+        ("informative", "?"),
         # What is known of the next one.
+        ("range_scale", "f8"),  # its height, should it have more than one price
         ("return_scale", "f8"),
         ("height_scale", "f8"),
         ("long_run_height", "f8"),
@@ -44,7 +54,16 @@ SCALES = np.dtype(
         ("height_scale", "f8"),
         ("naive_spread", "f8"),
         ("naive_height", "f8"),
-        ("ranged", "f8"),  # the share of recent moving bars that had any height
+        ("range_scale", "f8"),
+        ("recent_range", "f8"),  # with its season left in
+        ("range_expected", "?"),
+        ("was_rangeless", "u1"),
+        ("rangeless_after", "f8", 2),  # a bar with a range, and one without
+        ("rangeless_by_time", "f4", DAY // FINEST_SLOT),
+        ("outlier", "f8"),  # the last bar's return, if it was one
+        ("traded_time", "i8"),  # the local time of the last informative bar
+        ("waited", "i8"),  # seconds without trading before that bar
+        ("pause", "i8"),  # and those expected before the next
         ("calendar", CALENDAR),
         ("height", SIZE),
         ("change", SIZE),
@@ -58,34 +77,49 @@ _LEVEL_SHARES = np.array([0.3, 0.25, 0.2, 0.15, 0.1])
 # but blind to gaps: within a session, then at its opening.
 _OWN_SEASON = np.array([[0.5, 0.2, 0.1, 0.1], [1.0, 0.2, 0.5, 0.3]])
 _NAIVE_SPAN = 22
+_MEDIAN_SHARE = 0.9  # of the mean height
+_RANGE_PER_RETURN = 1.7  # until the series has shown its own
+_RANGELESS_BARS, _RANGELESS_DAYS = np.array([60.0, 15.0]), 10.0
+_AUCTION = 0.5
+_OUTLIER = 12.0  # baselines
+_REBOUND = 0.2  # a bar that undoes all but this share of an outlier shows it to be a bad tick
 _LARGEST_SCALED = 30.0
 _LARGEST_MOVE = 50.0
 
 
 @kernel
 def measure(state: Row, prices: Doubles, bar: Row) -> None:
+    """Compare a bar with its baseline, and decide whether to learn from it."""
     bar.gap, bar.change = sane(prices[OPEN]), sane(prices[CLOSE])
     bar.height = abs(sane(prices[HIGH] - prices[LOW]))
-    bar.scaled_return, bar.scaled_height = 0.0, 1.0
-    if state.bars:
-        bar.scaled_return = clip(bar.change / state.return_scale, -_LARGEST_SCALED, _LARGEST_SCALED)
-    # In a file of closes the scale is already next to nothing, and there is no more to learn.
-    if state.bars and (bar.height or state.ranged > 0.1):
+    bar.scaled_return, bar.scaled_height, bar.scaled_range = 0.0, 1.0, 1.0
+    bar.informative, bar.range_expected = True, state.range_expected
+    if not state.bars:
+        return
+    bar.scaled_return = clip(bar.change / state.return_scale, -_LARGEST_SCALED, _LARGEST_SCALED)
+    bar.scaled_range = min(_range(state, bar) / state.range_scale, _LARGEST_SCALED)
+    # Where no range is expected the scale is next to nothing, and there is no more to learn.
+    if state.range_expected:
         bar.scaled_height = min(bar.height / state.height_scale, _LARGEST_SCALED)
+    flat = bar.height == 0 and bar.change == 0 and not auction_due(state)
+    rebound = abs(bar.change + state.outlier) < _REBOUND * abs(state.outlier)
+    bar.informative = not (flat or rebound)
+    if not flat:
+        state.outlier = bar.change if abs(bar.scaled_return) > _OUTLIER and not rebound else 0.0
 
 
 @kernel
 def learn_sizes(state: Row, step: int, bar: Row) -> float:
-    """Update the running sizes. Returns the bar's height without its season."""
-    span = min(state.bars, _NAIVE_SPAN)
-    state.naive_spread += (abs(bar.change) - state.naive_spread) / span
-    state.naive_height += (bar.height - state.naive_height) / span
-    if bar.height or bar.change:
-        state.ranged += ((bar.height > 0) - state.ranged) / span
+    """Update the running sizes. Returns the bar's range without its season."""
+    count = state.change.count + 1
+    state.naive_spread = _naive_mean(state.naive_spread, abs(bar.change), state.return_scale, count)
+    state.naive_height = _naive_mean(state.naive_height, bar.height, state.range_scale, count)
+    size = _range(state, bar)
+    if bar.scaled_range < _OUTLIER:
+        state.recent_range += (size - state.recent_range) / min(count, _NAIVE_SPAN)
+    _learn_rangeless(state, step, bar.height == 0)
     observe(state.change, state.calendar, step, abs(bar.change))
-    # Where most bars have no height, as in a file of closes, the return stands in for it.
-    reach = bar.height or abs(bar.change) * (state.ranged < 0.5)
-    return observe(state.height, state.calendar, step, reach)
+    return observe(state.height, state.calendar, step, size)
 
 
 @kernel
@@ -96,19 +130,68 @@ def set_scales(state: Row, bar: Row) -> None:
     for k in range(LEVELS):
         level += _LEVEL_SHARES[k] * heights[k]
     per_height = 0.3 * changes[SLOW] / heights[SLOW] + 0.7 * changes[SLOWEST] / heights[SLOWEST]
-    state.return_scale = level * per_height * _return_season(state, bar.pause_seconds > 0)
-    median_share = 0.9 * clip(2 * state.ranged, 0.01, 1.0)
-    state.height_scale = level * median_share * season(state.height, state.calendar)
+    state.return_scale = level * per_height * _return_season(state, state.pause > 0)
+    state.range_scale = level * _MEDIAN_SHARE * season(state.height, state.calendar)
+    # The median height falls as bars without a range grow likelier, to nothing at even odds.
+    odds = 1 - 2 * max(0.0, _rangeless_chance(state))
+    state.range_expected = odds > 0
+    state.height_scale = state.range_scale * max(max(odds, 0.0) ** 0.3, 1e-4)
     bar.return_scale, bar.height_scale = state.return_scale, state.height_scale
+    bar.range_scale = state.range_scale
     bar.naive_spread, bar.naive_height = state.naive_spread, state.naive_height
     bar.long_run_height = heights[SLOWEST]
+
+
+@kernel
+def auction_due(state: Row) -> bool:
+    """Whether a bar at this time of day usually has one price, unlike its neighbours."""
+    return bool(state.rangeless_by_time[time_of_day(state.calendar)] > _AUCTION)
+
+
+@kernel
+def _range(state: Row, bar: Row) -> float:
+    """The height; for a bar of one price, the height that usually goes with its return."""
+    if not bar.height and auction_due(state):
+        return float(state.range_scale / _MEDIAN_SHARE)  # says nothing of volatility
+    if bar.height or not bar.change:
+        return float(bar.height)
+    per_return = _RANGE_PER_RETURN
+    if state.change.count > _NAIVE_SPAN:
+        per_return = state.height.levels[SLOWEST] / state.change.levels[SLOWEST]
+    return float(abs(bar.change) * clip(per_return, 1.0, 3.0))
+
+
+@kernel
+def _naive_mean(mean: float, size: float, baseline: float, count: int) -> float:
+    """A running mean that leaves outliers out: a spoiled naive forecast would flatter ours."""
+    if count > SPANS[FAST]:
+        usual = max(mean, baseline)
+        size = mean if size > _OUTLIER * usual else min(size, CAP * usual)
+    return mean + (size - mean) / min(count, _NAIVE_SPAN)
+
+
+@kernel
+def _rangeless_chance(state: Row) -> float:
+    """That the coming bar has one price: by whether the last had, and by the time of day."""
+    by_time = state.rangeless_by_time[time_of_day(state.calendar)]
+    return float(state.rangeless_after[state.was_rangeless] + by_time)
+
+
+@kernel
+def _learn_rangeless(state: Row, step: int, rangeless: bool) -> None:
+    last, slot = state.was_rangeless, time_of_day(state.calendar)
+    if step < DAY:
+        rate = min(1.0, step / FINEST_SLOT) / _RANGELESS_DAYS
+        state.rangeless_by_time[slot] += rate * (rangeless - _rangeless_chance(state))
+    state.rangeless_after[last] += (rangeless - state.rangeless_after[last]) / _RANGELESS_BARS[last]
+    state.was_rangeless = rangeless
 
 
 @kernel
 def _return_season(state: Row, pause_follows: bool) -> float:
     product = 1.0
     for k in range(FACTORS):
-        own = _OWN_SEASON[int(pause_follows), k]
+        own = 1.0 if auction_due(state) else _OWN_SEASON[int(pause_follows), k]
         by_returns = factor(state.change, state.calendar, k)
         product *= own * by_returns + (1 - own) * factor(state.height, state.calendar, k)
     return product

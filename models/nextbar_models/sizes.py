@@ -25,7 +25,7 @@ _PRIOR_VISITS = np.array([2.0, 60.0, 30.0, 30.0])
 _MEMORY_CYCLES = np.array([120.0, 1_000.0, 150.0, 150.0])
 
 _LEAST = 1e-8
-_FLOOR, _CAP = 0.05, 4.0  # so that neither a flat stretch nor a split drags a level far
+_FLOOR, CAP = 0.05, 4.0  # so that no single bar drags a level far
 
 CALENDAR = np.dtype([("slots", "i8", FACTORS), ("least_rates", "f8", FACTORS)], align=True)
 """Where the coming bar's factors are filed, and how fast they forget; a rate of 0 is unused."""
@@ -63,6 +63,12 @@ def turn_calendar(calendar: Row, step: int, local_time: int, pause_follows: bool
 
 
 @kernel
+def time_of_day(calendar: Row) -> int:
+    """Which five minutes of the day the coming bar is filed under."""
+    return int(max(0, calendar.slots[2] - _MINUTE_OF_DAY))
+
+
+@kernel
 def factor(size: Row, calendar: Row, which: int) -> float:
     used = calendar.least_rates[which] > 0
     return 1.0 + float(size.excess[calendar.slots[which]]) * bool(used)
@@ -83,7 +89,7 @@ def observe(size: Row, calendar: Row, step: int, value: float) -> float:
     usual = season(size, calendar)
     adjusted = max(value / usual, _FLOOR * size.levels[SLOWEST], _LEAST)
     if size.count >= SPANS[FAST]:
-        adjusted = min(adjusted, _CAP * max(size.levels[FASTEST], size.levels[SLOW]))
+        adjusted = min(adjusted, CAP * max(size.levels[FASTEST], size.levels[SLOW]))
         _learn_season(size, calendar, adjusted * usual / size.plain_mean)
     size.count += 1
     days = max(50.0, 2 * DAY / step)  # long enough not to follow the season itself
@@ -100,6 +106,6 @@ def _learn_season(size: Row, calendar: Row, ratio: float) -> None:
             slot, known = calendar.slots[which], factor(size, calendar, which)
             size.visits[slot] = min(size.visits[slot] + 1, 60_000)
             rate = max(1 / (size.visits[slot] + _PRIOR_VISITS[which]), calendar.least_rates[which])
-            learned = clip(known + rate * (min(ratio, _CAP * known) - known), _FLOOR, 1 / _FLOOR)
+            learned = clip(known + rate * (min(ratio, CAP * known) - known), _FLOOR, 1 / _FLOOR)
             size.excess[slot] = learned - 1
             ratio /= learned

@@ -40,6 +40,6 @@ def walk(moves, recipe=HOURLY, *, trainings=(FIRST_FORECAST, 1_000, 2_000, 4_000
     return np.concatenate(parts)
 
 
-def pinball(quantiles, outcomes):
+def pinball(quantiles, outcomes, axis=None):
     miss, levels = outcomes[:, None] - quantiles, np.array(QUANTILES)
-    return np.maximum(levels * miss, (levels - 1) * miss).mean()
+    return np.maximum(levels * miss, (levels - 1) * miss).mean(axis)
