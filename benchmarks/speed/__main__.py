@@ -13,6 +13,7 @@ PARTS = (
     commands.replay,
     commands.nightly_replay,
     over_http.one_series,
+    over_http.rebuilding,
     over_http.many_series,
     service.closing_together,
     service.nightly,

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,11 +18,13 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.speed import fleet
 from benchmarks.speed.measure import Line, spelled, timed, within
+from nextbar.bars import Bars
+from nextbar.client import Client
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
 from tests.support.market import as_json
 from tests.support.programs import free_port, program
-from tests.support.running import BEARER, Started, eventually, started
+from tests.support.running import BEARER, TOKEN, Started, eventually, started
 
 ROOT = Path(__file__).parents[2]
 LATEST = "/v1/forecasts/S7/5m"
@@ -140,3 +143,34 @@ def _page(url: str) -> float:
             times.append(page.wait_for_function(drawn).json_value() / 1e3)
             time.sleep(0.5)
     return statistics.median(times)
+
+
+def rebuilding(folder: Path, scale: int) -> Iterator[Line]:
+    """A correction to a series of 15,000 bars, while another series is pushed to."""
+    bars = simulated_bars(15_000 * scale, Timeframe.M5, volatility=0.001)
+    (home := folder / f"rebuilt-{scale}").mkdir()
+    listed = '[[series]]\nsymbol = "{}"\nsource = "push"\ntimeframes = ["5m"]\n'
+    (home / "nextbar.toml").write_text(listed.format("X") + listed.format("Y"))
+    with (
+        started(home, "serve", "--config", "nextbar.toml") as service,
+        Client(service.url, TOKEN) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+
+        def correct() -> None:
+            client.push("X", "5m", as_json(Bars(bars.time[9:10], bars.values[9:10] * 1.01)))
+            while any(item["state"] == "rebuilding" for item in client.series()):
+                time.sleep(0.02)
+
+        client.push("X", "5m", as_json(bars))
+        client.push("Y", "5m", as_json(bars[:5_700]))  # the next training is 1,300 bars away
+        rebuilt, pushes = pool.submit(timed, correct), []
+        while not rebuilt.done():
+            bar = as_json(bars[5_700 + len(pushes) :][:1])
+            request = service.http.build_request("POST", "/v1/bars/Y/5m", json=bar, headers=BEARER)
+            pushes.append(timed(lambda r=request: service.http.send(r).raise_for_status()))
+            time.sleep(0.005 * scale)
+    yield within(f"A rebuild of {len(bars):,} bars", rebuilt.result(), 5 * scale)
+    yield within(
+        f"The slowest of {len(pushes)} pushes to another series meanwhile", max(pushes), 0.05
+    )

@@ -1,5 +1,6 @@
 """What is learned follows from the stored bars and the settings, however those came about."""
 
+import json
 import signal
 from contextlib import ExitStack
 
@@ -11,14 +12,15 @@ from hypothesis import strategies as st
 from nextbar.bars import CLOSE, HIGH, LOW, OPEN, Bars, Feed, widened
 from nextbar.clock import iso
 from nextbar.engine import retraining
-from nextbar.entries import WriteBatch
+from nextbar.entries import Checkpoint, WriteBatch
 from nextbar.live import series as live_series
 from nextbar.markets import Market, market_of
 from nextbar.sources.protocol import Reply
 from nextbar.sources.simulated import simulated_bars
-from nextbar.store import StoreError
+from nextbar.store import StoreError, open_store
 from nextbar.timeframes import DAY, HOUR, Timeframe
 from nextbar.updates import BarUpdate
+from nextbar_models import Record
 from tests.support.clock import ManualClock, at
 from tests.support.market import as_csv, as_json, led_by
 from tests.support.running import (
@@ -253,6 +255,19 @@ def test_stored_bars_whose_close_is_their_first_price_are_passed_over(tmp_path, 
         assert len(served.service.store.bars(feed)) == 900
     assert (found["bars"], found["record"]["replay"]["overall"]["bars"]) == (400, 100)
     assert "neither learned from nor counted" in found["notes"][0]
+
+
+def test_weeks_that_format_1_summed_from_yahoos_fx_days_are_passed_over(tmp_path, clock):
+    feed = Feed("yahoo", "EURUSD=X", Timeframe.W1)
+    weeks = BarUpdate(feed, Market(), simulated_bars(320, Timeframe.W1))
+    settings = settings_for(tmp_path, {"symbol": feed.symbol, "timeframes": ["1wk"]})
+    cursor = {"fingerprint": "1", "live_from": 0, "night": 0, "bar_time": int(weeks.bars.time[-1])}
+    saved = Checkpoint.of(json.dumps(cursor), b"", Record().to_bytes(), None)
+    with open_store(tmp_path) as store:
+        store.commit([WriteBatch(weeks, saved)])
+    for seed in (0, 1):
+        with serving(settings.model_copy(update={"seed": seed}), clock) as served:
+            assert status(served, "EURUSD=X/1wk")["bars"] == 0
 
 
 def test_a_series_that_changes_its_source_keeps_its_rows(tmp_path, url, clock):

@@ -12,7 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nextbar.bars import Bars
+from nextbar.bars import Bars, Feed
+from nextbar.store import open_store
+from nextbar.timeframes import Timeframe
+from nextbar_models import Record
 from tests.support.running import hand_in, opened, pushed, settings_for
 
 RELEASED = sorted(Path(__file__).with_name("released").glob("*.db.gz"))
@@ -21,19 +24,20 @@ SERIES = (
     pushed("ETH"),
     pushed("SPY", "1d", calendar="24/7"),
 )
+FEEDS = [Feed("push", item["symbol"], Timeframe(item["timeframes"][0])) for item in SERIES]
 
 
 def digest(values):
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()
 
 
-def summary(service, feed, fields):
+def summary(store, feed, fields):
     """`fields` names what the version knew of each kind of row, since later ones may add more."""
 
     def known(kind, rows):
         return [[getattr(row, name) for name in fields[kind]] for row in rows]
 
-    store, record = service.store, service.pipeline.series[feed].state.record
+    record = Record(store.checkpoint(feed).record.open())
     bars, forecasts = store.bars(feed), known("forecast", store.forecasts(feed))
     books = [record.scores(live=live, recent=recent) for live in (0, 1) for recent in (0, 1)]
     return {
@@ -46,13 +50,27 @@ def summary(service, feed, fields):
     }
 
 
+def kept_scores(store, feed):
+    """All but the ratios, since a later version may have another naive forecast."""
+    record = Record(store.checkpoint(feed).record.open())
+    books = [asdict(record.scores(live=live, recent=False)) for live in (False, True)]
+    return [value for book in books for name, value in book.items() if "ratio" not in name]
+
+
 @pytest.mark.parametrize("store", RELEASED, ids=lambda path: path.name)
 def test_a_released_store_opens_whole_and_carries_on(store, tmp_path, clock, caplog):
     (tmp_path / "nextbar.db").write_bytes(gzip.decompress(store.read_bytes()))
     expected = json.loads(store.with_name(store.name.replace(".db.gz", ".json")).read_text())
+    with open_store(tmp_path) as store:
+        for feed in FEEDS:
+            assert summary(store, feed, expected["fields"]) == expected[feed.symbol]
+        before = {feed: (store.forecasts(feed), kept_scores(store, feed)) for feed in FEEDS}
     with opened(settings_for(tmp_path, *SERIES), clock) as service:
-        for feed in service.feeds.values():
-            assert summary(service, feed, expected["fields"]) == expected[feed.symbol]
+        service.pipeline.wait()
+        for feed in FEEDS:
+            rows, scores = before[feed]
+            assert service.store.forecasts(feed) == rows
+            assert kept_scores(service.store, feed) == pytest.approx(scores)
             last = service.store.bars(feed, last=1)
             following = Bars(last.time + feed.timeframe.seconds, last.values)
             hand_in(service, following, feed.symbol, feed.timeframe)
@@ -60,4 +78,4 @@ def test_a_released_store_opens_whole_and_carries_on(store, tmp_path, clock, cap
             assert (row.bar_time, row.origin) == (following.time[0], "live")
             assert row.model
             assert np.isfinite(row.q90)
-    assert "damaged" not in caplog.text
+    assert not [entry for entry in caplog.records if entry.levelname == "ERROR"]

@@ -10,11 +10,11 @@ import httpx
 from nextbar.bars import Feed
 from nextbar.clock import iso
 from nextbar.forecasts import as_dict
+from nextbar.settings import load
 from nextbar.sources.simulated import simulated_bars
-from nextbar.store import open_store
 from nextbar.timeframes import Timeframe
 from tests.support.market import as_json
-from tests.support.running import BEARER, started
+from tests.support.running import BEARER, opened, started
 
 BARS = simulated_bars(50_000, Timeframe.M1)
 YOUNG_BARS = 2_300  # up to here a series trains every 500 bars, which takes most of its time
@@ -72,7 +72,9 @@ def kill_repeatedly(folder, kills):
             service.process.kill()
             for each in pushing:
                 each.result()
-    with open_store(folder / "nextbar-data") as store:
+    # Bars whose push was cut off while they were learned get their rows at the next start.
+    with opened(load(config, data_dir=folder / "nextbar-data"), time.time) as service:
+        service.pipeline.wait()
         for pusher in pushers:
-            pusher.check(store, Feed("push", pusher.symbol, Timeframe.M1))
+            pusher.check(service.store, Feed("push", pusher.symbol, Timeframe.M1))
     return pushers

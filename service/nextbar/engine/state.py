@@ -30,6 +30,8 @@ class Revisions:
     """Smaller changes are rebuilt once a night later than this one has begun."""
     since: int | None = None
     """The earliest bar that was ever changed. Replay rows from there on saw other data."""
+    unsound_through: int | None = None
+    """The last bar that is known to be unsound though its prices do not show it."""
 
 
 @dataclass(frozen=True)

@@ -73,8 +73,9 @@ class Rebuild:
             end = self._served() or live.newest_bar
             self.trainer.forget(live.feed)
         bars = self.store.bars(live.feed)
-        if unsound := first_sound(bars, live.feed.timeframe):
-            state.cursor.first_bar = int(bars.time[unsound - 1]) + 1
+        unsound = bars.time[: first_sound(bars, live.feed.timeframe)][-1:].tolist()
+        if unsound := [*unsound, *filter(None, [live.revisions.unsound_through])]:
+            state.cursor.first_bar = max(unsound) + 1
         rows = self._issued(None, end)
         if old and rows and old.record.has_pruned(len(rows)):
             state.cursor.first_row = rows[0].bar_time

@@ -19,7 +19,7 @@ from nextbar.live.nightly import NightlyTrainer
 from nextbar.live.revisions import Revision, revision_of, with_arrival, with_delay
 from nextbar.markets import Market
 from nextbar.store import Store
-from nextbar.timeframes import DAY
+from nextbar.timeframes import DAY, Timeframe
 from nextbar.updates import BarUpdate
 
 log = logging.getLogger(__name__)
@@ -92,6 +92,9 @@ class LiveSeries:
         self.state = State.restored(self.configured, saved, self._store) if saved else None
         if self.state:
             self.revisions, self.arrivals = self.state.cursor.revisions, self.state.cursor.arrivals
+            if not self.state.cursor.markets and _is_yahoo_fx_week(self.feed):
+                # Format 1, which kept no markets here, summed these from Yahoo's faulty FX days.
+                self.revisions = replace(self.revisions, unsound_through=self.state.cursor.bar_time)
         self.check_settings(self._store)
 
     def checkpoint(self, state: State) -> Checkpoint:
@@ -249,3 +252,7 @@ class LiveSeries:
     def _set(self, feed: Feed, arrivals: Arrivals) -> None:
         if arrivals != self._arrivals(feed):
             self.arrivals = self.arrivals | {str(feed): arrivals}
+
+
+def _is_yahoo_fx_week(feed: Feed) -> bool:
+    return feed.source == "yahoo" and feed.symbol.endswith("=X") and feed.timeframe is Timeframe.W1
