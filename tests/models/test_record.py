@@ -101,4 +101,4 @@ def test_bytes_of_the_first_version_still_open():
 
 def test_other_bytes_are_refused():
     with pytest.raises(ValueError, match="not a record"):
-        Record(b"\2" + Record().to_bytes()[1:])
+        Record(b"\xff" + Record().to_bytes()[1:])
