@@ -15,7 +15,7 @@ MINUTES, DAILY = feed("AAPL", "5m"), feed("AAPL", "1d")
 
 
 def history(rig, feed):
-    return fetch_history(YahooSource(), feed.symbol, feed.timeframe, int(rig.clock.now))[0]
+    return fetch_history(YahooSource(), feed.symbol, feed.timeframe, int(rig.clock.now)).bars
 
 
 def largest_move(bars):

@@ -12,7 +12,8 @@ from tests.support.collecting import feed
 
 def assert_live_equals_history(rig, feed, since):
     """Each bar as it was first delivered, so that a forming one would show. Gives their lags."""
-    later, market = fetch_history(YahooSource(), feed.symbol, feed.timeframe, int(rig.clock.now))
+    update = fetch_history(YahooSource(), feed.symbol, feed.timeframe, int(rig.clock.now))
+    later, market = update.bars, update.market
     live = {time: first for time, first in rig.shelf.first[feed].items() if first[0] > since}
     later = later[later.time >= min(live)]
     assert list(live) == later.time.tolist()

@@ -83,7 +83,7 @@ def assert_final(bars, symbol, timeframe):
     ],
 )
 def test_every_timeframe_ends_on_its_last_finished_bar(iss, clock, timeframe, last):
-    bars, _ = fetch_history(MoexSource(), "ROSN", Timeframe(timeframe), clock.now)
+    bars = fetch_history(MoexSource(), "ROSN", Timeframe(timeframe), clock.now).bars
     assert bars.time[-1] == last
     assert_final(bars, "ROSN", Timeframe(timeframe))
     assert len(bars) > 300 or timeframe in ("4h", "1d", "1wk")
@@ -94,7 +94,8 @@ def test_every_timeframe_ends_on_its_last_finished_bar(iss, clock, timeframe, la
     [("rosn", "MOEX"), ("SMALL", "MOEX-MAIN"), ("RTSI", "MOEX-INDEX"), ("IMOEX2", "MOEX-INDEX2")],
 )
 def test_a_symbols_kind_and_hours_are_learned_from_the_exchange(iss, clock, symbol, calendar):
-    bars, market = fetch_history(MoexSource(), symbol, Timeframe.H1, clock.now)
+    update = fetch_history(MoexSource(), symbol, Timeframe.H1, clock.now)
+    bars, market = update.bars, update.market
     assert market.calendar == calendar
     assert (bars.values[:, -1] > 0).all()
     expected = market.next_bars(bars.time[:-1], Timeframe.H1)[1]
@@ -137,7 +138,7 @@ def test_each_closed_bar_of_an_evening_and_a_weekend_gets_one_forecast(iss, cloc
 def test_a_days_bar_waits_for_the_evening_unless_it_is_an_index(iss, clock):
     def newest(symbol, time):
         clock.now = october(time)
-        return fetch_history(MoexSource(), symbol, Timeframe.D1, clock.now)[0].time[-1]
+        return fetch_history(MoexSource(), symbol, Timeframe.D1, clock.now).bars.time[-1]
 
     friday = at("2025-10-10T00:00Z")
     assert newest("RTSI", "10 19:04") == newest("ROSN", "11 00:04") == friday - DAY

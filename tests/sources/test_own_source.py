@@ -65,5 +65,5 @@ def test_bars_may_come_newest_first_and_twice():
         def fetch(self, symbol, timeframe, start, now):
             return Reply(MINUTES[np.array([2, 1, 1, 0])], Market())
 
-    bars, _ = fetch_history(Careless(), "X", Timeframe.M1, int(MINUTES.time[-1]))
+    bars = fetch_history(Careless(), "X", Timeframe.M1, int(MINUTES.time[-1])).bars
     assert bars.values.tolist() == MINUTES.values[:3].tolist()

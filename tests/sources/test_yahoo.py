@@ -23,7 +23,8 @@ def yahoo():
 
 
 def history(yahoo, symbol, timeframe):
-    return fetch_history(YahooSource(), symbol, Timeframe(timeframe), yahoo.clock.now)
+    update = fetch_history(YahooSource(), symbol, Timeframe(timeframe), yahoo.clock.now)
+    return update.bars, update.market
 
 
 @pytest.mark.parametrize(

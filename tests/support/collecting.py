@@ -45,6 +45,8 @@ class MemoryShelf:
         old = self.stored[feed]
         if update.adjustment:
             old.values[old.time < update.adjustment.before, :4] *= update.adjustment.factor
+        if update.deleted:
+            old = old.without(*update.deleted)
         self.stored[feed] = old.merged(update.bars)
         self.markets[feed] = update.market
         for time, row in zip(update.bars.time.tolist(), update.bars.values, strict=True):

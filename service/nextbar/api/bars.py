@@ -5,12 +5,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from nextbar.api.pushed import BODY_SCHEMA, pushed_bars
-from nextbar.api.routing import JSON, SERIES, Routes, feed_of, service_of
+from nextbar.api.pushed import BODY_SCHEMA, PushQuery, store_pushed
+from nextbar.api.routing import JSON, SERIES, Routes, feed_of, query_of, service_of
 from nextbar.api.schemas import Row
-from nextbar.bars import Feed
-from nextbar.live.service import Service
-from nextbar.updates import BarUpdate
 
 routes = Routes()
 
@@ -18,29 +15,22 @@ MAX_BODY_BYTES = 8 * 2**20
 
 
 @routes.add(
-    "POST", f"/v1/bars/{SERIES}", Row | None, refuses=(409, 413, 422, 503), body=BODY_SCHEMA
+    "POST",
+    f"/v1/bars/{SERIES}",
+    Row | None,
+    refuses=(409, 413, 422, 503),
+    body=BODY_SCHEMA,
+    query=PushQuery,
 )
 async def push(request: Request) -> Response:
     """Stores closed bars, all or none, and gives the latest row; null while there is none yet."""
     service, feed = service_of(request), feed_of(request)
     if feed.source != "push":
         raise HTTPException(409, f'{feed} is fetched; set source = "push" to send it bars')
-    await run_in_threadpool(_deliver, service, feed, await _body(request))
+    replace = query_of(request, PushQuery).replace
+    await run_in_threadpool(store_pushed, service, feed, await _body(request), replace=replace)
     cached = service.cache.latest.get(feed)
     return Response(cached.json(service.clock()) if cached else b"null", media_type=JSON)
-
-
-def _deliver(service: Service, feed: Feed, body: bytes) -> None:
-    market = service.pushed_market(feed)
-    bars = pushed_bars(
-        body,
-        feed.timeframe,
-        market,
-        service.clock(),
-        lambda start, end: service.store.bars(feed, start=start, end=end).time,
-    )
-    if len(bars):
-        service.change_bars(lambda: BarUpdate(feed, market, bars))
 
 
 async def _body(request: Request) -> bytes:

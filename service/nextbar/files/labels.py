@@ -11,9 +11,8 @@ from nextbar.files.spacing import check_timeframe, find_spacing, gaps_between, k
 from nextbar.files.stamps import Stamps
 from nextbar.files.table import FileError, Integers, Table, commonest
 from nextbar.files.zones import find_zone, spelled, to_utc, to_wall
+from nextbar.labels import SATURDAY, week_labels, weekdays
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
-
-_MONDAY, _FRIDAY, _SATURDAY = 0, 4, 5
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,8 @@ def label_bars(table: Table, stamps: Stamps, values: Floats, options: FileOption
         check_timeframe(options.timeframe, gaps, timed=stamps.timed)
     spacing = options.timeframe.seconds if options.timeframe else find_spacing(gaps)
     if spacing >= DAY if spacing else not (wall % DAY).any():
-        days = _market_days(wall, stamps, zone, closes=closes, daily=spacing == DAY)
-        return Labels((_mondays(days, closes=closes) if spacing == WEEK else days) * DAY, spacing)
+        dates = _market_days(wall, stamps, zone, closes=closes, daily=spacing == DAY) * DAY
+        return Labels(week_labels(dates, closes=closes) if spacing == WEEK else dates, spacing)
     if stamps.offset is not None:
         time = wall - stamps.offset
     else:
@@ -99,17 +98,5 @@ def _fits_week_better(moved: Integers, days: Integers) -> bool | None:
     return after < before
 
 
-def _weekday(days: Integers) -> Integers:
-    return (days + 3) % 7
-
-
 def _weekend_days(days: Integers) -> int:
-    return int((_weekday(days) >= _SATURDAY).sum())
-
-
-def _mondays(days: Integers, *, closes: bool) -> Integers:
-    """Weeks are labelled with their Monday, unless they really run from midweek to midweek."""
-    weekday = _weekday(days)
-    if _MONDAY < commonest(weekday) < _FRIDAY and len(set(weekday)) == 1:
-        return days
-    return days - weekday + 7 * ((weekday >= _SATURDAY) & (not closes))
+    return int((weekdays(days * DAY) >= SATURDAY).sum())

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from nextbar import sanity
 from nextbar.bars import COLUMNS, OPEN, Bars, Floats
 from nextbar.files.labels import Labels
-from nextbar.files.table import Integers, Table, commonest, counted, distinct, first, quoted
+from nextbar.files.table import Table, counted, distinct, first, quoted
 from nextbar.files.zones import spelled
 from nextbar.timeframes import MINUTE
 
@@ -32,46 +33,38 @@ def in_order(
     table: Table, stamp: int, labels: Labels, values: Floats, *, zone_known: bool
 ) -> tuple[Bars, list[str]]:
     """The bars in order of time, with exact copies merged."""
-    time, rows, notes = labels.time, np.arange(len(table)), []
-    if (time[1:] <= time[:-1]).any():
-        rows = np.argsort(time, kind="stable")
-        time, values = time[rows], values[rows]
-    again = np.flatnonzero(time[1:] == time[:-1]) + 1
-    if len(again):
-        old, new = values[again - 1], values[again]
-        differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
-        if differs.any():
-            pair, field = divmod(first(differs.ravel()), len(COLUMNS))
-            earlier, later = rows[again[pair] - 1], rows[again[pair]]
-            hint = "" if zone_known or not labels.intraday else _CLOCK_HINT
-            raise table.error(
-                later,
-                f"the bar of {table.quote(later, stamp)} is also at {table.place(earlier)}, with "
-                f"the {COLUMNS[field]} {old[pair, field]:.15g} there and {new[pair, field]:.15g} "
-                f"here. Remove one of the conflicting duplicates{hint}.",
-            )
-        kept = np.delete(np.arange(len(time)), again)
-        time, values, rows = time[kept], values[kept], rows[kept]
-        notes.append(f"Merged {counted(len(again), 'repeated row')}.")
+    try:
+        rows = sanity.distinct_rows(labels.time, values)
+    except sanity.DuplicateError as error:
+        old, new = values[[error.earlier, error.row], error.column]
+        hint = "" if zone_known or not labels.intraday else _CLOCK_HINT
+        raise table.error(
+            error.row,
+            f"the bar of {table.quote(error.row, stamp)} is also at {table.place(error.earlier)}, "
+            f"with the {COLUMNS[error.column]} {old:.15g} there and {new:.15g} here. "
+            f"Remove one of the conflicting duplicates{hint}.",
+        ) from None
+    bars, copies = Bars(labels.time, values), len(table) - len(rows)
+    if copies or (rows[1:] < rows[:-1]).any():
+        bars = bars[rows]
     if labels.timeframe and labels.intraday:
-        _check_grid(table, stamp, time, rows, labels.timeframe.seconds)
-    return Bars(time, values), notes
+        if (stray := sanity.inside_another(bars.time, labels.timeframe)).any():
+            row = rows[first(stray)]
+            raise table.error(
+                row,
+                f"the row of {table.quote(row, stamp)} falls inside another bar of "
+                f"{counted(labels.timeframe.seconds // MINUTE, 'minute')}. "
+                "Keep whole bars of one timeframe in a file.",
+            )
+    elif labels.timeframe:
+        try:
+            sanity.check_closes(bars, labels.timeframe)
+        except sanity.BarError as error:
+            raise table.error(rows[error.row], f"{error}.") from None
+    return bars, [f"Merged {counted(copies, 'repeated row')}."] if copies else []
 
 
 _CLOCK_HINT = " or, if the clocks went back then, give the file's zone with --timezone"
-
-
-def _check_grid(table: Table, stamp: int, time: Integers, rows: Integers, length: int) -> None:
-    """Sessions may start or end with a short bar, but a quote or a run of finer bars is wrong."""
-    stray = time % MINUTE != commonest(time[:1000] % MINUTE)
-    stray[2:] |= time[2:] - time[:-2] <= length
-    if stray.any():
-        row = rows[first(stray)]
-        raise table.error(
-            row,
-            f"the row of {table.quote(row, stamp)} falls inside another bar of "
-            f"{counted(length // MINUTE, 'minute')}. Keep whole bars of one timeframe in a file.",
-        )
 
 
 def jump_notes(bars: Bars, *, intraday: bool) -> list[str]:

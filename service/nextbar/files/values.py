@@ -4,14 +4,12 @@ from functools import reduce
 
 import numpy as np
 
-from nextbar.bars import CLOSE, COLUMNS, HIGH, LOW, OPEN, VOLUME, Floats, widened
+from nextbar import sanity
+from nextbar.bars import CLOSE, COLUMNS, VOLUME, Floats, widened
 from nextbar.files import names
 from nextbar.files.columns import Roles
 from nextbar.files.numbers import find_decimal, read_numbers
-from nextbar.files.table import Mask, Table, counted, distinct, first, matches, quoted
-
-# Vendors' highs and lows miss the open or close by a few percent when these come from an auction.
-MAX_WIDENING = 0.05
+from nextbar.files.table import Table, counted, distinct, first, matches, quoted
 
 
 def read_values(table: Table, roles: Roles, decimal: str | None) -> tuple[Table, Floats, list[str]]:
@@ -23,7 +21,7 @@ def read_values(table: Table, roles: Roles, decimal: str | None) -> tuple[Table,
         values[:, index] = read_numbers(table, column, decimal)
     prices = values[:, :VOLUME]
     notes: list[str] = []
-    priced = np.asarray((np.isfinite(prices) & (prices > 0)).all(axis=1))
+    priced = sanity.priced(values)
     if not priced.all():
         notes = _check_unpriced(table.only(~priced), roles, prices[~priced])
         table, values = table.only(priced), np.asfortranarray(values[priced])
@@ -100,27 +98,18 @@ def _amounts(table: Table, column: int, decimal: str) -> Floats:
 
 def enclosed(table: Table, values: Floats) -> tuple[Floats, list[str]]:
     """The values with high and low widened where they lie slightly inside the open or close."""
-    high, low = values[:, HIGH], values[:, LOW]
-    top = np.maximum(values[:, OPEN], values[:, CLOSE])
-    bottom = np.minimum(values[:, OPEN], values[:, CLOSE])
-    inside = (high < top) | (low > bottom)
+    inside = sanity.outside_range(values, 0)
     if not inside.any():
         return values, []
-    far = (high < top * (1 - MAX_WIDENING)) | (low * (1 - MAX_WIDENING) > bottom) | (high < low)
+    far, missed = sanity.outside_range(values), sanity.outside_range(values, 1e-6)
     # Rounding apart, misses in most rows mean wrong columns, such as an adjusted close.
-    missed = (high < top * (1 - 1e-6)) | (low * (1 - 1e-6) > bottom)
-    _refuse(table, values, far if far.any() or missed.sum() <= max(len(values) / 3, 5) else missed)
+    wrong = far if far.any() or missed.sum() <= max(len(values) / 3, 5) else missed
+    if wrong.any():
+        raise table.error(
+            first(wrong),
+            f"{sanity.range_error(values, first(wrong))} ({counted(wrong.sum(), 'row')} like it). "
+            "Correct the row, or the columns' names.",
+        )
     count, place = counted(inside.sum(), "bar"), table.place(first(inside))
     note = f"Widened the high or low of {count} to enclose open and close (the first at {place})."
     return widened(values), [note]
-
-
-def _refuse(table: Table, values: Floats, rows: Mask) -> None:
-    if rows.any():
-        row = first(rows)
-        o, h, low, c = (f"{price:.10g}" for price in values[row, :VOLUME])
-        raise table.error(
-            row,
-            f"the high {h} and the low {low} do not enclose the open {o} and the close {c} "
-            f"({counted(rows.sum(), 'row')} like it). Correct the row, or the columns' names.",
-        )

@@ -6,80 +6,36 @@ from collections.abc import Sequence
 import numpy as np
 
 from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Floats, PriceAdjustment, widened
-from nextbar.clock import iso
-from nextbar.sources.protocol import Reply, SourceError, Split
+from nextbar.labels import week_labels
+from nextbar.sanity import outside_range, priced
+from nextbar.sources.protocol import Reply, Split
+from nextbar.timeframes import Timeframe
 
-SHIFTED_BARS = 4
 # In natural logarithms:
 CLEAR_SPLIT = 0.2  # the jump of a smaller split cannot be told from an ordinary move
 NEAR_A_UNIT = 0.4  # how far the real move may be that comes with a flip of the unit
-SAME_FACTOR = 0.004  # what rounding to a cent does to restated prices
-LEAST_RESTATEMENT = 0.01  # anything smaller is a revision
 
 
-def cleaned(reply: Reply, known: Bars) -> Bars:
+def cleaned(reply: Reply, timeframe: Timeframe, known: Bars) -> Bars:
     """The reply's usable rows on one basis, in the unit of the `known` bars."""
-    bars = _split_adjusted(_priced(reply.bars), reply.splits)
+    bars = _split_adjusted(_priced(reply.bars, timeframe), reply.splits)
     if reply.subunit is not None and len(bars):
         step = math.log(reply.subunit)
         if any(_unit_steps(np.log([split.ratio]), step)[0] for split in reply.splits):
             known = Bars.empty()  # a hundredfold change may be this split's doing
         bars = _in_one_unit(bars, reply.subunit, known)
+    bars = bars[~outside_range(bars.values)]
     return Bars(bars.time, widened(bars.values))
 
 
-def restatement(known: Bars, fresh: Bars, splits: Sequence[Split]) -> PriceAdjustment | None:
-    """How the source has moved known bars to a new basis, if it has.
-
-    The evidence is the same bars at other prices or, where none overlap, a split since the last.
-    """
-    if not len(known) or not len(fresh):
-        return None
-    end = int(known.time[-1]) + 1
-    times, old, new = np.intersect1d(known.time, fresh.time, True, return_indices=True)
-    if not len(times):
-        ratio = math.prod(split.ratio for split in splits if split.time >= end)
-        return None if ratio == 1 else PriceAdjustment(end, 1 / ratio)
-    shifts = np.median(np.log(fresh.values[new, :VOLUME] / known.values[old, :VOLUME]), axis=1)
-    shift = float(np.median(shifts[:3]))
-    if abs(shift) < LEAST_RESTATEMENT:
-        return None
-    # Bars from the split on may have arrived before the source restated the earlier ones.
-    moved = np.abs(shifts - shift) < np.abs(shifts)
-    count = int(np.flatnonzero(moved)[-1]) + 1
-    before = end if count == len(times) else int(times[count])
-    for split in splits:
-        if abs(shift + math.log(split.ratio)) < SAME_FACTOR:
-            return PriceAdjustment(before, 1 / split.ratio)
-    alike = np.count_nonzero(np.abs(shifts[:count] - shift) < SAME_FACTOR)
-    return PriceAdjustment(before, math.exp(shift)) if alike >= max(2, 0.8 * count) else None
-
-
-def check_times(known: Bars, fresh: Bars) -> None:
-    """Refuses the known bars under other times, which would mix two time axes in one history."""
-    last = known.values[-SHIFTED_BARS:, :VOLUME]
-    if len(np.unique(last[:, CLOSE])) < SHIFTED_BARS:  # flat bars repeat by chance
-        return
-    ends = np.flatnonzero(fresh.close == last[-1, CLOSE])
-    times = [
-        int(fresh.time[end])
-        for end in ends.tolist()
-        if np.array_equal(fresh.values[max(0, end + 1 - SHIFTED_BARS) : end + 1, :VOLUME], last)
-    ]
-    if times and known.time[-1] not in times:
-        raise SourceError(
-            f"The stored bar of {iso(known.time[-1])} now comes as {iso(times[0])}. If `timezone` "
-            "or `stamps` was changed, set it back, or start afresh under a new symbol."
-        )
-
-
-def _priced(bars: Bars) -> Bars:
+def _priced(bars: Bars, timeframe: Timeframe) -> Bars:
     """The rows that have prices, in order; of two with one label, the later."""
     bars = Bars(np.asarray(bars.time, np.int64), np.asarray(bars.values, np.float64))
     if not len(bars):
         return Bars.empty()
-    prices = bars.values[:, :VOLUME]
-    bars = bars[np.flatnonzero((np.isfinite(prices) & (prices > 0)).all(axis=1))]
+    if timeframe is Timeframe.W1:
+        bars = Bars(week_labels(bars.time), bars.values)
+    bars = bars[priced(bars.values)]
     bars.values[np.isinf(bars.values[:, VOLUME]) | (bars.values[:, VOLUME] < 0), VOLUME] = np.nan
     newest_first = bars[::-1]
     return newest_first[np.unique(newest_first.time, return_index=True)[1]]

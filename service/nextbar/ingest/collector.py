@@ -15,12 +15,13 @@ from nextbar.ingest.health import FeedHealth, SourceStats, health_of
 from nextbar.ingest.line import Line
 from nextbar.ingest.roster import Roster
 from nextbar.ingest.shelf import Shelf, Watch
-from nextbar.ingest.track import Track
+from nextbar.ingest.subscription import Subscription
 from nextbar.sources.protocol import Reply, Source, Unreachable
 from nextbar.updates import BarUpdate
 
+ALL_BARS = 2**31 - 1
 CLOCK_SLACK_SECONDS = 5  # a smaller step back is a correction, not a jump
-MOST_HUNG_FETCHES = 2  # of one track; each holds a thread until the source lets go
+MOST_HUNG_FETCHES = 2  # of one subscription; each holds a thread until the source lets go
 
 
 class NotStored(NextbarError):  # noqa: N818
@@ -29,9 +30,9 @@ class NotStored(NextbarError):  # noqa: N818
 
 @dataclass(eq=False)
 class Job:
-    """One track's way from being due to being delivered."""
+    """One subscription's way from being due to being delivered."""
 
-    track: Track
+    subscription: Subscription
     line: Line
     feeds: list[Feed]
     deadline: float = math.inf  # by time.monotonic(), while the source is being waited for
@@ -104,10 +105,12 @@ class Collector:
         with self._lock:
             if feed not in self._roster.places:
                 return FeedHealth()
-            track, ledger = self._roster.places[feed]
+            subscription, cursor = self._roster.places[feed]
             now = self._clock()
-            error = track.error or (self._lines[feed.source].throttle if track.due <= now else None)
-        return health_of(track, ledger, error, int(now))
+            error = subscription.error or (
+                self._lines[feed.source].throttle if subscription.due <= now else None
+            )
+        return health_of(subscription, cursor, error, int(now))
 
     def stats(self) -> Mapping[str, SourceStats]:
         with self._lock:
@@ -122,16 +125,19 @@ class Collector:
             line.pool.close()
         self._courier.close()
 
-    def _due(self, track: Track) -> float:
-        return max(track.due, self._lines[track.source].resume_at)
+    def _due(self, subscription: Subscription) -> float:
+        return max(subscription.due, self._lines[subscription.source].resume_at)
 
     def _earliest(self) -> float:
-        return min((self._due(track) for track in self._roster if not track.busy), default=math.inf)
+        return min(
+            (self._due(subscription) for subscription in self._roster if not subscription.busy),
+            default=math.inf,
+        )
 
     def _rewind(self, now: float) -> None:
         """Plans made before the clock jumped back lie too far ahead, so all is fetched anew."""
-        for track in self._roster:
-            track.due = min(track.due, now)
+        for subscription in self._roster:
+            subscription.due = min(subscription.due, now)
         for line in self._lines.values():
             line.resume_at = min(line.resume_at, math.floor(now))
         self._latest = self._look_at = now
@@ -141,7 +147,7 @@ class Collector:
             return
         moment = time.monotonic()
         for job in [job for job in self._jobs if job.deadline < moment]:
-            job.track.hung_fetches += 1
+            job.subscription.hung_fetches += 1
             self._finish(job, self._no_answer(job))
         for line in self._lines.values():
             line.pool.staff()
@@ -150,18 +156,26 @@ class Collector:
         return Unreachable(f"{job.line.name} gave no answer within {self._deadline_seconds:g} s.")
 
     def _dispatch(self, now: float) -> None:
-        due = [track for track in self._roster if not track.busy and self._due(track) <= now]
-        due.sort(key=lambda track: (track.failures, not self._is_input(track)))
+        due = [
+            subscription
+            for subscription in self._roster
+            if not subscription.busy and self._due(subscription) <= now
+        ]
+        due.sort(key=lambda subscription: (subscription.failures, not self._is_input(subscription)))
         occupied = {job.line for job in self._jobs}
-        # After a reload, a feed's new track must not read the shelf while its old one may write.
+        # After a reload, a feed's new subscription must not read while its old one may write.
         unsettled = {feed for job in self._jobs for feed in job.feeds}
         jobs = []
-        for track in due:
-            job = Job(track, self._lines[track.source], [ledger.feed for ledger in track.ledgers])
+        for subscription in due:
+            job = Job(
+                subscription,
+                self._lines[subscription.source],
+                [cursor.feed for cursor in subscription.cursors],
+            )
             probing = job.line.throttle is not None and job.line in occupied
             if not probing and unsettled.isdisjoint(job.feeds):
                 occupied.add(job.line)
-                track.busy = True
+                subscription.busy = True
                 jobs.append(job)
         self._jobs.update(jobs)
         self._courier.expect(feed for job in jobs for feed in job.feeds)
@@ -169,37 +183,40 @@ class Collector:
             job.line.pool.submit(partial(self._run, job))
         self._look_at = self._earliest()
 
-    def _is_input(self, track: Track) -> bool:
-        return any(ledger.feed in self._inputs for ledger in track.ledgers)
+    def _is_input(self, subscription: Subscription) -> bool:
+        return any(cursor.feed in self._inputs for cursor in subscription.cursors)
 
     def _run(self, job: Job) -> None:
-        track = job.track
+        subscription = job.subscription
         try:
-            now = track.asked_at = math.floor(self._clock())
+            now = subscription.asked_at = math.floor(self._clock())
             if self._clock() < job.line.resume_at:  # throttled since this job was queued
                 self._release(job)
-            elif track.resume(self._shelf, now) and job.line.poll_seconds is None:
+            elif subscription.resume(self._shelf, now) and job.line.poll_seconds is None:
                 self._delivered(job, [], None)
             elif reply := self._fetch(job, now):
-                self._hand_on(job, track.digest(reply, now))
+                read = partial(self._shelf.bars, last=ALL_BARS)
+                self._hand_on(job, subscription.digest(reply, now, read))
         except Exception as error:
             self._finish(job, error)
 
     def _fetch(self, job: Job, now: int) -> Reply | None:
         """The source's reply, or None if it came too late to be wanted."""
-        track, line = job.track, job.line
+        subscription, line = job.subscription, job.line
         with self._lock:
-            if track.hung_fetches >= MOST_HUNG_FETCHES:
+            if subscription.hung_fetches >= MOST_HUNG_FETCHES:
                 raise self._no_answer(job)
             line.fetches += 1
             job.deadline = time.monotonic() + self._deadline_seconds
         try:
-            reply = line.source.fetch(track.symbol, track.timeframe, track.start(), now)
+            reply = line.source.fetch(
+                subscription.symbol, subscription.timeframe, subscription.start(), now
+            )
         finally:
             with self._lock:
                 job.deadline = math.inf
                 if given_up := job not in self._jobs:
-                    track.hung_fetches -= 1
+                    subscription.hung_fetches -= 1
         if given_up:
             return None
         if not isinstance(reply, Reply):
@@ -210,7 +227,7 @@ class Collector:
 
     def _hand_on(self, job: Job, updates: list[BarUpdate]) -> None:
         with self._lock:
-            wanted = job.track in self._roster and not self._closed
+            wanted = job.subscription in self._roster and not self._closed
         if not wanted:
             self._release(job)
         elif updates:
@@ -222,14 +239,14 @@ class Collector:
 
     def _delivered(self, job: Job, updates: list[BarUpdate], error: Exception | None) -> None:
         if error is not None:
-            if any(update.adjustment for update in updates):
-                job.track.forget()
+            if any(update.adjustment or update.deleted for update in updates):
+                job.subscription.forget()
             cause = str(error).partition("\n")[0] or type(error).__name__
             self._finish(job, NotStored(f"Its bars could not be stored ({cause})."))
             return
         try:
-            job.track.record(updates)
-            job.track.due = job.track.next_fetch(job.line.poll_seconds)
+            job.subscription.record(updates)
+            job.subscription.due = job.subscription.next_fetch(job.line.poll_seconds)
         except Exception as unforeseen:
             self._finish(job, unforeseen)
         else:
@@ -240,19 +257,19 @@ class Collector:
             if job not in self._jobs:
                 return
             if error is None:
-                job.track.error, job.track.failures = None, 0
+                job.subscription.error, job.subscription.failures = None, 0
             elif not self._closed:
-                job.line.failed(job.track, error, self._clock())
-            self._latest = max(self._latest, job.track.asked_at, self._clock())
+                job.line.failed(job.subscription, error, self._clock())
+            self._latest = max(self._latest, job.subscription.asked_at, self._clock())
             self._release(job)
 
     def _release(self, job: Job) -> None:
         with self._lock:
             self._jobs.discard(job)
-            job.track.busy = False
-            due = -math.inf if job.track.stranded else job.track.due
+            job.subscription.busy = False
+            due = -math.inf if job.subscription.stranded else job.subscription.due
             self._look_at = min(self._look_at, due)
-            self._roster.regroup(job.track)
+            self._roster.regroup(job.subscription)
             self._courier.release(job.feeds)
             if not self._jobs:
                 self._lock.notify_all()

@@ -7,9 +7,9 @@ import numpy as np
 
 from nextbar.bars import Bars
 from nextbar.clock import iso
+from nextbar.ingest.cursor import STALE_SECONDS, Cursor
 from nextbar.ingest.lag import PATIENCE_SECONDS
-from nextbar.ingest.ledger import STALE_SECONDS, Ledger
-from nextbar.ingest.track import Track
+from nextbar.ingest.subscription import Subscription
 from nextbar.markets import Market
 from nextbar.timeframes import MINUTE, Timeframe
 
@@ -35,14 +35,16 @@ class SourceStats:
     throttled: bool = False
 
 
-def health_of(track: Track, ledger: Ledger, error: str | None, now: int) -> FeedHealth:
-    market, lag, known = track.market, track.lag, ledger.known
+def health_of(
+    subscription: Subscription, cursor: Cursor, error: str | None, now: int
+) -> FeedHealth:
+    market, lag, known = subscription.market, subscription.lag, cursor.known
     delay = lag.seconds if lag.known else None
     if market is None or not len(known):
         return FeedHealth(error, delay_seconds=delay)
-    overdue = now - lag.ready(market, ledger.awaited_close(market))
+    overdue = now - lag.ready(market, cursor.awaited_close(market))
     behind = market.calendar is not None and overdue > PATIENCE_SECONDS and market.trades_at(now)
-    notes = [*_delay_notes(lag.seconds, ledger.feed.timeframe), *_gap_notes(ledger, known, market)]
+    notes = [*_delay_notes(lag.seconds, cursor.feed.timeframe), *_gap_notes(cursor, known, market)]
     if overdue > STALE_SECONDS:
         notes.append(f"Stale: there has been no bar since {iso(known.time[-1])}.")
     if len(known) < FEW_BARS:
@@ -62,14 +64,14 @@ def _delay_notes(seconds: float, timeframe: Timeframe) -> Iterator[str]:
     )
 
 
-def _gap_notes(ledger: Ledger, known: Bars, market: Market) -> Iterator[str]:
-    if ledger.lost is not None:
+def _gap_notes(cursor: Cursor, known: Bars, market: Market) -> Iterator[str]:
+    if cursor.lost is not None:
         yield "The bars between {} and {} are beyond the source's reach.".format(
-            *map(iso, ledger.lost)
+            *map(iso, cursor.lost)
         )
     if market.calendar is None:
         return
-    timeframe = ledger.feed.timeframe
+    timeframe = cursor.feed.timeframe
     expected = market.next_bars(known.time[:-1], timeframe)[0]
     gaps = np.flatnonzero(expected < market.open_times(known.time[1:], timeframe))
     if len(gaps):

@@ -7,7 +7,7 @@ from collections import Counter
 
 from nextbar.errors import NextbarError
 from nextbar.ingest.health import SourceStats
-from nextbar.ingest.track import NoBars, Track
+from nextbar.ingest.subscription import NoBars, Subscription
 from nextbar.pool import Pool
 from nextbar.sources.protocol import Source, Throttled, UnknownSymbol, Unreachable, poll_seconds_of
 from nextbar.timeframes import HOUR, MINUTE
@@ -47,41 +47,45 @@ class Line:
             self.throttle, self._unreachable = None, False
             self._strikes = max(0, self._strikes - 1)
 
-    def failed(self, track: Track, error: Exception, now: float) -> None:
-        """Counts the failure, says so if it is news, and sets when the track tries again."""
+    def failed(self, subscription: Subscription, error: Exception, now: float) -> None:
+        """Counts the failure, says so if it is news, and sets when the subscription tries again."""
         self._errors[getattr(error, "kind", "failed")] += 1
         foreseen = isinstance(error, NextbarError)
-        track.error = str(error) if foreseen else f"Fetching failed: {error!r}"
-        track.failures += 1
+        subscription.error = str(error) if foreseen else f"Fetching failed: {error!r}"
+        subscription.failures += 1
         if isinstance(error, Throttled):
-            self._back_off(track, now)
+            self._back_off(subscription, now)
             return
         if isinstance(error, Unreachable):
-            self._report_unreachable(track)
-        elif track.failures == 1:
+            self._report_unreachable(subscription)
+        elif subscription.failures == 1:
             trace = None if foreseen else error
-            log.warning("%s: %s nextbar keeps trying.", track, track.error, exc_info=trace)
+            log.warning(
+                "%s: %s nextbar keeps trying.", subscription, subscription.error, exc_info=trace
+            )
         if self.poll_seconds is not None:
-            track.due = now + self.poll_seconds
+            subscription.due = now + self.poll_seconds
         else:
             waits = ABSENT_WAITS if isinstance(error, UnknownSymbol | NoBars) else FAILED_WAITS
-            track.due = now + self._wait(waits, track.failures)
+            subscription.due = now + self._wait(waits, subscription.failures)
 
-    def _back_off(self, track: Track, now: float) -> None:
-        track.due = now
-        if track.asked_at < self.resume_at:
+    def _back_off(self, subscription: Subscription, now: float) -> None:
+        subscription.due = now
+        if subscription.asked_at < self.resume_at:
             return  # fetches that were under way together earn one wait between them
         if self.throttle is None:
-            log.warning("%s All its feeds wait, and will catch up.", track.error)
-        self.throttle = track.error
+            log.warning("%s All its feeds wait, and will catch up.", subscription.error)
+        self.throttle = subscription.error
         self._strikes += 1
         self.resume_at = math.ceil(now + self._wait(THROTTLED_WAITS, self._strikes))
 
-    def _report_unreachable(self, track: Track) -> None:
-        if track.failures == 1 and not self._unreachable:
+    def _report_unreachable(self, subscription: Subscription) -> None:
+        if subscription.failures == 1 and not self._unreachable:
             self._unreachable = True
             log.warning(
-                "%s: %s nextbar keeps trying. `nextbar demo` needs no network.", track, track.error
+                "%s: %s nextbar keeps trying. `nextbar demo` needs no network.",
+                subscription,
+                subscription.error,
             )
 
     def _wait(self, waits: tuple[int, int], failures: int) -> float:

@@ -3,13 +3,15 @@
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from nextbar.bars import Bars, Feed
 from nextbar.errors import NextbarError
 from nextbar.files import BarFile, LooseBarFile, read_bars
 from nextbar.ingest import fetch_history
-from nextbar.ingest.closing import summed
+from nextbar.ingest.closing import closed_bars
+from nextbar.ingest.lag import Lag
 from nextbar.markets import Market
 from nextbar.settings import Instrument, Settings
 from nextbar.sources.file import check_fits, check_zone_known, options_of
@@ -42,12 +44,11 @@ def load(
     check_fits(instrument, found.timeframe, timeframe)
     if zone_remedy:
         check_zone_known(instrument, found, zone_remedy)
-    market, bars = instrument.market or Market(), found.bars
-    if timeframe != found.timeframe:
-        bars = summed(bars, found.timeframe, timeframe, market)
-    if bars.time[-1] <= now < market.close_times(bars.time[-1:], timeframe)[0]:
-        log.info("%s: the last bar has not closed yet, and is left out", path.name)
-        bars = bars[:-1]
+    market = instrument.market or Market()
+    fitted = market.fitted(found.bars.time, found.timeframe)
+    bars, held_close = closed_bars(found.bars, found.timeframe, timeframe, fitted, Lag(), now)
+    if held_close is not None:
+        log.info("%s: a bar has not closed yet, and is left out with any after it", path.name)
     return BarUpdate(Feed("file", instrument.symbol, timeframe), market, bars)
 
 
@@ -74,5 +75,5 @@ def _fetched(
         raise NextbarError(
             f"no bars can be fetched from {instrument.source!r}; use {names} or a file"
         )
-    bars, market = fetch_history(source, instrument.symbol, timeframe, now, instrument.market)
-    return BarUpdate(Feed(instrument.source, instrument.symbol, timeframe), market, bars)
+    update = fetch_history(source, instrument.symbol, timeframe, now, instrument.market)
+    return replace(update, feed=Feed(instrument.source, instrument.symbol, timeframe))

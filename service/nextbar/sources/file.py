@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,16 +13,15 @@ from nextbar.files import BarFile, FileOptions, read_bars
 from nextbar.markets import Market
 from nextbar.settings import Instrument
 from nextbar.sources.protocol import Reply, SourceError
-from nextbar.timeframes import DAY, Timeframe
+from nextbar.timeframes import Timeframe
 
 log = logging.getLogger(__name__)
 
 
 class Reading(NamedTuple):
-    """What one version of a file holds from `start` on, or why it cannot be read."""
+    """What one version of a file holds, or why it cannot be read."""
 
     version: tuple[int, int, int]
-    start: int | None
     found: BarFile | str
 
 
@@ -33,37 +31,31 @@ class FollowedFile:
     def __init__(self, path: Path, options: FileOptions) -> None:
         self._path, self._options = path, options
         self._lock = threading.Lock()
-        self._starts: dict[Timeframe, int | None] = {}
         self._reading: Reading | None = None
         self._noted: tuple[str, ...] = ()
 
-    def bars(self, timeframe: Timeframe, start: int | None) -> BarFile:
+    def bars(self) -> BarFile:
         with self._lock:
-            self._starts[timeframe] = start
-            starts = self._starts.values()
-            needed = None if None in starts else min(time for time in starts if time is not None)
-            version, kept_from, found = self._current(needed)
-            if isinstance(found, BarFile) and needed != kept_from:
-                found = replace(found, bars=found.bars.between(needed, None).copy())
-            self._reading = Reading(version, needed, found)
+            self._reading = self._current()
+            found = self._reading.found
         if isinstance(found, str):
             raise SourceError(found)
         return found
 
-    def _current(self, needed: int | None) -> Reading:
+    def _current(self) -> Reading:
         stat = self._path.stat()
         version, known = (stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size), self._reading
-        if known and known.version == version and reaches(known.start, needed):
+        if known and known.version == version:
             return known
         try:
             found = read_bars(self._path, self._options, growing=True)
         except NextbarError as error:
-            return Reading(version, None, str(error))
+            return Reading(version, str(error))
         for note in found.notes:
             if note not in self._noted:
                 log.info("%s: %s", self._path, note)
         self._noted = found.notes
-        return Reading(version, None, found)
+        return Reading(version, found)
 
 
 class FileSource:
@@ -87,10 +79,8 @@ class FileSource:
 
     def fetch(self, symbol: str, timeframe: Timeframe, start: int | None, now: int) -> Reply:
         instrument, file, joined = self._feeds[symbol, timeframe]
-        # A day more, in which the collector finds its bars again if their times have shifted.
-        start = start and start - DAY
         try:
-            found = file.bars(timeframe, start)
+            found = file.bars()
         except OSError as error:
             raise SourceError(
                 f"cannot read {instrument.path}: {error.strerror}. Check the series' path."
@@ -99,11 +89,7 @@ class FileSource:
             check_zone_known(instrument, found, 'set timezone = "..." for it')
         check_fits(instrument, found.timeframe, timeframe)
         market = instrument.market or Market()
-        return Reply(found.bars.between(start, None), market, timeframe=found.timeframe)
-
-
-def reaches(kept_from: int | None, start: int | None) -> bool:
-    return kept_from is None or (start is not None and start >= kept_from)
+        return Reply(found.bars, market, timeframe=found.timeframe, whole=True)
 
 
 def options_of(instrument: Instrument, timeframe: Timeframe | None = None) -> FileOptions:

@@ -36,6 +36,8 @@ class Reply:
     `auction_seconds`: how long after a session's close its last bar may still change.
     `subunit`: 100 if prices may flip between, say, pence and pounds.
     `timeframe`: that of the bars, if they are finer than was asked; the collector sums them up.
+    `whole`: the bars are a whole history whatever the `start`, in order, as a file's are. The
+        stored bars are then made to match wherever it changes.
     """
 
     bars: Bars
@@ -46,6 +48,7 @@ class Reply:
     auction_seconds: int = 0
     subunit: int | None = None
     timeframe: Timeframe | None = None
+    whole: bool = False
 
 
 class Source(Protocol):

@@ -2,14 +2,15 @@
 
 import logging
 import math
+from collections.abc import Callable
+from dataclasses import replace
 
-import numpy as np
-
-from nextbar.bars import VOLUME, Bars, Feed
+from nextbar.bars import Bars, Feed
 from nextbar.clock import iso
-from nextbar.ingest.cleaning import check_times, restatement
+from nextbar.ingest.check import fetched_update, history_update
 from nextbar.ingest.closing import Closed
 from nextbar.ingest.lag import PATIENCE_SECONDS, Lag
+from nextbar.ingest.revisions import ConflictError
 from nextbar.markets import Market
 from nextbar.sanity import first_sound
 from nextbar.sources.protocol import Reply
@@ -28,8 +29,14 @@ RETRY_SECONDS = (0, 5, 20, 60, 100, 220, 480, 960, 1920)
 DAILY_RETRY_SECONDS = (*RETRY_SECONDS, *(HOUR * 2**n for n in range(7)))
 STALE_SECONDS = WEEK
 
+FILE_REMEDY = (
+    "Nothing was stored. Point `path` at an export of the same instrument that overlaps the stored "
+    "bars, or give this one a `symbol` of its own."
+)
+SOURCE_REMEDY = "Nothing was stored. Check the source, or follow it under a new `symbol`."
 
-class Ledger:
+
+class Cursor:
     """`native` is the timeframe that the source is asked for, unless a finer one is at hand."""
 
     def __init__(self, feed: Feed, native: Timeframe) -> None:
@@ -58,19 +65,24 @@ class Ledger:
         reach = max(4 * DAY, 5 * KEPT_BARS * self.feed.timeframe.seconds)
         return int(self.known.time[self.known.time.searchsorted(self.known.time[-1] - reach)])
 
-    def news(self, closed: Closed, reply: Reply, fetched: Timeframe) -> BarUpdate | None:
-        """What the shelf lacks of these bars."""
+    def news(
+        self, closed: Closed, reply: Reply, start: int | None, read: Callable[[Feed], Bars]
+    ) -> BarUpdate | None:
+        """What the store lacks of the bars from `start` on. `read` gives all that it has."""
         self.held_close = closed.held_close
-        fresh, known, start = closed.bars, self.known, self.start(fetched)
-        check_times(known, fresh)
-        if start is not None:
-            fresh = fresh[int(fresh.time.searchsorted(start)) :]
-        changed = _changed(known, fresh)
-        adjustment = restatement(known, fresh, reply.splits) if len(changed) else None
-        if adjustment is not None:
-            changed = _changed(known.adjusted(adjustment), fresh)
-        if len(changed) or adjustment or (len(known) and reply.market != self.market):
-            return BarUpdate(self.feed, reply.market, changed, adjustment)
+        feed, market, bars = self.feed, reply.market, closed.bars.between(start, None)
+        stored = read(feed) if start is None and len(self.known) >= KEPT_BARS else self.known
+        try:
+            if reply.whole and start is None:
+                update = history_update(feed, market, bars, stored, reply.bars)
+            else:
+                update = fetched_update(feed, market, bars, stored, reply.splits)
+        except ConflictError as error:
+            remedy = FILE_REMEDY if reply.whole else SOURCE_REMEDY
+            raise ConflictError(f"Refused, since {error}. {remedy}") from None
+        differs = len(update.bars) or update.adjustment or update.deleted
+        if differs or (len(stored) and market != self.market):
+            return replace(update, delay_seconds=reply.delay_seconds)
         self._restated = False
         return None
 
@@ -87,16 +99,14 @@ class Ledger:
             log.warning("%s: the source has no bars between %s and %s.", self.feed, *map(iso, gap))
 
     def record(self, update: BarUpdate) -> None:
-        known = self.known
         if update.adjustment is not None:
-            known = known.adjusted(update.adjustment)
             log.info(
                 "%s: the source has restated its prices, as after a split; history is multiplied "
                 "by %g.",
                 self.feed,
                 update.adjustment.factor,
             )
-        self.known = known.merged(update.bars)[-KEPT_BARS:].copy()
+        self.known = update.applied(self.known).merged(update.bars)[-KEPT_BARS:].copy()
         self.market = update.market
         self._restated = update.adjustment is not None
 
@@ -135,16 +145,3 @@ class Ledger:
         first = lag.ready(market, close) + GRACE_SECONDS
         waits = RETRY_SECONDS if self.feed.timeframe.intraday else DAILY_RETRY_SECONDS
         return next((first + wait for wait in waits if first + wait > asked_at), math.inf)
-
-
-def _changed(known: Bars, fresh: Bars) -> Bars:
-    """The fresh bars that are new or differ. An unknown volume never replaces a known one."""
-    if not len(known) or not len(fresh):
-        return fresh
-    rows = np.minimum(known.time.searchsorted(fresh.time), len(known) - 1)
-    seen, old, values = known.time[rows] == fresh.time, known.values[rows], fresh.values.copy()
-    blank = np.isnan(values[:, VOLUME])
-    values[seen & blank, VOLUME] = old[seen & blank, VOLUME]
-    same = values == old
-    same[:, VOLUME] |= blank
-    return Bars(fresh.time, values)[~(seen & same.all(axis=1))]

@@ -1,19 +1,21 @@
 """One request that is made again and again, and the feeds that are built from its replies."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from nextbar.bars import VOLUME, Bars
+from nextbar.bars import VOLUME, Bars, Feed
+from nextbar.ingest.check import sound_bars
 from nextbar.ingest.cleaning import cleaned
 from nextbar.ingest.closing import closed_bars, summed
+from nextbar.ingest.cursor import KEPT_BARS, Cursor
 from nextbar.ingest.lag import Lag
-from nextbar.ingest.ledger import KEPT_BARS, Ledger
 from nextbar.ingest.shelf import Shelf
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply, SourceError
-from nextbar.timeframes import Timeframe
+from nextbar.timeframes import DAY, Timeframe
 from nextbar.updates import BarUpdate
 
 SAMPLE_BARS = 400  # enough minutes for a few hourly bars
@@ -24,7 +26,7 @@ class NoBars(SourceError):  # noqa: N818
     kind = "no_bars"
 
 
-class Track:
+class Subscription:
     """While `busy`, only the job at work on it may change it."""
 
     def __init__(
@@ -32,11 +34,13 @@ class Track:
     ) -> None:
         self.source, self.symbol, self.timeframe = source, symbol, timeframe
         self.override = override
-        self.ledgers: list[Ledger] = []
-        self.stranded: list[Ledger] = []  # those that these finer bars no longer reach back to
+        self.cursors: list[Cursor] = []
+        self.stranded: list[Cursor] = []  # those that these finer bars no longer reach back to
         self.market: Market | None = None
         self.lag = Lag()
-        self.sampled = False  # whether to keep bars for comparison with the symbol's other tracks
+        self.sampled = (
+            False  # whether to keep bars for comparison with the symbol's other subscriptions
+        )
         self.due = -math.inf
         self.asked_at = 0
         self.busy = False
@@ -47,6 +51,9 @@ class Track:
         self._answered_at: int | None = None
         self._newest_close = 0
         self._loaded = False
+        # A whole history as last recorded, and as last digested.
+        self._history: Bars | None = None
+        self._digested: Bars | None = None
 
     def __str__(self) -> str:
         return f"{self.source}:{self.symbol} {self.timeframe}"
@@ -55,47 +62,54 @@ class Track:
         """Reads what is stored, the first time. True if that leaves nothing to fetch yet."""
         if self._loaded:
             return False
-        for ledger in self.ledgers:
-            ledger.known = shelf.bars(ledger.feed, last=KEPT_BARS)
-            ledger.market = shelf.market(ledger.feed)
-            self.market = self._overridden(ledger.market) if ledger.market else self.market
+        for cursor in self.cursors:
+            cursor.known = shelf.bars(cursor.feed, last=KEPT_BARS)
+            cursor.market = shelf.market(cursor.feed)
+            self.market = self._overridden(cursor.market) if cursor.market else self.market
         self._loaded = True
         return self.market is not None and all(
-            not ledger.wants_history
-            and ledger.market == self.market
-            and ledger.last_close(self.market) <= now < ledger.awaited_close(self.market)
-            for ledger in self.ledgers
+            not cursor.wants_history
+            and cursor.market == self.market
+            and cursor.last_close(self.market) <= now < cursor.awaited_close(self.market)
+            for cursor in self.cursors
         )
 
     def forget(self) -> None:
         """Has the next `resume` read the shelf again, since what it holds is in doubt."""
-        self._loaded = False
+        self._loaded, self._history = False, None
 
     def start(self) -> int | None:
-        starts = [ledger.start(self.timeframe) for ledger in self.ledgers]
+        starts = [cursor.start(self.timeframe) for cursor in self.cursors]
         return None if None in starts else min(start for start in starts if start is not None)
 
-    def digest(self, reply: Reply, now: int) -> list[BarUpdate]:
+    def digest(self, reply: Reply, now: int, read: Callable[[Feed], Bars]) -> list[BarUpdate]:
         """What the reply adds to each feed. Nothing counts as delivered until it is recorded."""
+        given = reply.timeframe or self.timeframe
+        self._digested = reply.bars if reply.whole else None
+        rewritten = reply.whole and not _extends(reply.bars, self._history)
+        if reply.whole and not rewritten and (first := self.start()) is not None:
+            # A day's first bars may open on its eve.
+            reply = replace(reply, bars=reply.bars.between(first - DAY, None))
+        known = max((cursor.known for cursor in self.cursors), key=len)
+        bars = sound_bars(cleaned(reply, given, known), given)
         reply = replace(reply, market=self._overridden(reply.market))
-        self.market = market = reply.market
+        self.market = market = reply.market.fitted(bars.time, given)
         self.lag.note_reply(reply, now)
-        known = max((ledger.known for ledger in self.ledgers), key=len)
-        bars, given = cleaned(reply, known), reply.timeframe or self.timeframe
         if not len(bars) and not len(known):
             raise NoBars(
                 f"The source has no {self.timeframe} bars for {self.symbol}. "
                 "Check the symbol: it may no longer be quoted there."
             )
         updates = []
-        for ledger in self.ledgers:
-            closed = closed_bars(bars, given, ledger.feed.timeframe, market, self.lag, now)
-            if ledger.out_of_reach(closed.bars):
-                if ledger.native is not self.timeframe:
-                    self.stranded.append(ledger)
+        for cursor in self.cursors:
+            closed = closed_bars(bars, given, cursor.feed.timeframe, market, self.lag, now)
+            if cursor.out_of_reach(closed.bars):
+                if cursor.native is not self.timeframe:
+                    self.stranded.append(cursor)
                     continue
-                ledger.note_loss(closed.bars, market)
-            if update := ledger.news(closed, reply, self.timeframe):
+                cursor.note_loss(closed.bars, market)
+            start = None if rewritten else cursor.start(self.timeframe)
+            if update := cursor.news(closed, reply, start, read):
                 updates.append(update)
         if self.sampled and given is self.timeframe:
             latest = closed_bars(bars[-SAMPLE_BARS:], given, given, market, self.lag, now).bars
@@ -104,26 +118,27 @@ class Track:
         return updates
 
     def record(self, updates: list[BarUpdate]) -> None:
-        ledgers = {ledger.feed: ledger for ledger in self.ledgers}
+        cursors = {cursor.feed: cursor for cursor in self.cursors}
         for update in updates:
-            ledgers[update.feed].record(update)
+            cursors[update.feed].record(update)
+        self._history = self._digested
 
     def next_fetch(self, poll_seconds: float | None) -> float:
         assert self.market is not None
         market, now = self.market, self.asked_at
         if poll_seconds is None:
-            return min(ledger.due(market, self.lag, now) for ledger in self.ledgers)
-        closes = [ledger.awaited_close(market) for ledger in self.ledgers if len(ledger.known)]
+            return min(cursor.due(market, self.lag, now) for cursor in self.cursors)
+        closes = [cursor.awaited_close(market) for cursor in self.cursors if len(cursor.known)]
         ready = [self.lag.ready(market, close) for close in closes]
         return min([now + poll_seconds, *(instant for instant in ready if instant > now)])
 
-    def can_carry(self, coarse: "Track") -> bool:
+    def can_carry(self, coarse: "Subscription") -> bool:
         """Whether summing these bars has been seen to give the source's own coarser ones."""
         if (
             self.market is None
             or (self.market, self.override) != (coarse.market, coarse.override)
             or coarse.timeframe.seconds % self.timeframe.seconds
-            or any(ledger.wants_history for ledger in coarse.ledgers)
+            or any(cursor.wants_history for cursor in coarse.cursors)
             or not len(self._sample)
         ):
             return False
@@ -137,7 +152,8 @@ class Track:
     def _overridden(self, market: Market) -> Market:
         if self.override is None:
             return market
-        return Market(self.override.zone, self.override.calendar or market.calendar)
+        calendar = self.override.calendar or market.calendar
+        return replace(market, zone=self.override.zone, calendar=calendar)
 
     def _time_arrival(self, updates: list[BarUpdate], now: int) -> None:
         asked_before, self._answered_at = self._answered_at, now
@@ -151,3 +167,15 @@ class Track:
             self._newest_close = max(closes)
             if asked_before is not None:
                 self.lag.note_arrival(self._newest_close, asked_before, now)
+
+
+def _extends(bars: Bars, earlier: Bars | None) -> bool:
+    """Whether the bars are the earlier ones, but for the last of those and any that follow."""
+    if earlier is None or bars is earlier:
+        return earlier is not None
+    kept = len(earlier) - 1
+    return (
+        0 < kept < len(bars)
+        and np.array_equal(bars.time[: kept + 1], earlier.time)
+        and np.array_equal(bars.values[:kept], earlier.values[:kept], equal_nan=True)
+    )

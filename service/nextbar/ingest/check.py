@@ -1,0 +1,141 @@
+"""From arriving bars to the update that stores them.
+
+A batch adds to the stored bars, a fetch restates the latest of them, and a whole history, such as
+a file's, stands for all in its span. The rules are those of `sanity`, `labels` and `revisions`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nextbar import sanity
+from nextbar.bars import Bars, Feed, Floats, Times, widened
+from nextbar.ingest import revisions
+from nextbar.labels import check_grid, session_dates, week_labels
+from nextbar.markets import Market
+from nextbar.sources.protocol import Split
+from nextbar.timeframes import WEEK, Timeframe
+from nextbar.updates import BarUpdate
+
+CONTEXT_BARS = 60  # the stored bars before a batch that it is judged with
+
+
+def batch_update(
+    feed: Feed,
+    market: Market,
+    stamps: tuple[Times, Times],
+    values: Floats,
+    read: Callable[..., Bars],
+    now: float,
+    *,
+    overwrite: bool = False,
+) -> BarUpdate:
+    """Takes all the rows or none; a `BarError` gives the index of the one at fault.
+
+    `stamps` are instants and their offsets from UTC. `read(end=, last=)` gives stored bars.
+    """
+    timeframe, time = feed.timeframe, stamps[0]
+    length = timeframe.seconds
+    if not timeframe.intraday:
+        time = session_dates(*stamps, market)
+    end = int(time.max()) + 2 * length
+    stored = read(end=end, last=2 * (end - int(time.min())) // length + CONTEXT_BARS)
+    if timeframe is Timeframe.W1:  # the stored weeks show where a holiday week's date belongs
+        known = stored.time[:0] if overwrite else stored.time
+        time = week_labels(np.append(time, known))[: len(time)]
+    if (wrong := sanity.outside_range(values)).any():
+        raise sanity.range_error(values, int(wrong.argmax()))
+    _check_closed(time, timeframe, market.fitted(np.union1d(time, stored.time), timeframe), now)
+    rows = sanity.distinct_rows(time, values)
+    bars, deleted = Bars(time[rows], widened(values[rows])), None
+    if overwrite:
+        rest_of_week = WEEK - 1 if timeframe is Timeframe.W1 else 0
+        deleted = int(bars.time[0]), int(bars.time[-1]) + rest_of_week
+        stored = stored.without(*deleted)
+    try:
+        _check_closes(stored, bars, timeframe)
+        revisions.check_agreement(stored, bars, timeframe)
+        check_grid(bars.time, stored.time, timeframe, market)
+    except sanity.BarError as error:
+        raise sanity.BarError(str(error), int(rows[error.row])) from None
+    return BarUpdate(feed, market, revisions.changed(stored, bars), deleted=deleted)
+
+
+def fetched_update(
+    feed: Feed, market: Market, bars: Bars, stored: Bars, splits: Sequence[Split] = ()
+) -> BarUpdate:
+    """The stored bars before those that were fetched are brought to the same basis."""
+    revisions.check_agreement(stored, bars, feed.timeframe)
+    if sanity.first_sound(stored, feed.timeframe):
+        return _mirrored(feed, market, bars, stored, splits)
+    return _restated(feed, market, bars, stored, splits)
+
+
+def history_update(feed: Feed, market: Market, bars: Bars, stored: Bars, parts: Bars) -> BarUpdate:
+    """`bars` are a whole history, built from `parts`. Under new times, it replaces the old."""
+    try:
+        revisions.check_agreement(stored, bars, feed.timeframe)
+        revisions.check_continuity(stored, bars, feed.timeframe, market)
+    except revisions.ConflictError:
+        if not revisions.is_built_from(stored, parts, feed.timeframe):
+            raise
+        newest = stored[-revisions.MATCHED_BARS :]
+        if len(revisions.changed(bars, newest)):
+            return BarUpdate(
+                feed, market, bars, deleted=(int(stored.time[0]), int(stored.time[-1]))
+            )
+    return _mirrored(feed, market, bars, stored, ())
+
+
+def sound_bars(bars: Bars, timeframe: Timeframe) -> Bars:
+    """A source's bars after any stale closes, which cannot be edited out as a file's can."""
+    start = sanity.first_sound(bars, timeframe)
+    if start and len(bars) - start < sanity.STALE_WINDOW:
+        raise sanity.stale_error(bars, start - 1)
+    return bars[start:]
+
+
+def _restated(
+    feed: Feed, market: Market, bars: Bars, stored: Bars, splits: Sequence[Split]
+) -> BarUpdate:
+    changed = revisions.changed(stored, bars)
+    adjustment = revisions.restatement(stored, bars, splits) if len(changed) else None
+    if adjustment is not None:
+        changed = revisions.changed(stored.adjusted(adjustment), bars)
+    return BarUpdate(feed, market, changed, adjustment)
+
+
+def _mirrored(
+    feed: Feed, market: Market, bars: Bars, stored: Bars, splits: Sequence[Split]
+) -> BarUpdate:
+    """Also deletes the stored bars that `bars` skip."""
+    update = _restated(feed, market, bars, stored, splits)
+    within = stored.between(bars.time[0], bars.time[-1]) if len(bars) else bars
+    gone = np.setdiff1d(within.time, bars.time, assume_unique=True)
+    if not len(gone):
+        return update
+    span = int(gone[0]), int(gone[-1])
+    return replace(update, bars=bars.between(*span).merged(update.bars), deleted=span)
+
+
+def _check_closed(time: Times, timeframe: Timeframe, market: Market, now: float) -> None:
+    remedy = (
+        f"; with no `calendar` it lasts a full {timeframe} in the `timezone` {market.zone}, so set "
+        "the series' `calendar` if its session ends sooner"
+    )
+    sanity.refuse(
+        market.close_times(time, timeframe) > now,
+        "this bar has not closed yet" + ("" if market.calendar else remedy),
+    )
+
+
+def _check_closes(stored: Bars, bars: Bars, timeframe: Timeframe) -> None:
+    """A batch too short to judge alone is refused if most of it carries on a run of stale bars."""
+    sanity.check_closes(bars, timeframe)
+    if timeframe.intraday or len(bars) > sanity.STALE_WINDOW:
+        return
+    before = stored.between(None, int(bars.time[0]) - 1)
+    stale = sanity.first_sound(before.merged(bars), timeframe) - len(before)
+    if stale > len(bars) / 2:
+        raise sanity.stale_error(bars, stale - 1)
