@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from nextbar.bars import Times
 from nextbar.clock import iso
 from nextbar.markets import Market
+from nextbar.markets.calendars import FX
+from nextbar.markets.zones import to_local
 from nextbar.sanity import BarError, inside_another, refuse
 from nextbar.timeframes import DAY, HOUR, MINUTE, Timeframe
 
@@ -23,7 +25,8 @@ def week_labels(dates: Times, *, closes: bool = False) -> Times:
     weekday = weekdays(dates)
     if len(dates) and MONDAY < weekday[0] < FRIDAY and (weekday == weekday[0]).all():
         return dates
-    return dates + (7 * ((weekday >= SATURDAY) & (not closes)) - weekday) * DAY
+    mondays: Times = dates + (7 * ((weekday >= SATURDAY) & (not closes)) - weekday) * DAY
+    return mondays
 
 
 def session_dates(instants: Times, offsets: Times, market: Market) -> Times:
@@ -38,6 +41,10 @@ def session_dates(instants: Times, offsets: Times, market: Market) -> Times:
     local = market.local_times(instants, Timeframe.M1)
     today = local - local % DAY
     on_eve = instants == market.open_times(today + DAY, Timeframe.D1)
+    if market.calendar == FX:  # brokers start a day at 17:00 in New York, whatever their zone
+        new_york = to_local(instants, "America/New_York")
+        rolls = new_york % DAY == 17 * HOUR
+        today, on_eve = np.where(rolls, new_york - 17 * HOUR, today), on_eve | rolls
     refuse(
         timed & ~on_eve & (local != today) & (instants != market.open_times(today, Timeframe.D1)),
         f"time is neither a midnight in {market.zone} nor a session's open; give a 1d bar's date, "

@@ -83,6 +83,12 @@ def inside_another(time: Times, timeframe: Timeframe) -> NDArray[np.bool_]:
     return stray
 
 
+def closes_at_open(bars: Bars) -> NDArray[np.bool_]:
+    """The bars whose close is within a tenth of their range of their open."""
+    values = bars.values
+    return np.abs(bars.close - values[:, OPEN]) < (values[:, HIGH] - values[:, LOW]) / 10
+
+
 def check_closes(bars: Bars, timeframe: Timeframe) -> None:
     if end := first_sound(bars, timeframe):
         raise stale_error(bars, end - 1)
@@ -109,7 +115,7 @@ def first_sound(bars: Bars, timeframe: Timeframe) -> int:
         return 0
     opens, high, low, close = (bars.values[:, column] for column in (OPEN, HIGH, LOW, CLOSE))
     body, margin = np.abs(close - opens), (high - low) / 10
-    bodiless = body < margin
+    bodiless = closes_at_open(bars)
     if np.count_nonzero(bodiless) < STALE_COUNT:
         return 0
     holds_next = (opens[1:] < (high + margin)[:-1]) & (opens[1:] > (low - margin)[:-1])

@@ -14,11 +14,13 @@ from nextbar.bars import Bars, Feed, Floats, Times, widened
 from nextbar.ingest import revisions
 from nextbar.labels import check_grid, session_dates, week_labels
 from nextbar.markets import Market
+from nextbar.markets.calendars import FX
 from nextbar.sources.protocol import Split
 from nextbar.timeframes import WEEK, Timeframe
 from nextbar.updates import BarUpdate
 
 CONTEXT_BARS = 60  # the stored bars before a batch that it is judged with
+STRAY_BARS = 4  # so many bars that look sound do not end a run of stale closes
 
 
 def batch_update(
@@ -46,7 +48,11 @@ def batch_update(
         time = week_labels(np.append(time, known))[: len(time)]
     if (wrong := sanity.outside_range(values)).any():
         raise sanity.range_error(values, int(wrong.argmax()))
-    _check_closed(time, timeframe, market.fitted(np.union1d(time, stored.time), timeframe), now)
+    closes = market.fitted(np.union1d(time, stored.time), timeframe).close_times(time, timeframe)
+    if timeframe is Timeframe.D1 and market.calendar == FX:  # a broker's day may end before ours
+        opens, on_eve = stamps[0], (stamps[0] + stamps[1]) // length < time // length
+        closes = np.where(on_eve, np.minimum(closes, opens + length), closes)
+    _check_closed(closes, timeframe, market, now)
     rows = sanity.distinct_rows(time, values)
     bars, deleted = Bars(time[rows], widened(values[rows])), None
     if overwrite:
@@ -119,13 +125,13 @@ def _mirrored(
     return replace(update, bars=bars.between(*span).merged(update.bars), deleted=span)
 
 
-def _check_closed(time: Times, timeframe: Timeframe, market: Market, now: float) -> None:
+def _check_closed(closes: Times, timeframe: Timeframe, market: Market, now: float) -> None:
     remedy = (
         f"; with no `calendar` it lasts a full {timeframe} in the `timezone` {market.zone}, so set "
         "the series' `calendar` if its session ends sooner"
     )
     sanity.refuse(
-        market.close_times(time, timeframe) > now,
+        closes > now,
         "this bar has not closed yet" + ("" if market.calendar else remedy),
     )
 
@@ -136,6 +142,7 @@ def _check_closes(stored: Bars, bars: Bars, timeframe: Timeframe) -> None:
     if timeframe.intraday or len(bars) > sanity.STALE_WINDOW:
         return
     before = stored.between(None, int(bars.time[0]) - 1)
-    stale = sanity.first_sound(before.merged(bars), timeframe) - len(before)
-    if stale > len(bars) / 2:
-        raise sanity.stale_error(bars, stale - 1)
+    end = sanity.first_sound(before, timeframe)
+    alike = sanity.closes_at_open(bars)
+    if end and len(before) - end <= STRAY_BARS and alike.mean() > 0.5:
+        raise sanity.stale_error(bars, int(np.flatnonzero(alike)[-1]))
