@@ -1,7 +1,7 @@
 """The track record of the forecasts that were really issued.
 
-It counts rows that may have been pruned since, so its bytes must open for ever. A later version
-only adds fields at the end of `_STATE`, and those start as zeros.
+It counts rows that may have been pruned since, so its bytes must open for ever: a change of
+`_STATE` needs a new `_VERSION` and a conversion from the old one.
 """
 
 import math
@@ -20,7 +20,7 @@ _BLOCKS, _BLOCK_BARS = 10, 50
 RECENT_BARS = _BLOCKS * _BLOCK_BARS
 """Recent scores cover at most this many forecasts; the oldest leave fifty at a time."""
 
-_SUMS = 13
+_SUMS = 17
 (
     _BARS,
     _UNSCORED,
@@ -35,7 +35,8 @@ _SUMS = 13
     _HITS,
     _SIGNALS,
     _SIGNAL_RETURN,
-) = range(_SUMS)
+    _OF_OUTLIERS,  # and three more: the outliers' part of each of the four losses
+) = range(14)
 
 _STATE = np.dtype(
     [
@@ -57,9 +58,9 @@ _STATE = np.dtype(
     ],
     align=True,
 )
-_SIZES = {1: 2_464, _VERSION: _STATE.itemsize}
 _HEADER = _VERSION.to_bytes(8, "little")
 _BAND_LOW, _BAND_HIGH = QUANTILES.index(0.10), QUANTILES.index(0.90)
+_OUTLIER = 12.0  # times the naive size
 _Z_95 = 1.959964
 
 
@@ -69,7 +70,7 @@ class Scores:
 
     bars: int
     unscored: int
-    """Forecasts whose bar never came, or came after a hole."""
+    """Forecasts whose bar never came, came after a hole, or had no trading."""
     quantile_loss: float | None
     quantile_loss_ratio: float | None
     height_error: float | None
@@ -93,9 +94,11 @@ class Record:
     def __init__(self, state: bytes | None = None) -> None:
         if state is None:
             state = _HEADER.ljust(_STATE.itemsize, b"\0")
-        if len(state) != _SIZES.get(int.from_bytes(state[:8], "little")):
+        if state[:8] == (1).to_bytes(8, "little"):
+            state = _from_version_1(state)
+        if len(state) != _STATE.itemsize or state[:8] != _HEADER:
             raise ValueError("these bytes are not a record, or are from a newer version")
-        self._bytes = bytearray(_HEADER + state[8:].ljust(_STATE.itemsize - 8, b"\0"))
+        self._bytes = bytearray(state)
         self._state = np.frombuffer(self._bytes, _STATE)
 
     def __reduce__(self) -> tuple[type["Record"], tuple[bytes]]:
@@ -161,9 +164,9 @@ class Record:
             int(bars),
             int(sums[_UNSCORED]),
             _ratio(sums[_LOSS], bars),
-            _ratio(sums[_LOSS], sums[_NAIVE_LOSS]),
+            _loss_ratio(sums, _LOSS),
             _ratio(sums[_HEIGHT_ERROR], bars),
-            _ratio(sums[_HEIGHT_ERROR], sums[_NAIVE_HEIGHT_ERROR]),
+            _loss_ratio(sums, _HEIGHT_ERROR),
             _ratio(sums[_COVERED], bars),
             _ratio(sums[_BRIER], sums[_MOVED]),
             _ratio(sums[_HITS], sums[_CALLS]),
@@ -175,6 +178,21 @@ class Record:
 
 def _ratio(above: float, below: float) -> float | None:
     return above / below if below else None
+
+
+def _loss_ratio(sums: list[float], loss: int) -> float | None:
+    """An outlier may be a bad tick or a split, so it can worsen a ratio but never improve it."""
+    (ours, naive), outliers = sums[loss : loss + 2], sums[_OF_OUTLIERS + loss - _LOSS :]
+    ratios = _ratio(ours, naive), _ratio(ours - outliers[0], naive - outliers[1])
+    return max((ratio for ratio in ratios if ratio is not None), default=None)
+
+
+def _from_version_1(state: bytes) -> bytes:
+    """It had 13 sums, and none of pruned rows."""
+    head = _STATE.fields["overall"][1]  # type: ignore[index]
+    sums = np.frombuffer(state[head:], "<f8").reshape(2 + 2 * _BLOCKS, 13)
+    widened = np.pad(sums, [(0, 2), (0, _SUMS - 13)])
+    return _HEADER + state[8:head] + widened.tobytes()
 
 
 def _wilson(hits: float, calls: float) -> tuple[float | None, float | None]:
@@ -199,7 +217,12 @@ def _add(
     for n in range(len(prices)):
         if state.pending:
             bar = prices[n]
-            known = follows[n] and math.isfinite(bar[OPEN] + bar[HIGH] + bar[LOW] + bar[CLOSE])
+            traded = bar[HIGH] > bar[LOW] or bar[CLOSE] != 0
+            known = (
+                follows[n]
+                and traded
+                and math.isfinite(bar[OPEN] + bar[HIGH] + bar[LOW] + bar[CLOSE])
+            )
             for sums in (
                 state.blocks[state.book, _current_block(state, state.book)],
                 state.overall[state.book],
@@ -247,10 +270,16 @@ def _hold(state: Row, forecast: Row) -> None:
 def _score(said: Row, prices: Doubles, cost: float, sums: Doubles) -> None:
     change, height = prices[CLOSE], prices[HIGH] - prices[LOW]
     sums[_BARS] += 1
-    sums[_LOSS] += quantile_loss(said.quantiles, change)
-    sums[_NAIVE_LOSS] += quantile_loss(said.naive_quantiles, change)
-    sums[_HEIGHT_ERROR] += abs(said.height - height)
-    sums[_NAIVE_HEIGHT_ERROR] += abs(said.naive_height - height)
+    outlier = max(abs(change), height) > _OUTLIER * max(said.naive_height, said.naive_quantiles[-1])
+    losses = (
+        quantile_loss(said.quantiles, change),
+        quantile_loss(said.naive_quantiles, change),
+        abs(said.height - height),
+        abs(said.naive_height - height),
+    )
+    for k in range(len(losses)):
+        sums[_LOSS + k] += losses[k]
+        sums[_OF_OUTLIERS + k] += outlier * losses[k]
     sums[_COVERED] += said.quantiles[_BAND_LOW] <= change <= said.quantiles[_BAND_HIGH]
     if change != 0:
         sums[_MOVED] += 1

@@ -84,6 +84,23 @@ def test_after_a_bad_tick_is_corrected_all_is_as_in_a_clean_twin(tmp_path, corre
     assert after(tmp_path / "corrected", corrected, now=now) == clean
 
 
+@pytest.mark.parametrize("clustering", [0.0, 0.4])
+def test_a_bad_tick_that_stays_improves_no_ratio(tmp_path, clustering):
+    bars = simulated_bars(600, seed=3, clustering=clustering)
+    damaged = bars.merged(with_bad_tick(bars[500:501]))
+    clean = after(tmp_path / "clean", lambda served: served.push(bars))[1]["overall"]
+    found = after(tmp_path / "damaged", lambda served: served.push(damaged))[1]["overall"]
+    for name in ("quantile_loss_ratio", "height_error_ratio"):
+        assert found[name] > clean[name] - 0.002
+
+
+def test_bars_without_trading_are_not_scored(tmp_path):
+    values = BARS.values[:400].copy()
+    values[350:380, :4] = values[349, CLOSE]
+    scores = after(tmp_path, lambda served: served.push(Bars(BARS.time[:400], values)))[1]
+    assert (scores["overall"]["bars"], scores["overall"]["unscored"]) == (70, 30)
+
+
 def test_live_rows_are_scored_as_issued_against_the_corrected_bars(tmp_path, clock):
     with serving(settings_for(tmp_path), clock) as served:
         served.push(BARS[:400])

@@ -18,7 +18,7 @@ from nextbar.forecasts import Forecast
 from nextbar.markets import Market, recognise
 from nextbar_models import FIRST_FORECAST, FORECAST
 
-MARKET_CHECKS = (FIRST_FORECAST - 1, 2_000, 8_000)
+MARKET_CHECKS = (FIRST_FORECAST - 1, 450, 900, 2_000, 8_000)
 """The counts of bars after which a series' hours are inferred from the bars so far."""
 
 

@@ -164,8 +164,8 @@ def _notes(live: LiveSeries, market: Market | None) -> Iterator[str]:
         yield f"Its hours were recognised from its bars as those of {hours}."
     if cursor.first_bar is not None:
         yield (
-            f"Up to {iso(cursor.first_bar - 1)}, the bars' closes are really a day's first price. Those"
-            " bars are neither learned from nor counted in the record."
+            f"Up to {iso(cursor.first_bar - 1)}, the bars' closes are really a day's first price."
+            " Those bars are neither learned from nor counted in the record."
         )
 
 
