@@ -40,5 +40,7 @@ def test_a_changed_zone_never_mixes_two_time_axes(tmp_path, clock):
         read(service, file["path"], 400, offset="")
         service.follow(settings_for(tmp_path, file | {"timezone": "Europe/Moscow"}))
         read(service, file["path"], 402, offset="")
-        assert "now comes as 2020-01-17T12:00:00Z" in service.collector.health(FEED).error
-        assert service.store.bars(FEED).values.tolist() == BARS.values[:400].tolist()
+        stored = service.store.bars(FEED)
+        assert stored.time.tolist() == (BARS.time[:402] - 3 * HOUR).tolist()
+        assert stored.values.tolist() == BARS.values[:402].tolist()
+        assert service.pipeline.series[FEED].state.cursor.bars == 402
