@@ -11,14 +11,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from nextbar.offline.experiment.comparison import Comparison, compare
-from nextbar.offline.experiment.methods import BACKPROP, LITERAL, STABLE, Method
-from nextbar.offline.experiment.runs import Run, Task
-from nextbar.offline.experiment.summary import Summary, spread, summarise
-from nextbar.offline.experiment.tables import setting, tables
-from nextbar.offline.experiment.windows import TARGETS, Target, parts_of
-from nextbar.offline.study import study_of
-from nextbar_models import Moves
+from nextbar.article.comparison import Comparison, compare
+from nextbar.article.methods import BACKPROP, LITERAL, STABLE, Method
+from nextbar.article.runs import Run, Task
+from nextbar.article.summary import Summary, spread, summarise
+from nextbar.article.tables import setting, tables
+from nextbar.article.windows import TARGETS, Target, parts_of
+from nextbar.research.dataset import load_dataset
+from nextbar_models import LogReturns
 
 ROOT = Path(__file__).resolve().parents[1]
 BARS = ROOT.parent / "shared" / "data" / "bars"
@@ -57,23 +57,23 @@ def main() -> None:
     summaries: dict[str, Summary] = {}
     claims: dict[Row, list[Row]] = {}
     for case in CASES:
-        moves = _moves(case)
+        log_returns = _moves(case)
         for target in TARGETS:
             name = f"{case.name} {target}"
-            task = Task(parts_of(moves, target, WINDOW), HIDDEN, ITERATIONS)
+            task = Task(parts_of(log_returns, target, WINDOW), HIDDEN, ITERATIONS)
             found = compare(task, SEEDS)
             summaries[name] = summarise(found)
             print(f"\n## {name}\n\n{setting(summaries[name])}")
             for table in tables(summaries[name]):
                 _print_table(table.title, table.header, table.rows)
-            for header, rows in _claims(found, moves, target).items():
+            for header, rows in _claims(found, log_returns, target).items():
                 claims.setdefault(header, []).extend((name, *row) for row in rows)
     for (title, *columns), rows in claims.items():
         _print_table(f"## {title}", ("Case", *columns), rows)
     _draw(summaries)
 
 
-def _moves(case: Case) -> Moves:
+def _moves(case: Case) -> LogReturns:
     def entry(table: str, file: str, calendar: str | None) -> str:
         fields = {"symbol": file, "source": "file", "path": str(BARS / f"{file}.csv.gz")}
         fields |= {"calendar": calendar} if calendar else {"timezone": "UTC"}
@@ -83,11 +83,13 @@ def _moves(case: Case) -> Moves:
     with TemporaryDirectory() as folder:
         config = Path(folder) / "nextbar.toml"
         config.write_text("\n".join([entry("series", case.file, "XMOS"), *inputs]))
-        moves = study_of(str(BARS / f"{case.file}.csv.gz"), config=config).moves()
-    return moves[: int(moves.time.searchsorted(pd.Timestamp(case.end, tz="UTC").timestamp()))]
+        log_returns = load_dataset(str(BARS / f"{case.file}.csv.gz"), config=config).log_returns()
+    return log_returns[
+        : int(log_returns.time.searchsorted(pd.Timestamp(case.end, tz="UTC").timestamp()))
+    ]
 
 
-def _claims(found: Comparison, moves: Moves, target: Target) -> dict[Row, list[Row]]:
+def _claims(found: Comparison, log_returns: LogReturns, target: Target) -> dict[Row, list[Row]]:
     """Each claim's rows, under its title and header."""
     races = (found, compare(found.task, SEEDS, margin=LOOSE_MARGIN))
     reach = ("Fast reached", "SGD too", "SGD in the end", "Fast missed", "Yet SGD reached")
@@ -97,7 +99,7 @@ def _claims(found: Comparison, moves: Moves, target: Target) -> dict[Row, list[R
             _times(race) for race in races
         ],
         ("C", "Form", "Weights", "Pairs", "Unseen error, fast / SGD", "p"): [*_accuracy(*races)],
-        ("D", "Form", *reach): [*_foresight(found, moves, target)],
+        ("D", "Form", *reach): [*_foresight(found, log_returns, target)],
         ("E", "Form", "Validation error, entropy / seeded", "p", "Unseen", "p"): [*_entropy(found)],
     }
 
@@ -124,9 +126,9 @@ def _accuracy(strict: Comparison, loose: Comparison) -> Iterator[Row]:
         yield form.label, f"at {loose.level:.3f}", str(both.sum()), *ratio
 
 
-def _foresight(found: Comparison, moves: Moves, target: Target) -> Iterator[Row]:
+def _foresight(found: Comparison, log_returns: LogReturns, target: Target) -> Iterator[Row]:
     """Backprop starts from other weights than the fast method."""
-    tasks = [Task(parts_of(moves, target, w), hidden, ITERATIONS) for w, hidden in D_SHAPES]
+    tasks = [Task(parts_of(log_returns, target, w), hidden, ITERATIONS) for w, hidden in D_SHAPES]
     by_rate = np.array([_least_errors(tasks, BACKPROP, rate, 100) for rate in BACKPROP.rates])
     # The claim is that backprop can, so it gets its best rate for each network and budget.
     best = np.median(by_rate, axis=2, keepdims=True).argmin(axis=0, keepdims=True)

@@ -18,9 +18,9 @@ from threadpoolctl import threadpool_limits
 from benchmarks.forecasts import asks_for_tuning
 from benchmarks.forecasts.histories import ABSENT, BARS, ZONES, first_scored, real, simulated
 from benchmarks.forecasts.tables import Target, print_table, print_targets
-from nextbar.offline.study import Study
+from nextbar.research.dataset import Dataset
 from nextbar_models import MEMBERS, Forecaster, Verdicts, check, examples, train
-from nextbar_models.compiled import Doubles
+from nextbar_models.compiled import Float64s
 from nextbar_models.distribution import HEIGHT, LOCATION, LOCATION_GAIN
 from nextbar_models.feasibility import MEMORY_BARS
 from nextbar_models.series import HIGH, LOW
@@ -50,28 +50,29 @@ def _generated(tuning: bool) -> Iterator[dict[str, float]]:
     kinds = product(_AUTOCORRELATIONS, _CLUSTERINGS, range(_REPEATS))
     for seed, (memory, clustering, _) in enumerate(kinds):
         count = _KNOWN_BARS + _LATER_BARS
-        study = simulated(count, seed, tuning, autocorrelation=memory, clustering=clustering)
-        yield {"Autocorrelation": memory, "Clustering": clustering, **_trial(study, _KNOWN_BARS)}
+        dataset = simulated(count, seed, tuning, autocorrelation=memory, clustering=clustering)
+        yield {"Autocorrelation": memory, "Clustering": clustering, **_trial(dataset, _KNOWN_BARS)}
 
 
 def _real(tuning: bool) -> pd.DataFrame:
     studies = {name: real(name, tuning) for name in ZONES}
     trials = pd.DataFrame(
-        [_trial(study, first_scored(len(study.bars))) for study in studies.values()], list(studies)
+        [_trial(dataset, first_scored(len(dataset.bars))) for dataset in studies.values()],
+        list(studies),
     )
     answers = trials.replace({True: "yes", False: "no"})
     print_table("Real series", ["Series", *trials.columns], answers.itertuples())
     return trials
 
 
-def _trial(study: Study, known: int) -> dict[str, bool]:
-    recipe, moves = study.series.recipe, study.moves()
-    verdicts, every = check(recipe, moves[:known]), examples(recipe, moves)
+def _trial(dataset: Dataset, known: int) -> dict[str, bool]:
+    config, log_returns = dataset.series.config, dataset.log_returns()
+    verdicts, every = check(config, log_returns[:known]), examples(config, log_returns)
     later = slice(known - 1, None)
-    said = train(recipe, moves[:known], MEMBERS).ensemble.predict(every.features[later])
+    said = train(config, log_returns[:known], MEMBERS).ensemble.predict(every.features[later])
     returns = every.targets[later, 0].clip(-_LARGEST_RETURN, _LARGEST_RETURN)
 
-    heights = moves.prices[:, HIGH] - moves.prices[:, LOW]
+    heights = log_returns.prices[:, HIGH] - log_returns.prices[:, LOW]
     floor = 0.1 * heights[:known].mean()  # some bars have no height
     logs = np.log(heights + floor)
     naive = pd.Series(logs).rolling(MEMORY_BARS, min_periods=1).mean().to_numpy()[:-1][later]
@@ -84,7 +85,7 @@ def _trial(study: Study, known: int) -> dict[str, bool]:
     }
 
 
-def _beats(misses: Doubles, naive_misses: Doubles) -> bool:
+def _beats(misses: Float64s, naive_misses: Float64s) -> bool:
     gains = naive_misses**2 - misses**2
     return bool(gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)))
 
@@ -112,7 +113,7 @@ def _detection(tuning: bool) -> Iterator[Target]:
     def verdicts(first_seed: int, **traits: float) -> list[Verdicts]:
         seeds = range(first_seed, first_seed + _PLAIN_SERIES)
         studies = (simulated(_KNOWN_BARS, seed, tuning, **traits) for seed in seeds)
-        return [check(study.series.recipe, study.moves()) for study in studies]
+        return [check(dataset.series.config, dataset.log_returns()) for dataset in studies]
 
     noise, edged = verdicts(1_000, clustering=0), verdicts(2_000, autocorrelation=0.25)
     returns, heights = np.mean([(v.returns.feasible, v.height.feasible) for v in noise], axis=0)
@@ -123,12 +124,12 @@ def _detection(tuning: bool) -> Iterator[Target]:
 
 
 def _costs(tuning: bool) -> Iterator[Target]:
-    study = simulated(_KNOWN_BARS, 0, tuning, autocorrelation=0.25)
-    recipe, moves = study.series.recipe, study.moves()
-    training = _seconds(lambda: train(recipe, moves, MEMBERS))
+    dataset = simulated(_KNOWN_BARS, 0, tuning, autocorrelation=0.25)
+    config, log_returns = dataset.series.config, dataset.log_returns()
+    training = _seconds(lambda: train(config, log_returns, MEMBERS))
     ways: dict[str, Callable[[], object]] = {
-        "The service's pass": lambda: Forecaster(recipe).advance(moves, None),
-        "`check`, with its search for the smallest layer": lambda: check(recipe, moves),
+        "The service's pass": lambda: Forecaster(config).advance(log_returns, None),
+        "`check`, with its search for the smallest layer": lambda: check(config, log_returns),
     }
     for way, run in ways.items():
         seconds = _seconds(run)

@@ -15,8 +15,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.learners_peers import Contestant, Task, installed
-from nextbar_models import SGD, Activation, Fast, LiteralFast, Perceptron, Recipe
-from nextbar_models.compiled import Floats
+from nextbar_models import SGD, Activation, Fast, LiteralFast, ModelConfig, Perceptron
+from nextbar_models.compiled import Float32s
 from nextbar_models.ensemble import new_member
 
 _SHAPES = ((10, 16, 1), (16, 16, 2), (32, 32, 16, 1), (64, 128, 64, 1))
@@ -62,7 +62,7 @@ def _time_iterations() -> None:
 
 def _time_adam() -> None:
     contestants, absent = installed()
-    networks = ((new_member(Recipe(step_seconds=3600)).sizes, 64), ((64, 128, 64, 1), 128))
+    networks = ((new_member(ModelConfig(step_seconds=3600)).sizes, 64), ((64, 128, 64, 1), 128))
     rows = []
     for sizes, batch in networks:
         for count in _EXAMPLES:
@@ -107,7 +107,7 @@ def _epochs(task: Task, start: Callable[[Task], Contestant]) -> Iterator[tuple[f
         yield seconds, float(0.5 * ((outputs - task.targets) ** 2).sum() / count)
 
 
-def _simulate(sizes: Sequence[int], count: int) -> tuple[Floats, Floats]:
+def _simulate(sizes: Sequence[int], count: int) -> tuple[Float32s, Float32s]:
     """Normal inputs, and a random network's noisy answers to them."""
     random = np.random.default_rng(1)
     inputs = random.standard_normal((count, sizes[0]), np.float32)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nextbar_models import Activation, Adam, Perceptron
-from nextbar_models.compiled import Floats, Integers
+from nextbar_models.compiled import Float32s, Integers
 
 RATE = 0.003
 
@@ -22,13 +22,13 @@ RATE = 0.003
 class Task:
     sizes: tuple[int, ...]
     batch: int
-    inputs: Floats
-    targets: Floats
+    inputs: Float32s
+    targets: Float32s
 
     def network(self) -> Perceptron:
         return Perceptron(self.sizes, hidden=Activation.RELU)
 
-    def layers(self) -> list[tuple[Floats, Floats]]:
+    def layers(self) -> list[tuple[Float32s, Float32s]]:
         """The first weights and biases."""
         return [(matrix[:-1].copy(), matrix[-1].copy()) for matrix in self.network().matrices()]
 
@@ -37,7 +37,7 @@ class Task:
 class Contestant:
     epoch: Callable[[Integers], object]
     """Presents the listed examples, and returns when the work is done."""
-    predict: Callable[[Floats], Any]
+    predict: Callable[[Float32s], Any]
 
 
 def nextbar(task: Task) -> Contestant:
@@ -100,7 +100,7 @@ def scikit_learn(task: Task) -> Contestant:
     from sklearn.neural_network import MLPRegressor  # type: ignore[import-untyped]
 
     class Seeded(MLPRegressor):  # type: ignore[misc]
-        def _init_coef(self, *_: object) -> tuple[Floats, Floats]:
+        def _init_coef(self, *_: object) -> tuple[Float32s, Float32s]:
             return next(layers)
 
     layers = iter(task.layers())

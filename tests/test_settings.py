@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nextbar.errors import NextbarError
+from nextbar.live.watchlist import watchlist_of
 from nextbar.settings import load
-from nextbar.watchlist import watchlist_of
 
 CONFIG = Path(__file__).parents[1] / "config"
 GOOD = """\
@@ -62,7 +62,7 @@ def test_each_timeframe_becomes_a_series_with_its_inputs(file):
     hourly, daily, pushed = watchlist_of(load(file)).series
     assert list(map(str, daily.inputs)) == ["yahoo:BZ=F 1d", "yahoo:GC=F 1d", "file:RTS 1d"]
     assert [feed.timeframe for feed in hourly.inputs] == ["1h", "1h", "1d"]
-    assert (hourly.recipe.window, hourly.recipe.cost, pushed.recipe.hidden) == (5, 0.001, (8,))
+    assert (hourly.config.window, hourly.config.cost, pushed.config.hidden) == (5, 0.001, (8,))
 
 
 @pytest.mark.parametrize(

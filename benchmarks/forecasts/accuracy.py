@@ -9,9 +9,9 @@ import pandas as pd
 from benchmarks.forecasts import peers
 from benchmarks.forecasts.histories import DAILY, INTRADAY, first_scored, forecasts, real
 from benchmarks.forecasts.tables import Target, print_table, print_targets
-from nextbar.offline.study import Study
+from nextbar.research.dataset import Dataset
 from nextbar_models import QUANTILES, Forecaster, examples
-from nextbar_models.compiled import Doubles, Rows
+from nextbar_models.compiled import Float64s, Rows
 from nextbar_models.series import CLOSE, HIGH, LOW
 
 _SETS = {"Intraday": list(INTRADAY), "Daily": list(DAILY)}
@@ -34,14 +34,14 @@ class Losses(NamedTuple):
 class Outcomes:
     """What the scored bars did."""
 
-    def __init__(self, study: Study) -> None:
-        prices = study.moves().prices
+    def __init__(self, dataset: Dataset) -> None:
+        prices = dataset.log_returns().prices
         first = first_scored(len(prices))
         self._rows = slice(first - 1, None)
         self.returns = prices[first:, CLOSE]
         self._heights = prices[first:, HIGH] - prices[first:, LOW]
 
-    def losses(self, quantiles: Doubles, heights: Doubles) -> Losses:
+    def losses(self, quantiles: Float64s, heights: Float64s) -> Losses:
         miss, levels = self.returns[:, None] - quantiles[self._rows], np.array(QUANTILES)
         pinball = np.maximum(levels * miss, (levels - 1) * miss)
         return Losses(pinball.mean(), np.abs(heights[self._rows] - self._heights).mean())
@@ -72,19 +72,19 @@ def report(tuning: bool) -> None:
     print_targets("Targets on real series", [*_of_sets(means), *_of_each(table), *nightly])
 
 
-def _measure(study: Study) -> dict[str, float]:
-    moves, recipe, outcomes = study.moves(), study.series.recipe, Outcomes(study)
-    heights = moves.prices[:, HIGH] - moves.prices[:, LOW]
-    standard = outcomes.losses(peers.garch(moves.prices[:, CLOSE]), peers.har(heights))
-    trees = outcomes.losses(*peers.boosted(examples(recipe, moves)))
-    both = forecasts(study)
+def _measure(dataset: Dataset) -> dict[str, float]:
+    log_returns, config, outcomes = dataset.log_returns(), dataset.series.config, Outcomes(dataset)
+    heights = log_returns.prices[:, HIGH] - log_returns.prices[:, LOW]
+    standard = outcomes.losses(peers.garch(log_returns.prices[:, CLOSE]), peers.har(heights))
+    trees = outcomes.losses(*peers.boosted(examples(config, log_returns)))
+    both = forecasts(dataset)
     ours = outcomes.losses_of(both)
     figures = dict(
         zip((_GARCH, _HAR, *_TREES), (*ours.over(standard), *ours.over(trees)), strict=True)
     )
     figures |= {_COVERAGE: outcomes.coverage(both), _BRIER: outcomes.brier(both) / 0.25}
     # The service always trains a nightly model, so the fast method alone is run without it.
-    alone = forecasts(study, fast_say=False), Forecaster(recipe).advance(moves, None)[:-1]
+    alone = forecasts(dataset, fast_say=False), Forecaster(config).advance(log_returns, None)[:-1]
     for speaker, said in zip(_SPEAKERS, (*alone, both), strict=True):
         ratios = outcomes.losses_of(said).over(standard)
         figures |= {f"{speaker}: {loss}": ratio for loss, ratio in ratios._asdict().items()}
@@ -109,8 +109,8 @@ def _of_each(table: pd.DataFrame) -> Iterator[Target]:
 
 
 def _nightly(name: str, tuning: bool) -> Iterator[Target]:
-    study = real(name, tuning)
-    outcomes = Outcomes(study)
-    nightly, sparse = map(outcomes.losses_of, (forecasts(study, None), forecasts(study)))
+    dataset = real(name, tuning)
+    outcomes = Outcomes(dataset)
+    nightly, sparse = map(outcomes.losses_of, (forecasts(dataset, None), forecasts(dataset)))
     for loss, ratio in zip(("Quantile loss", "Height error"), nightly.over(sparse), strict=True):
         yield Target(f"{name}: {loss}, every night / every 500 bars", ratio, "≤", 1)

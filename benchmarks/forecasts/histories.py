@@ -8,13 +8,13 @@ import numpy as np
 
 from nextbar.bars import Bars, Feed
 from nextbar.engine import PendingBars, Schedule, Series
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
-from nextbar.offline.replay import replay
-from nextbar.offline.study import Study, study_of
+from nextbar.research.dataset import Dataset, load_dataset
+from nextbar.research.replay import replay
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
-from nextbar.updates import BarUpdate
-from nextbar_models import Recipe
+from nextbar_models import ModelConfig
 from nextbar_models.compiled import Rows
 
 BARS = Path(__file__).resolve().parents[3] / "shared" / "data" / "bars"
@@ -50,42 +50,44 @@ def first_scored(bars: int) -> int:
     return bars * 3 // 5
 
 
-def real(name: str, tuning: bool) -> Study:
+def real(name: str, tuning: bool) -> Dataset:
     """A file's last 15,000 bars; for `tuning`, only the first 60% of those."""
-    study = study_of(str(BARS / f"{name}.csv.gz"), timezone=ZONES[name], cost_bps=COST_BPS)
-    bars = study.bars[-_LAST_BARS:]
+    dataset = load_dataset(str(BARS / f"{name}.csv.gz"), timezone=ZONES[name], cost_bps=COST_BPS)
+    bars = dataset.bars[-_LAST_BARS:]
     bars = bars[: first_scored(len(bars))] if tuning else bars
-    return _study(study.series, study.past.market(study.series.feed) or Market(), bars)
+    return _dataset(dataset.series, dataset.reader.market(dataset.series.feed) or Market(), bars)
 
 
-def simulated(count: int, seed: int, tuning: bool, **traits: Any) -> Study:
+def simulated(count: int, seed: int, tuning: bool, **traits: Any) -> Dataset:
     """Hourly bars of 1%. The seeds for `tuning` are never reported."""
     bars = simulated_bars(count, seed=seed + (0 if tuning else 10**6), volatility=0.01, **traits)
     return hourly(bars)
 
 
-def hourly(bars: Bars) -> Study:
-    recipe = Recipe(Timeframe.H1.seconds, cost=COST_BPS / 1e4)
-    series = Series(Feed("file", "SIMULATED", Timeframe.H1), (), recipe, Schedule())
-    return _study(series, Market(), bars)
+def hourly(bars: Bars) -> Dataset:
+    config = ModelConfig(Timeframe.H1.seconds, cost=COST_BPS / 1e4)
+    series = Series(Feed("file", "SIMULATED", Timeframe.H1), (), config, Schedule())
+    return _dataset(series, Market(), bars)
 
 
-def forecasts(study: Study, every_bars: int | None = RETRAIN_EVERY, fast_say: bool = True) -> Rows:
+def forecasts(
+    dataset: Dataset, every_bars: int | None = RETRAIN_EVERY, fast_say: bool = True
+) -> Rows:
     """Row i forecasts bar i + 1.
 
     With no `every_bars`, it retrains every night, as a service would that was started
     RETRAIN_EVERY bars before the scored ones.
     """
     series = replace(
-        study.series,
-        recipe=replace(study.series.recipe, fast_say=fast_say),
+        dataset.series,
+        config=replace(dataset.series.config, fast_say=fast_say),
         schedule=Schedule(every_bars=every_bars),
     )
-    started = int(study.bars.time[first_scored(len(study.bars)) - RETRAIN_EVERY])
-    steps = replay(replace(study, series=series), live_from=started)
-    return np.concatenate([step.opinions for step in steps])[:-1]
+    started = int(dataset.bars.time[first_scored(len(dataset.bars)) - RETRAIN_EVERY])
+    steps = replay(replace(dataset, series=series), live_from=started)
+    return np.concatenate([step.predictions for step in steps])[:-1]
 
 
-def _study(series: Series, market: Market, bars: Bars) -> Study:
+def _dataset(series: Series, market: Market, bars: Bars) -> Dataset:
     """Trainings read the past, so it too must hold these bars and no others."""
-    return Study(series, bars, PendingBars([BarUpdate(series.feed, market, bars)]))
+    return Dataset(series, bars, PendingBars([BarUpdate(series.feed, market, bars)]))

@@ -13,7 +13,7 @@ from scipy import signal, stats
 
 from benchmarks.forecasts.histories import RETRAIN_EVERY, first_scored
 from nextbar_models import FIRST_FORECAST, QUANTILES, Examples
-from nextbar_models.compiled import Doubles
+from nextbar_models.compiled import Float64s
 
 _HAR_SPANS = (1, 5, 22)
 _UNSETTLED_BARS = 20  # left out of nextbar's training too
@@ -33,7 +33,7 @@ _TREES = {
 _RETURN_ROUNDS, _HEIGHT_ROUNDS = 30, 100
 
 
-def garch(returns: Doubles) -> Doubles:
+def garch(returns: Float64s) -> Float64s:
     """Quantiles by GARCH(1,1) with Student's t and zero mean."""
     quantiles = np.full((len(returns) - 1, len(QUANTILES)), np.nan)
     for rows in _spells(len(returns)):
@@ -48,7 +48,7 @@ def garch(returns: Doubles) -> Doubles:
     return quantiles
 
 
-def har(heights: Doubles) -> Doubles:
+def har(heights: Float64s) -> Float64s:
     """Heights by least squares on the logs of the last 1, 5 and 22 bars' mean height."""
     means = [pd.Series(heights).rolling(span, min_periods=1).mean() for span in _HAR_SPANS]
     said = np.full(len(heights) - 1, np.nan)
@@ -60,7 +60,7 @@ def har(heights: Doubles) -> Doubles:
     return said
 
 
-def boosted(known: Examples) -> tuple[Doubles, Doubles]:
+def boosted(known: Examples) -> tuple[Float64s, Float64s]:
     """Quantiles and heights by LightGBM, from nextbar's own features and scaled targets."""
     count = len(known.targets)
     quantiles, heights = np.full((count, len(QUANTILES)), np.nan), np.full(count, np.nan)
@@ -72,10 +72,10 @@ def boosted(known: Examples) -> tuple[Doubles, Doubles]:
 
 def _trees(
     known: Examples, rows: slice, target: int, levels: tuple[float, ...], rounds: int
-) -> Doubles:
-    past = slice(_UNSETTLED_BARS, rows.start)
-    labels = known.targets[past, target].copy()
-    data = lightgbm.Dataset(known.features[past], labels, params=_TREES)
+) -> Float64s:
+    reader = slice(_UNSETTLED_BARS, rows.start)
+    labels = known.targets[reader, target].copy()
+    data = lightgbm.Dataset(known.features[reader], labels, params=_TREES)
     models = (lightgbm.train(_TREES | {"alpha": level}, data, rounds) for level in levels)
     said = np.column_stack([model.predict(known.features[rows]) for model in models])
     return np.asarray(said * known.scales[rows, target, None])

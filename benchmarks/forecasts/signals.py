@@ -8,9 +8,9 @@ import numpy as np
 from benchmarks.forecasts.histories import COST_BPS, ZONES, forecasts, hourly, real, simulated
 from benchmarks.forecasts.tables import Target, print_table, print_targets
 from nextbar.bars import VOLUME, Bars
-from nextbar.offline.study import Study
+from nextbar.research.dataset import Dataset
 from nextbar_models import FIRST_FORECAST
-from nextbar_models.compiled import Doubles
+from nextbar_models.compiled import Float64s
 from nextbar_models.series import CLOSE, OPEN
 
 _SEEDS = range(8)
@@ -33,16 +33,16 @@ def report_real(tuning: bool) -> None:
 
 
 def report_simulated(tuning: bool) -> None:
-    def markets(count: int, **traits: Any) -> list[Study]:
+    def markets(count: int, **traits: Any) -> list[Dataset]:
         return [simulated(count, seed, tuning, **traits) for seed in _SEEDS]
 
-    def turning(count: int, after: float) -> list[Study]:
+    def turning(count: int, after: float) -> list[Dataset]:
         return markets(count, autocorrelation=np.where(np.arange(count) < _TURN, 0.3, after))
 
     targets = [
         _silence("Random walks", markets(_BARS)),
         _silence("Bid-ask bounce", markets(_BARS, bounce=0.005)),
-        _silence("Predictable gaps", [_with_gaps(study) for study in markets(_BARS)]),
+        _silence("Predictable gaps", [_with_gaps(dataset) for dataset in markets(_BARS)]),
         *_edge(markets(_BARS, autocorrelation=0.25)),
         *_fading(turning(_BARS, 0.0)),
         _reversal(turning(12_000, -0.3)),
@@ -50,39 +50,44 @@ def report_simulated(tuning: bool) -> None:
     print_targets(f"Targets on simulated markets, {len(_SEEDS)} of each kind", targets)
 
 
-def _direction(study: Study) -> tuple[object, ...]:
-    said, prices = forecasts(study)[FIRST_FORECAST - 1 :], study.moves().prices[FIRST_FORECAST:]
+def _direction(dataset: Dataset) -> tuple[object, ...]:
+    said, prices = (
+        forecasts(dataset)[FIRST_FORECAST - 1 :],
+        dataset.log_returns().prices[FIRST_FORECAST:],
+    )
     tradable = prices[:, CLOSE] - prices[:, OPEN]
-    shares = [_right(said["expected_return"], moves) for moves in (prices[:, CLOSE], tradable)]
+    shares = [
+        _right(said["expected_return"], log_returns) for log_returns in (prices[:, CLOSE], tradable)
+    ]
     shares.append(said["return_feasible"].mean())
     gains = (said["signal"] * tradable)[said["signal"] != 0]
     gain = f"{gains.mean() * 1e4 - COST_BPS:+.1f}" if len(gains) else ""
     return *(f"{share:.1%}" for share in shares), len(gains), gain
 
 
-def _right(sides: Doubles, moves: Doubles) -> float:
+def _right(sides: Float64s, log_returns: Float64s) -> float:
     """The share of calls that were right, among bars that moved."""
-    agreement = sides * moves
+    agreement = sides * log_returns
     return float(np.mean(agreement[agreement != 0] > 0))
 
 
-def _with_gaps(study: Study) -> Study:
+def _with_gaps(dataset: Dataset) -> Dataset:
     """Each bar opens with a share of the last one's move, which no order can catch."""
-    values = study.bars.values.copy()
-    gaps = np.append(0, _GAP_SHARE * study.moves().prices[:-1, CLOSE])
+    values = dataset.bars.values.copy()
+    gaps = np.append(0, _GAP_SHARE * dataset.log_returns().prices[:-1, CLOSE])
     values[:, :VOLUME] *= np.exp(gaps.cumsum())[:, None]
-    return hourly(Bars(study.bars.time, values))
+    return hourly(Bars(dataset.bars.time, values))
 
 
-def _silence(kind: str, studies: list[Study]) -> Target:
-    said = np.concatenate([forecasts(study)[FIRST_FORECAST - 1 :] for study in studies])
+def _silence(kind: str, studies: list[Dataset]) -> Target:
+    said = np.concatenate([forecasts(dataset)[FIRST_FORECAST - 1 :] for dataset in studies])
     name = f"{kind} (return feasible on {said['return_feasible'].mean():.0%}): bars with a signal"
     return Target(name, float(np.mean(said["signal"] != 0)), "≤", 0.01, ".1%")
 
 
-def _edge(studies: list[Study]) -> Iterator[Target]:
-    sides = np.array([forecasts(study)["signal"][_TURN - 1 :] for study in studies])
-    prices = np.array([study.moves().prices[_TURN:] for study in studies])
+def _edge(studies: list[Dataset]) -> Iterator[Target]:
+    sides = np.array([forecasts(dataset)["signal"][_TURN - 1 :] for dataset in studies])
+    prices = np.array([dataset.log_returns().prices[_TURN:] for dataset in studies])
     spoken, kind = np.mean(sides != 0, axis=1), "Autocorrelation 0.25, after 4,000 bars"
     yield Target(f"{kind}: bars with a signal", spoken.mean(), "≥", 0.5, ".1%")
     yield Target(f"{kind}: the same in the worst market", spoken.min(), "≥", 0.5, ".1%")
@@ -90,8 +95,8 @@ def _edge(studies: list[Study]) -> Iterator[Target]:
     yield Target(f"{kind}: signals that are right", right, "≥", 0.56, ".1%")
 
 
-def _fading(studies: list[Study]) -> Iterator[Target]:
-    spoke = np.array([forecasts(study)["signal"] != 0 for study in studies])
+def _fading(studies: list[Dataset]) -> Iterator[Target]:
+    spoke = np.array([forecasts(dataset)["signal"] != 0 for dataset in studies])
     before, after = spoke[:, _TURN - 500 : _TURN], spoke[:, _TURN:]
     kind = "Autocorrelation 0.3 vanishes"
     yield Target(f"{kind}: signals in the 500 bars before", before.mean(), "≥", 0.5, ".1%")
@@ -100,14 +105,14 @@ def _fading(studies: list[Study]) -> Iterator[Target]:
     yield Target(name, after[:, _GRACE_BARS:].mean(), "≤", 0.01, ".1%")
 
 
-def _reversal(studies: list[Study]) -> Target:
+def _reversal(studies: list[Dataset]) -> Target:
     """Backprop trains at bar 300 and never again."""
     shares = [
         _right(
-            forecasts(study, every_bars=len(study.bars))["expected_return"][-3_000:],
-            study.moves().prices[-3_000:, CLOSE],
+            forecasts(dataset, every_bars=len(dataset.bars))["expected_return"][-3_000:],
+            dataset.log_returns().prices[-3_000:, CLOSE],
         )
-        for study in studies
+        for dataset in studies
     ]
     name = "Autocorrelation 0.3 reverses, no retraining: right in the last 3,000, worst market"
     return Target(name, min(shares), "≥", 0.55, ".1%")

@@ -11,7 +11,7 @@ from benchmarks.speed.measure import Line, command, spelled, timed, within
 from nextbar.files import read_bars
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
-from nextbar_models import Recipe, feature_count
+from nextbar_models import ModelConfig, feature_count
 from tests.support.market import as_frame
 
 
@@ -59,10 +59,10 @@ def starting(folder: Path, scale: int) -> Iterator[Line]:
 
 
 def _scikit_learn_a_bar() -> float:
-    recipe = Recipe(Timeframe.M5.seconds)
-    shape = 2_000, 1, feature_count(recipe)
+    config = ModelConfig(Timeframe.M5.seconds)
+    shape = 2_000, 1, feature_count(config)
     inputs = np.random.default_rng(0).standard_normal(shape, np.float32)
-    model = MLPRegressor(hidden_layer_sizes=recipe.hidden, activation="tanh")
+    model = MLPRegressor(hidden_layer_sizes=config.hidden, activation="tanh")
     model.partial_fit(inputs[0], inputs[0, :, 0])
 
     def walk() -> None:

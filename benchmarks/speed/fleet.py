@@ -13,13 +13,13 @@ from typing import Any
 
 from nextbar.bars import Bars, Feed
 from nextbar.cli import running
-from nextbar.entries import WriteBatch
-from nextbar.logs import start_logging
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.settings import Settings
 from nextbar.sources.simulated import simulated_bars
+from nextbar.store.records import WriteBatch
+from nextbar.system.logs import start_logging
 from nextbar.timeframes import DAY, Timeframe
-from nextbar.updates import BarUpdate
 from tests.support.clock import ManualClock
 from tests.support.running import hand_in, opened, pushed, settings_for
 

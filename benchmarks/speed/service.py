@@ -7,10 +7,10 @@ from pathlib import Path
 
 from benchmarks.speed import fleet
 from benchmarks.speed.measure import Line, timed, within
+from nextbar.ingest.update import BarUpdate
 from nextbar.live.service import Service
 from nextbar.markets import Market
 from nextbar.timeframes import DAY
-from nextbar.updates import BarUpdate
 from tests.support.running import opened
 
 
@@ -40,7 +40,7 @@ def nightly(folder: Path, scale: int) -> Iterator[Line]:
         clock.now += DAY
         with opened(fleet.settings(stock, count, workers=workers), clock) as service:
             taken = timed(lambda: _night(service))
-            done = service.meters.registry.get_sample_value(
+            done = service.metrics.registry.get_sample_value(
                 "nextbar_trainings_total", {"outcome": "ok"}
             )
             assert done == count

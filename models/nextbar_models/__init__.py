@@ -25,7 +25,7 @@ from nextbar_models.fast import Fast
 from nextbar_models.feasibility import Verdict, Verdicts
 from nextbar_models.features import Examples, examples, feature_count
 from nextbar_models.forecaster import FORMAT, Forecaster
-from nextbar_models.forecasts import FORECAST
+from nextbar_models.forecasts import PREDICTION
 from nextbar_models.literal import LiteralFast
 from nextbar_models.losses import Loss
 from nextbar_models.network import Perceptron
@@ -33,16 +33,16 @@ from nextbar_models.nightly import TRAINING_BARS, Challenger, train
 from nextbar_models.promotion import Decision
 from nextbar_models.record import RECENT_BARS, Record, Scores
 from nextbar_models.rprop import RProp
-from nextbar_models.series import FIRST_FORECAST, Moves, Recipe
+from nextbar_models.series import FIRST_FORECAST, LogReturns, ModelConfig
 from nextbar_models.sgd import SGD
 from nextbar_models.signals import REASONS
 from nextbar_models.trainer import Trainer
 
 __all__ = [
     "FIRST_FORECAST",
-    "FORECAST",
     "FORMAT",
     "MEMBERS",
+    "PREDICTION",
     "QUANTILES",
     "REASONS",
     "RECENT_BARS",
@@ -58,11 +58,11 @@ __all__ = [
     "Fast",
     "Forecaster",
     "LiteralFast",
+    "LogReturns",
     "Loss",
-    "Moves",
+    "ModelConfig",
     "Perceptron",
     "RProp",
-    "Recipe",
     "Record",
     "Scores",
     "Trainer",

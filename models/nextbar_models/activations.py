@@ -9,7 +9,7 @@ from enum import IntEnum
 import numpy as np
 from numpy import float32 as f32
 
-from nextbar_models.compiled import Floats, Row, clip, kernel, vector_kernel
+from nextbar_models.compiled import Float32s, Row, clip, kernel, vector_kernel
 
 _EDGE = 1 - 1e-6  # keeps the inverse of a saturated target finite
 
@@ -34,7 +34,7 @@ def tanh(s: np.float32) -> np.float32:
 
 
 @vector_kernel
-def activate(layer: Row, sums: Floats, signals: Floats) -> None:
+def activate(layer: Row, sums: Float32s, signals: Float32s) -> None:
     """y = f(s). The two arrays must not overlap, or the loops lose their vector form."""
     beta = layer.beta
     if layer.activation == Activation.TANH:
@@ -52,7 +52,7 @@ def activate(layer: Row, sums: Floats, signals: Floats) -> None:
 
 
 @vector_kernel
-def times_slope(layer: Row, signals: Floats, deltas: Floats) -> None:
+def times_slope(layer: Row, signals: Float32s, deltas: Float32s) -> None:
     """Turn ∂E/∂y into ∂E/∂s in place, with f'(s) written in terms of y."""
     beta = layer.beta
     if layer.activation == Activation.TANH:
@@ -95,7 +95,7 @@ def _atanh(signal: float) -> float:
 
 
 @kernel
-def _softmax(sums: Floats, signals: Floats, batch: int) -> None:
+def _softmax(sums: Float32s, signals: Float32s, batch: int) -> None:
     for example in range(batch):
         largest, total = sums[example], f32(0)
         for i in range(example, len(sums), batch):
@@ -108,7 +108,7 @@ def _softmax(sums: Floats, signals: Floats, batch: int) -> None:
 
 
 @kernel
-def _times_softmax_slope(signals: Floats, deltas: Floats, batch: int) -> None:
+def _times_softmax_slope(signals: Float32s, deltas: Float32s, batch: int) -> None:
     for example in range(batch):
         mean = f32(0)
         for i in range(example, len(deltas), batch):

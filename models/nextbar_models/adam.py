@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float32 as f32
 
 from nextbar_models.backprop import Workspace, find_gradient
-from nextbar_models.compiled import Floats, Integers, Rows, kernel, vector_kernel
+from nextbar_models.compiled import Float32s, Integers, Rows, kernel, vector_kernel
 from nextbar_models.losses import Loss
 from nextbar_models.network import Perceptron
 from nextbar_models.trainer import Trainer
@@ -39,7 +39,7 @@ class Adam(Trainer):
         self._moments = np.zeros((2, len(network.weights)), np.float32)
         self._work = Workspace.of(network, batch)
 
-    def _present(self, inputs: Floats, targets: Floats, order: Integers) -> None:
+    def _present(self, inputs: Float32s, targets: Float32s, order: Integers) -> None:
         self._steps = _descend(
             self.network.layers,
             self.network.weights,
@@ -60,17 +60,17 @@ class Adam(Trainer):
 @kernel
 def _descend(
     layers: Rows,
-    weights: Floats,
+    weights: Float32s,
     loss: int,
-    levels: Floats,
-    inputs: Floats,
-    targets: Floats,
+    levels: Float32s,
+    inputs: Float32s,
+    targets: Float32s,
     order: Integers,
     batch: int,
     rate: float,
     decay: float,
     steps: int,
-    moments: Floats,
+    moments: Float32s,
     work: Workspace,
 ) -> int:
     for start in range(0, len(order), batch):
@@ -85,10 +85,10 @@ def _descend(
 
 @vector_kernel
 def _step(
-    weights: Floats,
-    gradient: Floats,
-    mean: Floats,
-    square: Floats,
+    weights: Float32s,
+    gradient: Float32s,
+    mean: Float32s,
+    square: Float32s,
     step: f32,
     kept: f32,
     share: f32,

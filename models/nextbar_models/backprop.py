@@ -13,7 +13,7 @@ import numpy as np
 
 from nextbar_models.activations import activate, times_slope
 from nextbar_models.compiled import (
-    Floats,
+    Float32s,
     Integers,
     Row,
     Rows,
@@ -30,12 +30,12 @@ from nextbar_models.product import multiply
 class Workspace(NamedTuple):
     """Buffers that every batch reuses."""
 
-    signals: Floats
-    deltas: Floats
-    turned: Floats
+    signals: Float32s
+    deltas: Float32s
+    turned: Float32s
     """Room for one layer's values as [batch, units]."""
-    targets: Floats
-    gradient: Floats
+    targets: Float32s
+    gradient: Float32s
 
     @classmethod
     def of(cls, network: Perceptron, batch: int) -> "Workspace":
@@ -46,11 +46,11 @@ class Workspace(NamedTuple):
 @kernel
 def find_gradient(
     layers: Rows,
-    weights: Floats,
+    weights: Float32s,
     loss: int,
-    levels: Floats,
-    inputs: Floats,
-    targets: Floats,
+    levels: Float32s,
+    inputs: Float32s,
+    targets: Float32s,
     chosen: Integers,
     work: Workspace,
 ) -> None:
@@ -77,7 +77,7 @@ def find_gradient(
 
 @kernel
 def output_deltas(
-    layer: Row, loss: int, levels: Floats, signals: Floats, targets: Floats, deltas: Floats
+    layer: Row, loss: int, levels: Float32s, signals: Float32s, targets: Float32s, deltas: Float32s
 ) -> None:
     """δ of the last layer, for targets [columns, batch]."""
     batch = targets.shape[1]
@@ -89,13 +89,13 @@ def output_deltas(
 
 
 @kernel
-def through_activation(layer: Row, signals: Floats, deltas: Floats, batch: int) -> None:
+def through_activation(layer: Row, signals: Float32s, deltas: Float32s, batch: int) -> None:
     """Multiply what has come back to the layer's outputs by f'(s)."""
     times_slope(layer, _outputs(layer, signals, batch), _outputs(layer, deltas, batch))
 
 
 @kernel
-def _forward(layer: Row, weights: Floats, signals: Floats, sums: Floats, batch: int) -> None:
+def _forward(layer: Row, weights: Float32s, signals: Float32s, sums: Float32s, batch: int) -> None:
     entering = _block(signals, layer.inputs_at, layer.inputs + 1, batch)
     for example in range(batch):
         entering[layer.inputs, example] = 1
@@ -105,7 +105,7 @@ def _forward(layer: Row, weights: Floats, signals: Floats, sums: Floats, batch: 
 
 
 @kernel
-def _gather(rows: Floats, chosen: Integers, room: Floats, columns: Floats) -> None:
+def _gather(rows: Float32s, chosen: Integers, room: Float32s, columns: Float32s) -> None:
     """Whole rows are copied first, so that many can be on their way from memory at once."""
     copies = view(room, 0, (len(chosen), rows.shape[1]))
     for example in range(len(chosen)):
@@ -116,17 +116,17 @@ def _gather(rows: Floats, chosen: Integers, room: Floats, columns: Floats) -> No
 
 
 @kernel
-def _transpose(rows: Floats, columns: Floats) -> None:
+def _transpose(rows: Float32s, columns: Float32s) -> None:
     for example in range(len(columns)):
         for i in range(len(rows)):
             columns[example, i] = rows[i, example]
 
 
 @counted_kernel
-def _block(buffer: Floats, first_unit: int | np.int64, units: int, batch: int) -> Any:
+def _block(buffer: Float32s, first_unit: int | np.int64, units: int, batch: int) -> Any:
     return view(buffer, first_unit * batch, (units, batch))
 
 
 @counted_kernel
-def _outputs(layer: Row, buffer: Floats, batch: int) -> Any:
+def _outputs(layer: Row, buffer: Float32s, batch: int) -> Any:
     return view(buffer, layer.outputs_at * batch, (layer.outputs * batch,))

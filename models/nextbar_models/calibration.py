@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nextbar_models.compiled import Doubles, Row, clip, kernel
+from nextbar_models.compiled import Float64s, Row, clip, kernel
 from nextbar_models.distribution import COUNT, LEVELS
 
 CALIBRATION = np.dtype(
@@ -35,7 +35,7 @@ def calibrated(calibration: Row, k: int, shape: float) -> float:
 
 
 @kernel
-def nudge_quantiles(calibration: Row, quantiles: Doubles, outcome: float) -> None:
+def nudge_quantiles(calibration: Row, quantiles: Float64s, outcome: float) -> None:
     """A miss widens a band and a hit narrows it, in the ratio that balances at its coverage."""
     calibration.bars += 1
     rate = clip(_WIDTH_PATIENCE / calibration.bars, _LEAST_WIDTH_RATE, _MOST_WIDTH_RATE)
@@ -55,7 +55,7 @@ def nudge_height(calibration: Row, median: float, height: float) -> None:
 
 
 @kernel
-def put_in_order(quantiles: Doubles) -> None:
+def put_in_order(quantiles: Float64s) -> None:
     """Push any quantile that has crossed its inner neighbour back out to it."""
     for k in range(COUNT // 2 + 1, COUNT):
         quantiles[k] = max(quantiles[k], quantiles[k - 1])

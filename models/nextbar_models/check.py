@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from nextbar_models.feasibility import Verdicts
 from nextbar_models.features import Features
 from nextbar_models.follower import WIDTH, Follower
-from nextbar_models.series import Moves, Recipe
+from nextbar_models.series import LogReturns, ModelConfig
 
 _NARROWER = (1, 2, 4, 8)
 
@@ -18,14 +18,14 @@ class Check(Verdicts):
     smallest_hidden_height: int | None
 
 
-def check(recipe: Recipe, moves: Moves) -> Check:
+def check(config: ModelConfig, log_returns: LogReturns) -> Check:
     """One pass of the fast method over the bars, each scored before it is learned."""
-    described = Features(recipe).advance(moves)
+    described = Features(config).advance(log_returns)
     tried: dict[int, Verdicts] = {}
 
     def verdicts(width: int) -> Verdicts:
         if width not in tried:
-            follower = Follower(recipe, width=width)
+            follower = Follower(config, width=width)
             follower.advance(*described)
             tried[width] = follower.verdicts()
         return tried[width]

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from nextbar_models.compiled import Doubles, Floats, Row, clip, kernel
+from nextbar_models.compiled import Float32s, Float64s, Row, clip, kernel
 from nextbar_models.pauses import DAY, HOUR, WEEK
 from nextbar_models.scales import sane
 from nextbar_models.series import LOW
@@ -52,14 +52,14 @@ _ECHO_DAYS = 7
 
 
 @kernel
-def write_window(state: Row, bar: Row, height: float, window: int, out: Floats) -> None:
+def write_window(state: Row, bar: Row, height: float, window: int, out: Float32s) -> None:
     """The latest returns, then the latest heights, newest first."""
     _slide(out[:window], _soften(bar.scaled_return) / 1.2)
     _slide(out[window : 2 * window], _log_ratio(height, state.height.levels[MIDDLE]))
 
 
 @kernel
-def write_inputs(sizes: Doubles, changes: Doubles, out: Floats) -> None:
+def write_inputs(sizes: Float64s, changes: Float64s, out: Float32s) -> None:
     """Each extra series' change, the one before, and its size. A missing change reads as zero."""
     for k in range(len(changes)):
         at = PER_INPUT * k
@@ -76,7 +76,7 @@ def write_inputs(sizes: Doubles, changes: Doubles, out: Floats) -> None:
 
 @kernel
 def write_candle(
-    state: Row, step: int, bar: Row, prices: Doubles, volume: float, out: Floats
+    state: Row, step: int, bar: Row, prices: Float64s, volume: float, out: Float32s
 ) -> None:
     """The newest bar in detail: its gap, its body, where it closed, and its volume."""
     out[0] = _soften(bar.gap / state.return_scale) if state.bars > 1 else 0.0
@@ -93,7 +93,7 @@ def write_candle(
 
 
 @kernel
-def write_trends(state: Row, traces: Row, bar: Row, out: Floats) -> None:
+def write_trends(state: Row, traces: Row, bar: Row, out: Float32s) -> None:
     """The trend over each span and its strength; then how far price is from its fading extremes."""
     for k in range(LEVELS):
         traces.trends[k] += (_soften(bar.scaled_return) - traces.trends[k]) / SPANS[k]
@@ -110,7 +110,7 @@ def write_trends(state: Row, traces: Row, bar: Row, out: Floats) -> None:
 
 
 @kernel
-def write_running(state: Row, out: Floats) -> None:
+def write_running(state: Row, out: Float32s) -> None:
     """How returns have run against heights, and heights and volumes against their longer spans."""
     heights, changes, volumes = state.height.levels, state.change.levels, state.volume.levels
     for k in range(LEVELS):
@@ -122,7 +122,7 @@ def write_running(state: Row, out: Floats) -> None:
 
 
 @kernel
-def write_surprises(state: Row, traces: Row, step: int, bar: Row, out: Floats) -> None:
+def write_surprises(state: Row, traces: Row, step: int, bar: Row, out: Float32s) -> None:
     """How heights have lately differed from their first guess. Also notes this hour's echo."""
     surprise = _height_surprise(bar)
     for k in range(2):
@@ -135,7 +135,7 @@ def write_surprises(state: Row, traces: Row, step: int, bar: Row, out: Floats) -
 
 
 @kernel
-def write_seasons(state: Row, traces: Row, out: Floats) -> None:
+def write_seasons(state: Row, traces: Row, out: Float32s) -> None:
     """What the coming bar is usually like, and what its hour was like in the last few days."""
     for k in range(FACTORS):
         out[k] = _log_ratio(factor(state.height, state.calendar, k), 1.0)
@@ -146,7 +146,7 @@ def write_seasons(state: Row, traces: Row, out: Floats) -> None:
 
 
 @kernel
-def write_clock(step: int, local_time: int, waited: int, pause: int, out: Floats) -> None:
+def write_clock(step: int, local_time: int, waited: int, pause: int, out: Float32s) -> None:
     """The pauses before and after the bar, and its place in the half-day, the day and the week."""
     out[0], out[1] = _log_ratio(waited + step, step) / 2, _log_ratio(pause + step, step) / 2
     for k, period in enumerate((DAY // 2, DAY, WEEK)):
@@ -165,7 +165,7 @@ def _height_surprise(bar: Row) -> float:
 
 
 @kernel
-def _slide(window: Floats, newest: float) -> None:
+def _slide(window: Float32s, newest: float) -> None:
     for age in range(len(window) - 1, 0, -1):
         window[age] = window[age - 1]
     window[0] = newest

@@ -10,8 +10,8 @@ import numpy as np
 from numba.extending import intrinsic
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-Floats: TypeAlias = NDArray[np.float32]
-Doubles: TypeAlias = NDArray[np.float64]
+Float32s: TypeAlias = NDArray[np.float32]
+Float64s: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 Row: TypeAlias = Any
 """One element of a structured array. Kernels read and write its fields as attributes."""
@@ -55,7 +55,7 @@ def dense(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
     return array if array.flags.carray else array.copy()
 
 
-def aligned_zeros(count: int) -> Floats:
+def aligned_zeros(count: int) -> Float32s:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     room = np.zeros(count + 16, np.float32)
     return room[-room.ctypes.data % 64 // 4 :][:count]

@@ -12,7 +12,7 @@ import math
 import numpy as np
 from numpy import float32 as f32
 
-from nextbar_models.compiled import Doubles, Floats, clip, kernel, vector_kernel
+from nextbar_models.compiled import Float32s, Float64s, clip, kernel, vector_kernel
 
 QUANTILES = (0.05, 0.10, 0.25, 0.50, 0.75, 0.90, 0.95)
 LEVELS = np.array(QUANTILES)
@@ -38,7 +38,7 @@ def pinball(level: float, quantile: float, outcome: float) -> float:
 
 
 @kernel
-def quantile_loss(quantiles: Doubles, outcome: float) -> float:
+def quantile_loss(quantiles: Float64s, outcome: float) -> float:
     """The mean pinball loss over QUANTILES."""
     total = 0.0
     for k in range(COUNT):
@@ -59,7 +59,7 @@ def shape(k: int, skew: np.float32, tails: np.float32) -> np.float32:
 
 
 @kernel
-def bar_loss(outputs: Floats, targets: tuple[float, float], scales: tuple[float, float]) -> float:
+def bar_loss(outputs: Float32s, targets: tuple[float, float], scales: tuple[float, float]) -> float:
     """The return's quantile loss plus a share of the height's error, each times its scale."""
     location, spread = LOCATION_GAIN * outputs[LOCATION], stretch(outputs[SPREAD])
     total = 0.0
@@ -71,7 +71,7 @@ def bar_loss(outputs: Floats, targets: tuple[float, float], scales: tuple[float,
 
 
 @vector_kernel
-def bar_loss_slopes(outputs: Floats, targets: Floats, slopes: Floats) -> None:
+def bar_loss_slopes(outputs: Float32s, targets: Float32s, slopes: Float32s) -> None:
     """∂ bar_loss / ∂ outputs, for outputs [5, batch] and targets [2, batch]."""
     for b in range(outputs.shape[1]):
         spread, height = f32(stretch(outputs[SPREAD, b])), f32(stretch(outputs[HEIGHT, b]))

@@ -19,7 +19,7 @@ from numpy import float32 as f32
 
 from nextbar_models.activations import activate, invert, times_slope
 from nextbar_models.compiled import (
-    Floats,
+    Float32s,
     Integers,
     Row,
     Rows,
@@ -66,7 +66,7 @@ class Fast(SharingTrainer):
         super().__init__(network, network.units, batch, seed, entropy)
         self.step, self.patience = step, patience
 
-    def _share(self, inputs: Floats, targets: Floats, order: Integers, run: Run) -> None:
+    def _share(self, inputs: Float32s, targets: Float32s, order: Integers, run: Run) -> None:
         layers, weights = self.network.layers, self.network.weights
         step, patience = float(self.step), float(self.patience)
         _learn(layers, weights, inputs, targets, order, step, patience, run, self._scratch)
@@ -75,14 +75,14 @@ class Fast(SharingTrainer):
 @kernel
 def _learn(
     layers: Rows,
-    weights: Floats,
-    inputs: Floats,
-    targets: Floats,
+    weights: Float32s,
+    inputs: Float32s,
+    targets: Float32s,
     order: Integers,
     least_step: float,
     patience: float,
     run: Run,
-    scratch: Floats,
+    scratch: Float32s,
 ) -> None:
     changed = weights if run.batch == 1 else run.changes
     for n, example in enumerate(order):
@@ -100,12 +100,12 @@ def shrinking_step(iterations: int, patience: float, least: float) -> float:
 @vector_kernel
 def correct(
     layers: Rows,
-    weights: Floats,
-    target: Floats,
+    weights: Float32s,
+    target: Float32s,
     step: float,
-    scratch: Floats,
-    draws: Floats,
-    changed: Floats,
+    scratch: Float32s,
+    draws: Float32s,
+    changed: Float32s,
 ) -> None:
     """Learn the example whose forward pass is in `scratch`, adding Δw to `changed`."""
     last = layers[-1]
@@ -135,7 +135,13 @@ def _pick_group(width: int, pick: f32) -> _Group:
 
 @vector_kernel
 def _move_signals(
-    layer: Row, group: _Group, w: Floats, lacks: Floats, part: f32, scratch: Floats, draws: Floats
+    layer: Row,
+    group: _Group,
+    w: Float32s,
+    lacks: Float32s,
+    part: f32,
+    scratch: Float32s,
+    draws: Float32s,
 ) -> None:
     """Have a group of the layer's neurons deliver `part` of what the next layer lacks.
 
@@ -143,27 +149,27 @@ def _move_signals(
     never ask for a signal that the neuron cannot give.
     """
     sums, signals = _of(layer, group, scratch[SUMS]), _of(layer, group, scratch[SIGNALS])
-    moves, shares = _of(layer, group, scratch[LACKS]), _of(layer, group, draws)
-    for i in range(len(moves)):
+    log_returns, shares = _of(layer, group, scratch[LACKS]), _of(layer, group, draws)
+    for i in range(len(log_returns)):
         total = f32(0)
         for j in range(len(lacks)):
             total += w[i, j] * lacks[j]
-        moves[i] = total
-    times_slope(layer, signals, moves)
+        log_returns[i] = total
+    times_slope(layer, signals, log_returns)
     asked, reach = f32(0), f32(0)
     for j in range(len(lacks)):
         asked += lacks[j] * lacks[j]
-    for i in range(len(moves)):
-        reach += shares[i] * moves[i] * moves[i]
+    for i in range(len(log_returns)):
+        reach += shares[i] * log_returns[i] * log_returns[i]
     gain = part * asked / (reach + f32(_DAMPING) * asked + f32(1e-30))
-    for i in range(len(moves)):
-        moves[i] *= gain * shares[i]
-        sums[i] += moves[i]
+    for i in range(len(log_returns)):
+        log_returns[i] *= gain * shares[i]
+        sums[i] += log_returns[i]
     activate(layer, sums, signals)
 
 
 @vector_kernel
-def _find_rest(layer: Row, w: Floats, scratch: Floats) -> None:
+def _find_rest(layer: Row, w: Float32s, scratch: Float32s) -> None:
     """Δ becomes the sum that is wanted, less what the moved signals give through old weights."""
     lacks, sums = leaving(layer, scratch[LACKS]), leaving(layer, scratch[SUMS])
     weigh(entering(layer, scratch[SIGNALS]), w, lacks)
@@ -173,7 +179,7 @@ def _find_rest(layer: Row, w: Floats, scratch: Floats) -> None:
 
 @vector_kernel
 def _move_weights(
-    layer: Row, group: _Group, changed: Floats, scratch: Floats, draws: Floats
+    layer: Row, group: _Group, changed: Float32s, scratch: Float32s, draws: Float32s
 ) -> None:
     """Δw_ij = Δ_j · r_i y_i / Σ r y². The constant input keeps the divisor from zero."""
     signals, shares = entering(layer, scratch[SIGNALS]), entering(layer, draws)
@@ -186,13 +192,13 @@ def _move_weights(
 
 
 @counted_kernel
-def _of(layer: Row, group: _Group, buffer: Floats) -> Any:
+def _of(layer: Row, group: _Group, buffer: Float32s) -> Any:
     """The values of a group of the layer's neurons."""
     return view(buffer, layer.outputs_at + group[0], (group[1],))
 
 
 @counted_kernel
-def _corner(layer: Row, weights: Floats, row: int, column: int) -> Any:
+def _corner(layer: Row, weights: Float32s, row: int, column: int) -> Any:
     """The layer's matrix from this element on. Its shape stays whole: only its stride counts."""
     first = layer.weights_at + row * layer.outputs + column
     return view(weights, first, (layer.inputs + 1, layer.outputs))

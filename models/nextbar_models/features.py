@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar_models import columns
-from nextbar_models.compiled import Doubles, Floats, Integers, Row, Rows, kernel
+from nextbar_models.compiled import Float32s, Float64s, Integers, Row, Rows, kernel
 from nextbar_models.pauses import (
     HOUR,
     note_closure,
@@ -16,7 +16,7 @@ from nextbar_models.pauses import (
     usual_pause,
 )
 from nextbar_models.scales import FACTS, SCALES, learn_sizes, measure, set_scales
-from nextbar_models.series import Moves, Recipe
+from nextbar_models.series import LogReturns, ModelConfig
 from nextbar_models.sizes import LEVELS, turn_calendar
 
 _STATE = np.dtype([("scales", SCALES), ("traces", columns.TRACES)], align=True)
@@ -41,34 +41,34 @@ _GAINS[_RUNNING + LEVELS : _SURPRISES] = np.tile([1.0, 1.0, 1.0, 0.4], 2)
 _GAINS[_CLOCK:][:2] = 2.0  # pauses are rare, and matter
 
 
-def feature_count(recipe: Recipe) -> int:
-    return window_columns(recipe) + int(_END)
+def feature_count(config: ModelConfig) -> int:
+    return window_columns(config) + int(_END)
 
 
-def window_columns(recipe: Recipe) -> int:
+def window_columns(config: ModelConfig) -> int:
     """How many leading features are the sliding window and the extra inputs."""
-    return columns.PER_LAG * recipe.window + columns.PER_INPUT * recipe.inputs
+    return columns.PER_LAG * config.window + columns.PER_INPUT * config.inputs
 
 
 class Features:
     """Describes bars as they come. `memory` is one element of `Features.layout(recipe)`."""
 
-    def __init__(self, recipe: Recipe, memory: Rows | None = None) -> None:
-        memory = np.zeros(1, self.layout(recipe)) if memory is None else memory
-        self._recipe = recipe
-        self._columns = feature_count(recipe)
+    def __init__(self, config: ModelConfig, memory: Rows | None = None) -> None:
+        memory = np.zeros(1, self.layout(config)) if memory is None else memory
+        self._config = config
+        self._columns = feature_count(config)
         self._state = memory["state"]
         self._pauses = (memory["pauses"][0], memory["closures"][0])
         self._arrays = (memory["latest"][0], memory["input_sizes"][0])
 
     @staticmethod
-    def layout(recipe: Recipe) -> np.dtype[np.void]:
+    def layout(config: ModelConfig) -> np.dtype[np.void]:
         fields = [
             ("state", _STATE),
-            ("input_sizes", "f8", (recipe.inputs, 2)),
-            ("latest", "f4", (feature_count(recipe),)),
-            ("pauses", *pause_table(recipe.step_seconds)),
-            ("closures", *pause_table(max(recipe.step_seconds, HOUR))),
+            ("input_sizes", "f8", (config.inputs, 2)),
+            ("latest", "f4", (feature_count(config),)),
+            ("pauses", *pause_table(config.step_seconds)),
+            ("closures", *pause_table(max(config.step_seconds, HOUR))),
         ]
         return np.dtype(fields, align=True)
 
@@ -76,24 +76,26 @@ class Features:
     def bars_seen(self) -> int:
         return int(self._state["scales"]["bars"][0])
 
-    def advance(self, moves: Moves) -> tuple[Floats, Rows]:
+    def advance(self, log_returns: LogReturns) -> tuple[Float32s, Rows]:
         """Features [n, feature_count] and FACTS [n], as known at each bar's close."""
-        recipe = self._recipe
-        if moves.inputs.shape[1] != recipe.inputs:
-            raise ValueError(f"expected {recipe.inputs} extra inputs, got {moves.inputs.shape[1]}")
-        features = np.empty((len(moves), self._columns), np.float32)
-        facts = np.empty(len(moves), FACTS)
+        config = self._config
+        if log_returns.inputs.shape[1] != config.inputs:
+            raise ValueError(
+                f"expected {config.inputs} extra inputs, got {log_returns.inputs.shape[1]}"
+            )
+        features = np.empty((len(log_returns), self._columns), np.float32)
+        facts = np.empty(len(log_returns), FACTS)
         _describe(
             self._state,
             *self._pauses,
             *self._arrays,
-            recipe.step_seconds,
-            recipe.window,
-            moves.time,
-            moves.local_time,
-            moves.prices,
-            moves.volume,
-            moves.inputs,
+            config.step_seconds,
+            config.window,
+            log_returns.time,
+            log_returns.local_time,
+            log_returns.prices,
+            log_returns.volume,
+            log_returns.inputs,
             features,
             facts,
         )
@@ -104,19 +106,19 @@ class Features:
 class Examples:
     """Row i is what was known at bar i's close, and what bar i + 1 then did."""
 
-    features: Floats
+    features: Float32s
     """[n - 1, feature_count]"""
-    targets: Floats
+    targets: Float32s
     """[n - 1, 2] The next return and height, each divided by its scale."""
-    scales: Doubles
+    scales: Float64s
     """[n - 1, 2] What turns a forecast of the targets into log units."""
     informative: NDArray[np.bool]
     """[n - 1] False where the next bar had no trading, or only undid a bad tick."""
 
 
-def examples(recipe: Recipe, moves: Moves) -> Examples:
+def examples(config: ModelConfig, log_returns: LogReturns) -> Examples:
     """The nightly model's training set, for any other learner to be given too."""
-    features, facts = Features(recipe).advance(moves)
+    features, facts = Features(config).advance(log_returns)
     targets = np.column_stack([facts["scaled_return"], facts["scaled_height"]])
     scales = np.column_stack([facts["return_scale"], facts["height_scale"]])
     return Examples(
@@ -129,16 +131,16 @@ def _describe(
     states: Rows,
     pauses: Rows,
     closures: Rows,
-    latest: Floats,
-    input_sizes: Doubles,
+    latest: Float32s,
+    input_sizes: Float64s,
     step: int,
     window: int,
     time: Integers,
     local_time: Integers,
-    prices: Doubles,
-    volume: Doubles,
-    inputs: Doubles,
-    features: Floats,
+    prices: Float64s,
+    volume: Float64s,
+    inputs: Float64s,
+    features: Float32s,
     facts: Rows,
 ) -> None:
     state, traces = states[0].scales, states[0].traces

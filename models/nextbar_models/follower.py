@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 
 from nextbar_models.activations import Activation
-from nextbar_models.compiled import Floats, Row, Rows, clip, kernel
+from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel
 from nextbar_models.fast import correct, shrinking_step
 from nextbar_models.feasibility import MEMORY_BARS, TRIAL, Verdicts, verdict, weigh_forecast
 from nextbar_models.features import window_columns
 from nextbar_models.network import Perceptron, forward, leaving
-from nextbar_models.series import Recipe
+from nextbar_models.series import ModelConfig
 from nextbar_models.shares import DRAWS, SIGNALS, SUMS, draw
 
 WIDTH = 16
@@ -50,18 +50,18 @@ _UNSCORED_BARS = 50  # the first steps are large, and say nothing of what can be
 class Follower:
     """`memory` is one element of `Follower.layout(recipe, width)`, zeroed if new."""
 
-    def __init__(self, recipe: Recipe, memory: Rows | None = None, width: int = WIDTH) -> None:
-        memory = np.zeros(1, self.layout(recipe, width)) if memory is None else memory
-        network = _first_network(window_columns(recipe), width, recipe.seed)
+    def __init__(self, config: ModelConfig, memory: Rows | None = None, width: int = WIDTH) -> None:
+        memory = np.zeros(1, self.layout(config, width)) if memory is None else memory
+        network = _first_network(window_columns(config), width, config.seed)
         self._state = memory["state"]
         self._arrays = (network.layers, memory["weights"][0], memory["scratch"][0])
         if not self._state["bars"][0]:
             memory["weights"] = network.weights
-            self._state["key"] = np.random.default_rng(recipe.seed).integers(2**32)
+            self._state["key"] = np.random.default_rng(config.seed).integers(2**32)
 
     @staticmethod
-    def layout(recipe: Recipe, width: int = WIDTH) -> np.dtype[np.void]:
-        network = _first_network(window_columns(recipe), width, recipe.seed)
+    def layout(config: ModelConfig, width: int = WIDTH) -> np.dtype[np.void]:
+        network = _first_network(window_columns(config), width, config.seed)
         fields = [
             ("state", _STATE),
             ("weights", "f4", network.weights.shape),
@@ -69,11 +69,11 @@ class Follower:
         ]
         return np.dtype(fields, align=True)
 
-    def advance(self, features: Floats, facts: Rows) -> Rows:
+    def advance(self, features: Float32s, facts: Rows) -> Rows:
         """For each bar: score, learn, and give an OPINION of the next."""
-        opinions = np.empty(len(facts), OPINION)
-        _follow(self._state, *self._arrays, features, facts, opinions)
-        return opinions
+        predictions = np.empty(len(facts), OPINION)
+        _follow(self._state, *self._arrays, features, facts, predictions)
+        return predictions
 
     def verdicts(self) -> Verdicts:
         return Verdicts(verdict(self._state["returns"][0]), verdict(self._state["height"][0]))
@@ -91,15 +91,15 @@ def _first_network(inputs: int, width: int, seed: int) -> Perceptron:
 def _follow(
     states: Rows,
     layers: Rows,
-    weights: Floats,
-    scratch: Floats,
-    features: Floats,
+    weights: Float32s,
+    scratch: Float32s,
+    features: Float32s,
     facts: Rows,
-    opinions: Rows,
+    predictions: Rows,
 ) -> None:
     state, outputs = states[0], leaving(layers[-1], scratch[SUMS])
     for n in range(len(facts)):
-        bar, opinion = facts[n], opinions[n]
+        bar, opinion = facts[n], predictions[n]
         if state.bars and bar.informative:
             _score(state, bar, outputs[0] / _RETURN_GAIN, outputs[1] / _HEIGHT_GAIN)
             draw(state.key, state.bars, scratch[DRAWS])

@@ -13,10 +13,10 @@ from nextbar_models.ensemble import Ensemble
 from nextbar_models.feasibility import Verdicts
 from nextbar_models.features import Features
 from nextbar_models.follower import Follower
-from nextbar_models.forecasts import FORECAST, ISSUER, issue
+from nextbar_models.forecasts import ISSUER, PREDICTION, issue
 from nextbar_models.nightly import Challenger
 from nextbar_models.promotion import Decision, decide
-from nextbar_models.series import Moves, Recipe
+from nextbar_models.series import LogReturns, ModelConfig
 from nextbar_models.signals import rerun
 
 FORMAT = 2
@@ -28,22 +28,22 @@ _CHUNK_BARS = 2_048  # keeps a chunk's features in the processor's cache
 class Forecaster:
     """Its forecasts depend neither on how bars are batched nor on being saved and restored."""
 
-    def __init__(self, recipe: Recipe, state: bytes | None = None) -> None:
-        layout, stamp = _layout(recipe)
+    def __init__(self, config: ModelConfig, state: bytes | None = None) -> None:
+        layout, stamp = _layout(config)
         if state is None:
             state = stamp.ljust(layout.itemsize, b"\0")
         if len(state) != layout.itemsize or state[: len(stamp)] != stamp:
             raise ValueError("the state was saved with another recipe or in another format")
-        self.recipe = recipe
+        self.config = config
         self._bytes = bytearray(state)
         memory = np.frombuffer(self._bytes, layout)
-        self._features = Features(recipe, memory["features"])
-        self._follower = Follower(recipe, memory["follower"])
+        self._features = Features(config, memory["features"])
+        self._follower = Follower(config, memory["follower"])
         self._issuer = memory["issuer"]
 
-    def __reduce__(self) -> tuple[type["Forecaster"], tuple[Recipe, bytes]]:
+    def __reduce__(self) -> tuple[type["Forecaster"], tuple[ModelConfig, bytes]]:
         """Pickle and deepcopy would otherwise part the views from the bytes beneath them."""
-        return Forecaster, (self.recipe, self.to_bytes())
+        return Forecaster, (self.config, self.to_bytes())
 
     @property
     def bars_seen(self) -> int:
@@ -53,22 +53,22 @@ class Forecaster:
         return bytes(self._bytes)
 
     def copy(self) -> "Forecaster":
-        return Forecaster(self.recipe, self.to_bytes())
+        return Forecaster(self.config, self.to_bytes())
 
-    def advance(self, moves: Moves, ensemble: Ensemble | None) -> Rows:
+    def advance(self, log_returns: LogReturns, ensemble: Ensemble | None) -> Rows:
         """For each bar: score the last forecast, learn, and forecast the next. Gives FORECAST[n].
 
         Without an ensemble, the fast network corrects the running sizes alone.
         """
-        if ensemble is not None and not ensemble.fits(self.recipe):
+        if ensemble is not None and not ensemble.fits(self.config):
             raise ValueError("the ensemble is not finite, or is for another window or inputs")
-        forecasts = np.empty(len(moves), FORECAST)
-        if len(moves) <= _CHUNK_BARS:
-            self._advance(moves, ensemble, forecasts)
+        forecasts = np.empty(len(log_returns), PREDICTION)
+        if len(log_returns) <= _CHUNK_BARS:
+            self._advance(log_returns, ensemble, forecasts)
         else:
-            for start in range(0, len(moves), _CHUNK_BARS):
+            for start in range(0, len(log_returns), _CHUNK_BARS):
                 chunk = slice(start, start + _CHUNK_BARS)
-                self._advance(moves[chunk], ensemble, forecasts[chunk])
+                self._advance(log_returns[chunk], ensemble, forecasts[chunk])
         return forecasts
 
     def retest(
@@ -86,7 +86,7 @@ class Forecaster:
         if not (means.shape == outcomes.shape == (n,) and bands.shape == (n, COUNT)):
             shapes = means.shape, bands.shape, outcomes.shape
             raise ValueError(f"expected the shapes [n], [n, {COUNT}] and [n], not {shapes}")
-        rerun(self._issuer["evidence"], means, bands, outcomes, float(self.recipe.cost))
+        rerun(self._issuer["evidence"], means, bands, outcomes, float(self.config.cost))
 
     def verdicts(self) -> Verdicts:
         return self._follower.verdicts()
@@ -95,29 +95,31 @@ class Forecaster:
         """Compare a challenger with the nightly model that has been serving."""
         return decide(self._issuer["losses"][0], challenger)
 
-    def _advance(self, moves: Moves, ensemble: Ensemble | None, forecasts: Rows) -> None:
-        features, facts = self._features.advance(moves)
-        opinions = self._follower.advance(features, facts)
+    def _advance(self, log_returns: LogReturns, ensemble: Ensemble | None, forecasts: Rows) -> None:
+        features, facts = self._features.advance(log_returns)
+        predictions = self._follower.advance(features, facts)
         if ensemble is None:
-            nightly = np.zeros((len(moves), OUTPUTS), np.float32)
+            nightly = np.zeros((len(log_returns), OUTPUTS), np.float32)
         else:
             nightly = ensemble.predict(features)
-        speakers = (ensemble is not None, self.recipe.fast_say)
-        issue(self._issuer, facts, opinions, nightly, *speakers, float(self.recipe.cost), forecasts)
+        speakers = (ensemble is not None, self.config.fast_say)
+        issue(
+            self._issuer, facts, predictions, nightly, *speakers, float(self.config.cost), forecasts
+        )
 
 
 @cache
-def _layout(recipe: Recipe) -> tuple[np.dtype[np.void], bytes]:
+def _layout(config: ModelConfig) -> tuple[np.dtype[np.void], bytes]:
     """The state's type, and the stamp at its start that ties it to the recipe and FORMAT.
 
     The cost is left out: only the signal's test depends on it, and `retest` redoes that.
     """
     fields = [
         ("stamp", "V8"),
-        ("features", Features.layout(recipe)),
-        ("follower", Follower.layout(recipe)),
+        ("features", Features.layout(config)),
+        ("follower", Follower.layout(config)),
         ("issuer", ISSUER),
     ]
-    settings = np.hstack(astuple(replace(recipe, cost=0.0))).astype("<f8").tobytes()
+    settings = np.hstack(astuple(replace(config, cost=0.0))).astype("<f8").tobytes()
     stamp = np.array([FORMAT, zlib.crc32(settings)], "<u4").tobytes()
     return np.dtype(fields, align=True), stamp

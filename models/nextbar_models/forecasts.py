@@ -15,7 +15,7 @@ from nextbar_models.calibration import (
     nudge_quantiles,
     put_in_order,
 )
-from nextbar_models.compiled import Floats, Row, Rows, clip, kernel
+from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel
 from nextbar_models.distribution import (
     COUNT,
     HEIGHT,
@@ -35,7 +35,7 @@ from nextbar_models.says import SAYS, blend, review
 from nextbar_models.series import FIRST_FORECAST
 from nextbar_models.signals import EDGE, EVIDENCE, bet, reason, settle
 
-FORECAST = np.dtype(
+PREDICTION = np.dtype(
     [
         ("expected_return", "f8"),
         ("quantiles", "f8", COUNT),
@@ -90,8 +90,8 @@ _UNSETTLED_BARS = 30
 def issue(
     states: Rows,
     facts: Rows,
-    opinions: Rows,
-    nightly: Floats,
+    predictions: Rows,
+    nightly: Float32s,
     nightly_speaks: bool,
     fast_speaks: bool,
     cost: float,
@@ -100,7 +100,7 @@ def issue(
     """For each bar, learn from how the last forecast fared and write the next."""
     state = states[0]
     for n in range(len(facts)):
-        bar, opinion, forecast = facts[n], opinions[n], forecasts[n]
+        bar, opinion, forecast = facts[n], predictions[n], forecasts[n]
         if state.bars > _UNSETTLED_BARS:
             _learn(state, bar, cost)
         state.bars += 1

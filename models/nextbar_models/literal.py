@@ -15,7 +15,7 @@ import numpy as np
 from numpy import float32 as f32
 
 from nextbar_models.activations import invert, within_range
-from nextbar_models.compiled import Floats, Integers, Row, Rows, kernel, vector_kernel, view
+from nextbar_models.compiled import Float32s, Integers, Row, Rows, kernel, vector_kernel, view
 from nextbar_models.network import Perceptron, entering, forward, leaving, matrix_of
 from nextbar_models.shares import (
     INVERTIBLE,
@@ -49,7 +49,7 @@ class LiteralFast(SharingTrainer):
         super().__init__(network, len(network.weights) + network.units, batch, seed, entropy)
         self.step = step
 
-    def _share(self, inputs: Floats, targets: Floats, order: Integers, run: Run) -> None:
+    def _share(self, inputs: Float32s, targets: Float32s, order: Integers, run: Run) -> None:
         layers, weights, step = self.network.layers, self.network.weights, float(self.step)
         _learn(layers, weights, inputs, targets, order, step, run, self._scratch)
 
@@ -57,13 +57,13 @@ class LiteralFast(SharingTrainer):
 @kernel
 def _learn(
     layers: Rows,
-    weights: Floats,
-    inputs: Floats,
-    targets: Floats,
+    weights: Float32s,
+    inputs: Float32s,
+    targets: Float32s,
     order: Integers,
     step: float,
     run: Run,
-    scratch: Floats,
+    scratch: Float32s,
 ) -> None:
     changed = weights if run.batch == 1 else run.changes
     for n, example in enumerate(order):
@@ -75,12 +75,12 @@ def _learn(
 @kernel
 def correct(
     layers: Rows,
-    weights: Floats,
-    target: Floats,
+    weights: Float32s,
+    target: Float32s,
     step: float,
-    scratch: Floats,
-    draws: Floats,
-    changed: Floats,
+    scratch: Float32s,
+    draws: Float32s,
+    changed: Float32s,
 ) -> None:
     """Steps 2 to 6, adding Δw to `changed`. `draws` has one for each weight, then each unit."""
     last, parts = layers[-1], view(draws, len(weights), (scratch.shape[1],))
@@ -99,7 +99,7 @@ def correct(
 
 
 @vector_kernel
-def _split(lacks: Floats, signals: Floats, shares: Floats, totals: Floats) -> None:
+def _split(lacks: Float32s, signals: Float32s, shares: Float32s, totals: Float32s) -> None:
     """Turn the draws r_ij into the amounts d_ij. Those of silent signals are never read."""
     for j in range(len(lacks)):
         totals[j] = 0
@@ -115,7 +115,9 @@ def _split(lacks: Floats, signals: Floats, shares: Floats, totals: Floats) -> No
 
 
 @vector_kernel
-def _move_signals(earlier: Row, w: Floats, shares: Floats, parts: Floats, scratch: Floats) -> None:
+def _move_signals(
+    earlier: Row, w: Float32s, shares: Float32s, parts: Float32s, scratch: Float32s
+) -> None:
     """Find each y' and its own Δ, and take what it delivers off its shares."""
     signals, sums = leaving(earlier, scratch[SIGNALS]), leaving(earlier, scratch[SUMS])
     lacks = leaving(earlier, scratch[LACKS])
@@ -133,7 +135,7 @@ def _move_signals(earlier: Row, w: Floats, shares: Floats, parts: Floats, scratc
 
 
 @vector_kernel
-def _deliver(shares: Floats, signals: Floats, changed: Floats) -> None:
+def _deliver(shares: Float32s, signals: Float32s, changed: Float32s) -> None:
     for i in range(len(signals)):
         if abs(signals[i]) >= _SILENT:
             per_signal = f32(1) / signals[i]

@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from nextbar_models.activations import Activation
-from nextbar_models.compiled import Floats, kernel, vector_kernel
+from nextbar_models.compiled import Float32s, kernel, vector_kernel
 from nextbar_models.distribution import OUTPUTS, bar_loss, bar_loss_slopes, pinball
 from nextbar_models.network import Perceptron
 
@@ -43,7 +43,7 @@ def target_columns(loss: Loss, network: Perceptron, levels: Sequence[float]) -> 
 
 
 @kernel
-def mean_loss(loss: int, levels: Floats, activation: int, y: Floats, t: Floats) -> float:
+def mean_loss(loss: int, levels: Float32s, activation: int, y: Float32s, t: Float32s) -> float:
     """The mean over examples, for outputs y and targets t of [examples, columns]."""
     total = 0.0
     for n in range(len(y)):
@@ -63,7 +63,7 @@ def mean_loss(loss: int, levels: Floats, activation: int, y: Floats, t: Floats) 
 
 
 @vector_kernel
-def loss_slopes(loss: int, levels: Floats, y: Floats, t: Floats, slopes: Floats) -> None:
+def loss_slopes(loss: int, levels: Float32s, y: Float32s, t: Float32s, slopes: Float32s) -> None:
     """∂E/∂y for arrays of [columns, batch]. Cross-entropy gives ∂E/∂s, which is simply y - t."""
     if loss == Loss.BAR:
         bar_loss_slopes(y, t, slopes)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from nextbar_models.activations import Activation, activate
 from nextbar_models.compiled import (
-    Floats,
+    Float32s,
     Row,
     Rows,
     aligned_zeros,
@@ -65,20 +65,20 @@ class Perceptron:
         for matrix in self.matrices():
             matrix[:-1] = random.normal(0, (len(matrix) - 1) ** -0.5, matrix[:-1].shape)
 
-    def matrices(self) -> list[Floats]:
+    def matrices(self) -> list[Float32s]:
         """Each layer's weights as a view [inputs + 1, outputs]; the last row is the bias."""
         parts = np.split(self.weights, self.layers["weights_at"][1:])
         return [part.reshape(-1, width) for part, width in zip(parts, self.sizes[1:], strict=True)]
 
-    def buffer(self, batch: int = 1) -> Floats:
+    def buffer(self, batch: int = 1) -> Float32s:
         """Room for one value of every unit, for each example of a batch."""
         return aligned_zeros(self.units * batch)
 
-    def predict(self, inputs: ArrayLike) -> Floats:
+    def predict(self, inputs: ArrayLike) -> Float32s:
         """Outputs [examples, outputs] for inputs [examples, inputs]."""
         return self.predict_mean(self.weights[None], table(inputs, self.sizes[0], "inputs"))
 
-    def predict_mean(self, members: Floats, inputs: Floats) -> Floats:
+    def predict_mean(self, members: Float32s, inputs: Float32s) -> Float32s:
         """The mean output of networks of this shape whose weights are the rows of `members`."""
         outputs = np.zeros((len(inputs), self.sizes[-1]), np.float32)
         sums, signals = np.empty(self.units, np.float32), np.empty(self.units, np.float32)
@@ -86,7 +86,7 @@ class Perceptron:
         return outputs
 
 
-def table(values: ArrayLike, columns: int, name: str) -> Floats:
+def table(values: ArrayLike, columns: int, name: str) -> Float32s:
     """`values` as float32 [examples, columns]. A single column may come as a flat sequence."""
     array = dense(values, np.float32)
     if array.ndim == 1 and columns == 1:
@@ -107,25 +107,27 @@ def _lay_out(sizes: tuple[int, ...], hidden: Activation, output: Activation, bet
 
 
 @counted_kernel
-def matrix_of(layer: Row, weights: Floats) -> Any:
+def matrix_of(layer: Row, weights: Float32s) -> Any:
     """The layer's weights, [inputs + 1, outputs]."""
     return view(weights, layer.weights_at, (layer.inputs + 1, layer.outputs))
 
 
 @counted_kernel
-def entering(layer: Row, buffer: Floats) -> Any:
+def entering(layer: Row, buffer: Float32s) -> Any:
     """One example's values at the layer's inputs, the constant included."""
     return view(buffer, layer.inputs_at, (layer.inputs + 1,))
 
 
 @counted_kernel
-def leaving(layer: Row, buffer: Floats) -> Any:
+def leaving(layer: Row, buffer: Float32s) -> Any:
     """One example's values at the layer's outputs."""
     return view(buffer, layer.outputs_at, (layer.outputs,))
 
 
 @vector_kernel
-def forward(layers: Rows, weights: Floats, example: Floats, sums: Floats, signals: Floats) -> None:
+def forward(
+    layers: Rows, weights: Float32s, example: Float32s, sums: Float32s, signals: Float32s
+) -> None:
     """Run one example through the network, leaving every s in `sums` and y in `signals`.
 
     No BLAS here: its rounding depends on the size of the batch, and a forecast must not.
@@ -139,7 +141,7 @@ def forward(layers: Rows, weights: Floats, example: Floats, sums: Floats, signal
 
 
 @vector_kernel
-def weigh(y: Floats, w: Floats, s: Floats) -> None:
+def weigh(y: Float32s, w: Float32s, s: Float32s) -> None:
     """s_j = Σ_i y_i w_ij, four rows at a time so that s is stored a quarter as often."""
     if len(s) < _NARROW:
         for j in range(len(s)):
@@ -162,7 +164,7 @@ def weigh(y: Floats, w: Floats, s: Floats) -> None:
 
 
 @vector_kernel
-def add_outer(w: Floats, y: Floats, change: Floats, scale: np.float32) -> None:
+def add_outer(w: Float32s, y: Float32s, change: Float32s, scale: np.float32) -> None:
     """w_ij += scale · y_i · change_j: how every per-example method moves a layer."""
     for i in range(len(y)):
         signal = scale * y[i]
@@ -172,7 +174,12 @@ def add_outer(w: Floats, y: Floats, change: Floats, scale: np.float32) -> None:
 
 @kernel
 def _add_mean_outputs(
-    layers: Rows, members: Floats, inputs: Floats, sums: Floats, signals: Floats, means: Floats
+    layers: Rows,
+    members: Float32s,
+    inputs: Float32s,
+    sums: Float32s,
+    signals: Float32s,
+    means: Float32s,
 ) -> None:
     outputs, share = leaving(layers[-1], signals), np.float32(1 / len(members))
     for member in range(len(members)):

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nextbar_models.compiled import Doubles, Row, Rows, dense, kernel
+from nextbar_models.compiled import Float64s, Row, Rows, dense, kernel
 from nextbar_models.distribution import COUNT, QUANTILES, quantile_loss
-from nextbar_models.forecasts import FORECAST
-from nextbar_models.series import CLOSE, HIGH, LOW, OPEN, Moves
+from nextbar_models.forecasts import PREDICTION
+from nextbar_models.series import CLOSE, HIGH, LOW, OPEN, LogReturns
 
 _VERSION = 2
 _BLOCKS, _BLOCK_BARS = 10, 50
@@ -112,7 +112,7 @@ class Record:
 
     def add(
         self,
-        moves: Moves,
+        log_returns: LogReturns,
         forecasts: Rows,
         *,
         issued: ArrayLike,
@@ -124,10 +124,10 @@ class Record:
 
         Then, if `issued[i]`, `forecasts[i]` is pending in the book that `live[i]` names.
         """
-        arrays = (dense(forecasts, FORECAST), *(dense(a, bool) for a in (issued, follows, live)))
-        if any(array.shape != moves.time.shape for array in arrays):
-            raise ValueError(f"forecasts and flags must each have {len(moves)} elements")
-        _add(self._state, moves.prices, float(cost), *arrays)
+        arrays = (dense(forecasts, PREDICTION), *(dense(a, bool) for a in (issued, follows, live)))
+        if any(array.shape != log_returns.time.shape for array in arrays):
+            raise ValueError(f"forecasts and flags must each have {len(log_returns)} elements")
+        _add(self._state, log_returns.prices, float(cost), *arrays)
 
     def add_unscored(self, live: NDArray[np.bool]) -> None:
         """Counts a forecast that can never be scored for each flag, in the book that it names."""
@@ -206,7 +206,7 @@ def _wilson(hits: float, calls: float) -> tuple[float | None, float | None]:
 @kernel
 def _add(
     states: Rows,
-    prices: Doubles,
+    prices: Float64s,
     cost: float,
     forecasts: Rows,
     issued: NDArray[np.bool],
@@ -267,7 +267,7 @@ def _hold(state: Row, forecast: Row) -> None:
 
 
 @kernel
-def _score(said: Row, prices: Doubles, cost: float, sums: Doubles) -> None:
+def _score(said: Row, prices: Float64s, cost: float, sums: Float64s) -> None:
     change, height = prices[CLOSE], prices[HIGH] - prices[LOW]
     sums[_BARS] += 1
     outlier = max(abs(change), height) > _OUTLIER * max(said.naive_height, said.naive_quantiles[-1])

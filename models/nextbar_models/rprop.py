@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nextbar_models.backprop import Workspace, find_gradient
-from nextbar_models.compiled import Floats, Integers, Rows, clip, kernel
+from nextbar_models.compiled import Float32s, Integers, Rows, clip, kernel
 from nextbar_models.losses import Loss
 from nextbar_models.network import Perceptron
 from nextbar_models.trainer import Trainer
@@ -41,7 +41,7 @@ class RProp(Trainer):
         self._state[_STEPS] = rate
         self._work = Workspace.of(network, _AT_ONCE)
 
-    def _present(self, inputs: Floats, targets: Floats, order: Integers) -> None:
+    def _present(self, inputs: Float32s, targets: Float32s, order: Integers) -> None:
         model = (self.network.layers, self.network.weights, int(self.loss), self._levels)
         self._seen = _descend(*model, inputs, targets, order, self._seen, self._state, self._work)
 
@@ -49,14 +49,14 @@ class RProp(Trainer):
 @kernel
 def _descend(
     layers: Rows,
-    weights: Floats,
+    weights: Float32s,
     loss: int,
-    levels: Floats,
-    inputs: Floats,
-    targets: Floats,
+    levels: Float32s,
+    inputs: Float32s,
+    targets: Float32s,
     order: Integers,
     seen: int,
-    state: Floats,
+    state: Float32s,
     work: Workspace,
 ) -> int:
     start = 0
@@ -73,7 +73,7 @@ def _descend(
 
 
 @kernel
-def _step(weights: Floats, total: Floats, previous: Floats, steps: Floats) -> None:
+def _step(weights: Float32s, total: Float32s, previous: Float32s, steps: Float32s) -> None:
     for i in range(len(weights)):
         sign = np.sign(total[i])
         if sign * previous[i] > 0:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nextbar_models.compiled import Doubles, Row, clip, kernel
+from nextbar_models.compiled import Float64s, Row, clip, kernel
 from nextbar_models.pauses import DAY, FINEST_SLOT
 from nextbar_models.series import CLOSE, HIGH, LOW, OPEN
 from nextbar_models.sizes import (
@@ -88,7 +88,7 @@ _LARGEST_MOVE = 50.0
 
 
 @kernel
-def measure(state: Row, prices: Doubles, bar: Row) -> None:
+def measure(state: Row, prices: Float64s, bar: Row) -> None:
     """Compare a bar with its baseline, and decide whether to learn from it."""
     bar.gap, bar.change = sane(prices[OPEN]), sane(prices[CLOSE])
     bar.height = abs(sane(prices[HIGH] - prices[LOW]))

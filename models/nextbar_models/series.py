@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextbar_models.compiled import Doubles, Integers, dense
+from nextbar_models.compiled import Float64s, Integers, dense
 
 FIRST_FORECAST = 300
 """The bar, counting from one, from which forecasts are fit to publish."""
@@ -13,7 +13,7 @@ OPEN, HIGH, LOW, CLOSE = range(4)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelConfig:
     """All that decides a series' forecasts, apart from its bars and its training schedule."""
 
     step_seconds: int
@@ -38,18 +38,18 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Moves:
+class LogReturns:
     """A scale-free view of n closed bars."""
 
     time: Integers
     """[n] The bar's open in UTC seconds, ascending. For daily bars, the date at 00:00Z."""
     local_time: Integers
     """[n] The same on the market's wall clock."""
-    prices: Doubles
+    prices: Float64s
     """[n, 4] ln(open, high, low, close / previous close). The first bar uses its own open."""
-    volume: Doubles
+    volume: Float64s
     """[n] NaN or 0 when unknown."""
-    inputs: Doubles
+    inputs: Float64s
     """[n, k] Each extra series' log change since our previous bar; NaN if it has no new bar."""
 
     def __post_init__(self) -> None:
@@ -67,5 +67,5 @@ class Moves:
     def __len__(self) -> int:
         return len(self.time)
 
-    def __getitem__(self, bars: slice) -> "Moves":
-        return Moves(*(array[bars] for array in vars(self).values()))
+    def __getitem__(self, bars: slice) -> "LogReturns":
+        return LogReturns(*(array[bars] for array in vars(self).values()))

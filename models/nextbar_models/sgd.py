@@ -6,7 +6,7 @@ import numpy as np
 
 from nextbar_models.activations import times_slope
 from nextbar_models.backprop import output_deltas
-from nextbar_models.compiled import Floats, Integers, Rows, vector_kernel, view
+from nextbar_models.compiled import Float32s, Integers, Rows, vector_kernel, view
 from nextbar_models.losses import Loss
 from nextbar_models.network import Perceptron, add_outer, entering, forward, leaving, matrix_of
 from nextbar_models.trainer import Trainer
@@ -28,7 +28,7 @@ class SGD(Trainer):
         self.rate = rate
         self._buffers = (network.buffer(), network.buffer())
 
-    def _present(self, inputs: Floats, targets: Floats, order: Integers) -> None:
+    def _present(self, inputs: Float32s, targets: Float32s, order: Integers) -> None:
         layers, weights, rate = self.network.layers, self.network.weights, np.float32(self.rate)
         loss, levels = int(self.loss), self._levels
         _descend(layers, weights, loss, levels, inputs, targets, order, rate, *self._buffers)
@@ -37,15 +37,15 @@ class SGD(Trainer):
 @vector_kernel
 def _descend(
     layers: Rows,
-    weights: Floats,
+    weights: Float32s,
     loss: int,
-    levels: Floats,
-    inputs: Floats,
-    targets: Floats,
+    levels: Float32s,
+    inputs: Float32s,
+    targets: Float32s,
     order: Integers,
     rate: np.float32,
-    signals: Floats,
-    deltas: Floats,
+    signals: Float32s,
+    deltas: Float32s,
 ) -> None:
     for example in order:
         forward(layers, weights, inputs[example], deltas, signals)
@@ -62,7 +62,9 @@ def _descend(
 
 
 @vector_kernel
-def _pass_back(w: Floats, y: Floats, later: Floats, rate: np.float32, earlier: Floats) -> None:
+def _pass_back(
+    w: Float32s, y: Float32s, later: Float32s, rate: np.float32, earlier: Float32s
+) -> None:
     """earlier_i = Σ_j w_ij δ_j with the old weights, which take their step in the same pass."""
     for i in range(len(y)):
         step, total = rate * y[i], np.float32(0)

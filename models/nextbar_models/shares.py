@@ -9,7 +9,7 @@ from numpy import float32 as f32
 from numpy import uint32 as u32
 
 from nextbar_models.activations import Activation
-from nextbar_models.compiled import Floats, Integers, aligned_zeros, kernel, vector_kernel
+from nextbar_models.compiled import Float32s, Integers, aligned_zeros, kernel, vector_kernel
 from nextbar_models.network import Perceptron
 from nextbar_models.trainer import Trainer
 
@@ -28,9 +28,9 @@ class Run(NamedTuple):
     first: int
     """The iteration that it starts with."""
     batch: int
-    draws: Floats
+    draws: Float32s
     """A row of numbers from (0, 1] for each example, which may be overwritten."""
-    changes: Floats
+    changes: Float32s
     """What the examples of an unfinished batch have asked of the weights."""
 
 
@@ -56,7 +56,7 @@ class SharingTrainer(Trainer):
         self._scratch = network.buffer(3).reshape(3, -1)
         self._changes = aligned_zeros(len(network.weights))
 
-    def _present(self, inputs: Floats, targets: Floats, order: Integers) -> None:
+    def _present(self, inputs: Float32s, targets: Float32s, order: Integers) -> None:
         for start in range(0, len(order), len(self._draws)):
             chosen, first = order[start : start + len(self._draws)], self.iterations + start
             draws = self._draws[: len(chosen)]
@@ -68,18 +68,18 @@ class SharingTrainer(Trainer):
             self._share(inputs, targets, chosen, Run(first, self._batch, draws, self._changes))
 
     @abstractmethod
-    def _share(self, inputs: Floats, targets: Floats, order: Integers, run: Run) -> None:
+    def _share(self, inputs: Float32s, targets: Float32s, order: Integers, run: Run) -> None:
         """Learn from the listed examples."""
 
 
 @kernel
-def draw(key: int, iteration: int, draws: Floats) -> None:
+def draw(key: int, iteration: int, draws: Float32s) -> None:
     """Fill `draws` from (0, 1] by hashing a counter, so the generator has no other state."""
     _hash_counter(key + iteration * len(draws), draws)
 
 
 @kernel
-def _hash_counter(first: int, draws: Floats) -> None:
+def _hash_counter(first: int, draws: Float32s) -> None:
     for i in range(len(draws)):
         bits = u32(u32(first + i) * u32(0x9E3779B1))
         bits = u32(u32(bits ^ (bits >> u32(16))) * u32(0x21F0AAAD))
@@ -88,7 +88,7 @@ def _hash_counter(first: int, draws: Floats) -> None:
 
 
 @vector_kernel
-def close_batch(run: Run, n: int, weights: Floats) -> None:
+def close_batch(run: Run, n: int, weights: Float32s) -> None:
     """If the run's nth example completes a batch, move the weights by the mean change."""
     if run.batch > 1 and (run.first + n + 1) % run.batch == 0:
         share, changes = f32(1 / run.batch), run.changes

@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from nextbar_models.compiled import Doubles, Row, Rows, kernel
+from nextbar_models.compiled import Float64s, Row, Rows, kernel
 from nextbar_models.distribution import QUANTILES, SHAPE
 
 REASONS = ("edge", "warming_up", "return_not_feasible", "no_proven_edge", "below_cost")
@@ -47,7 +47,7 @@ def settle(evidence: Row, open_to_close: float, cost: float) -> None:
 
 
 @kernel
-def bet(evidence: Row, expected_return: float, quantiles: Doubles, cost: float) -> None:
+def bet(evidence: Row, expected_return: float, quantiles: Float64s, cost: float) -> None:
     """Take the side of the forecast for the next bar, if it is worth the cost."""
     evidence.side = (expected_return > cost) - (expected_return < -cost)
     width = max(quantiles[_HIGH] - quantiles[_LOW], 1e-12)
@@ -56,7 +56,11 @@ def bet(evidence: Row, expected_return: float, quantiles: Doubles, cost: float) 
 
 @kernel
 def rerun(
-    states: Rows, expected_return: Doubles, quantiles: Doubles, open_to_close: Doubles, cost: float
+    states: Rows,
+    expected_return: Float64s,
+    quantiles: Float64s,
+    open_to_close: Float64s,
+    cost: float,
 ) -> None:
     """Start the test again, and take it through these forecasts. The last one stays pending."""
     evidence = states[0]

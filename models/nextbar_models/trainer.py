@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nextbar_models.compiled import Floats, Integers, vector_kernel
+from nextbar_models.compiled import Float32s, Integers, vector_kernel
 from nextbar_models.losses import Loss, mean_loss, target_columns
 from nextbar_models.network import Perceptron, table
 
@@ -72,7 +72,7 @@ class Trainer(ABC):
                 break
         return errors
 
-    def predict(self, inputs: ArrayLike) -> Floats:
+    def predict(self, inputs: ArrayLike) -> Float32s:
         return self.network.predict(inputs)
 
     def error(self, inputs: ArrayLike, targets: ArrayLike) -> float:
@@ -81,14 +81,14 @@ class Trainer(ABC):
         return mean_loss(int(self.loss), self._levels, int(self.network.output), self.predict(x), t)
 
     @abstractmethod
-    def _present(self, inputs: Floats, targets: Floats, order: Integers) -> None:
+    def _present(self, inputs: Float32s, targets: Float32s, order: Integers) -> None:
         """Learn from the listed examples, all of which have been checked."""
 
-    def _advance(self, inputs: Floats, targets: Floats, order: Integers) -> None:
+    def _advance(self, inputs: Float32s, targets: Float32s, order: Integers) -> None:
         self._present(inputs, targets, order)
         self.iterations += len(order)
 
-    def _examples(self, inputs: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floats]:
+    def _examples(self, inputs: ArrayLike, targets: ArrayLike) -> tuple[Float32s, Float32s]:
         x = table(inputs, self.network.sizes[0], "inputs")
         t = table(targets, self._columns, "targets")
         if len(x) != len(t) or not len(x):
@@ -99,7 +99,7 @@ class Trainer(ABC):
 
 
 @vector_kernel
-def _all_finite(values: Floats) -> bool:
+def _all_finite(values: Float32s) -> bool:
     """NumPy's own test would write a whole array of answers, at every epoch."""
     total = np.float32(0)
     for i in range(len(values)):

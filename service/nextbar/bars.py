@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from nextbar.timeframes import Timeframe
 
 Times = NDArray[np.int64]
-Floats = NDArray[np.float64]
+Float64s = NDArray[np.float64]
 
 COLUMNS = ("open", "high", "low", "close", "volume")
 OPEN, HIGH, LOW, CLOSE, VOLUME = range(5)
@@ -36,7 +36,7 @@ class Bars:
     """
 
     time: Times
-    values: Floats
+    values: Float64s
 
     @classmethod
     def empty(cls) -> Self:
@@ -49,7 +49,7 @@ class Bars:
         return Bars(self.time[rows], self.values[rows])
 
     @property
-    def close(self) -> Floats:
+    def close(self) -> Float64s:
         return self.values[:, CLOSE]
 
     def copy(self) -> "Bars":
@@ -78,7 +78,7 @@ class Bars:
         return Bars(time, np.concatenate([newer.values, self.values])[rows])
 
 
-def widened(values: Floats) -> Floats:
+def widened(values: Float64s) -> Float64s:
     """The same rows with high and low stretched to enclose open and close."""
     result = values.copy()
     result[:, HIGH] = values[:, :VOLUME].max(axis=1)

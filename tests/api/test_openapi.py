@@ -42,6 +42,6 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(served, tmp_path, mo
     ]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    count = served.service.meters.registry.get_sample_value
+    count = served.service.metrics.registry.get_sample_value
     for route in ("history", "latest", "push", "stored_bars", "delete_bars"):
         assert count("nextbar_http_request_seconds_count", {"route": route, "status": "200"}) > 2

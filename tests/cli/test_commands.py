@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from nextbar.forecasts import FIELDS
+from nextbar.formats import FIELDS
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
 from tests.support.market import as_csv, as_json

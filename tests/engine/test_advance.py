@@ -8,14 +8,15 @@ from hypothesis import strategies as st
 
 from nextbar.bars import Bars, Feed
 from nextbar.engine import PendingBars, Schedule, Series, State, advance, parallel_training
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
+from nextbar.schema import cells_of
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, HOUR, Timeframe
-from nextbar.updates import BarUpdate
-from nextbar_models import FIRST_FORECAST, Recipe
+from nextbar_models import FIRST_FORECAST, ModelConfig
 
 FEED, OTHER = Feed("push", "X", Timeframe.H1), Feed("push", "Y", Timeframe.H1)
-SERIES = Series(FEED, (OTHER,), Recipe(HOUR, inputs=1), Schedule())
+SERIES = Series(FEED, (OTHER,), ModelConfig(HOUR, inputs=1), Schedule())
 COUNT = 420
 
 
@@ -31,11 +32,11 @@ def walk(bars, other=None, cuts=(), series=SERIES, live_from=0, market=None):
     with parallel_training() as trainer:
         for start, stop in pairwise(sorted({0, *cuts, len(bars)})):
             known = other.between(None, int(bars.time[stop - 1]))
-            past = PendingBars(
+            reader = PendingBars(
                 [BarUpdate(series.feed, market, bars[:stop]), BarUpdate(OTHER, market, known)]
             )
-            step = advance(state, bars[start:stop], past, trainer)
-            state = State.restored(series, step.state.checkpoint(weights=True), past)
+            step = advance(state, bars[start:stop], reader, trainer)
+            state = State.restored(series, step.state.checkpoint(weights=True), reader)
             rows += step.forecasts
             promotions += step.promotions
     return rows, promotions, state
@@ -77,7 +78,7 @@ def test_every_bar_from_the_300th_gets_one_forecast():
     for row in rows:
         assert row.issued_at == row.target_time == row.bar_time + HOUR == row.expires_at - HOUR
         assert row.expected_close == pytest.approx(row.close * np.exp(row.expected_return))
-        assert list(row[7:14]) == sorted(row[7:14])
+        assert list(cells_of(row)[7:14]) == sorted(cells_of(row)[7:14])
 
 
 def test_a_night_learns_from_bars_closed_by_half_past_one_and_takes_over_at_three():
@@ -107,6 +108,6 @@ def test_two_bars_move_is_never_scored_as_one():
 def test_with_no_calendar_the_weekend_is_learned():
     days = simulated_bars(460, Timeframe.D1)
     weekdays = days[(days.time // DAY + 3) % 7 < 5]
-    series = Series(FEED._replace(timeframe=Timeframe.D1), (), Recipe(DAY), Schedule())
+    series = Series(FEED._replace(timeframe=Timeframe.D1), (), ModelConfig(DAY), Schedule())
     rows = walk(weekdays, series=series)[0]
     assert [row.target_time for row in rows[:-1]] == [row.bar_time for row in rows[1:]]

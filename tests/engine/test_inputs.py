@@ -8,14 +8,15 @@ from nextbar.engine import (
     Series,
     State,
     advance,
-    moves_of,
+    log_returns_of,
     parallel_training,
 )
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market, market_of
+from nextbar.schema import cells_of
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, HOUR, Timeframe
-from nextbar.updates import BarUpdate
-from nextbar_models import Recipe
+from nextbar_models import ModelConfig
 from tests.support.clock import at
 from tests.support.market import led_by
 
@@ -25,16 +26,16 @@ ALWAYS = Market("UTC", "24/7")
 def setting(own, own_market, other, other_market, timeframe=Timeframe.H1, other_timeframe=None):
     feeds = Feed("push", "X", timeframe), Feed("push", "Y", other_timeframe or timeframe)
     series = Series(
-        feeds[0], feeds[1:], Recipe(timeframe.seconds, inputs=1), Schedule(every_bars=500)
+        feeds[0], feeds[1:], ModelConfig(timeframe.seconds, inputs=1), Schedule(every_bars=500)
     )
     updates = BarUpdate(feeds[0], own_market, own), BarUpdate(feeds[1], other_market, other)
     return series, PendingBars(updates)
 
 
 def forecasts(own, other):
-    series, past = setting(own, ALWAYS, other, ALWAYS)
+    series, reader = setting(own, ALWAYS, other, ALWAYS)
     with parallel_training() as trainer:
-        return advance(State.new(series, 0), own, past, trainer).forecasts
+        return advance(State.new(series, 0), own, reader, trainer).forecasts
 
 
 def hit_rate(rows):
@@ -61,7 +62,7 @@ def test_an_input_that_only_moves_at_the_same_time_tells_nothing():
 def test_a_missing_input_degrades_the_forecast_and_never_stops_it(kept):
     rows = forecasts(led_by(LEADER, 1), LEADER[:kept])
     assert len(rows) == 3_701
-    assert np.isfinite([row[4:16] for row in rows]).all()
+    assert np.isfinite([cells_of(row)[4:16] for row in rows]).all()
     assert hit_rate(rows) < 0.54
 
 
@@ -72,8 +73,8 @@ def days(*dates):
 
 
 def last_days_seen(own, own_market, other, other_market, *timeframes):
-    series, past = setting(own, own_market, other, other_market, *timeframes)
-    seen = [moves_of(series, own[: row + 1], past)[1][0] for row in range(len(own))]
+    series, reader = setting(own, own_market, other, other_market, *timeframes)
+    seen = [log_returns_of(series, own[: row + 1], reader)[1][0] for row in range(len(own))]
     return [time and (time - at("2024-06-30T00:00Z")) // DAY for time in seen]
 
 
@@ -106,9 +107,9 @@ def test_hourly_bars_see_a_daily_input_from_its_close():
 def test_the_change_of_an_input_that_came_late_joins_the_next_bar():
     own, other = simulated_bars(3), simulated_bars(3, seed=1)
     series, behind = setting(own, ALWAYS, other[:1], ALWAYS)
-    moves, seen = moves_of(series, own[:2], behind)
-    assert np.isnan(moves.inputs).all()
+    log_returns, seen = log_returns_of(series, own[:2], behind)
+    assert np.isnan(log_returns.inputs).all()
     caught_up = setting(own, ALWAYS, other, ALWAYS)[1]
-    moves, seen = moves_of(series, own[2:], caught_up, own[1:2], seen)
-    assert moves.inputs[0, 0] == pytest.approx(np.log(other.close[2] / other.close[0]))
+    log_returns, seen = log_returns_of(series, own[2:], caught_up, own[1:2], seen)
+    assert log_returns.inputs[0, 0] == pytest.approx(np.log(other.close[2] / other.close[0]))
     assert seen == (other.time[0] + 2 * HOUR,)

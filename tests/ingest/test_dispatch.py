@@ -11,7 +11,8 @@ import pytest
 
 from nextbar.bars import Bars
 from nextbar.errors import NextbarError
-from nextbar.ingest import FeedHealth, Watch
+from nextbar.ingest.health import FeedHealth
+from nextbar.ingest.shelf import Watch
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply, SourceError
 from tests.support.collecting import Rig, feed

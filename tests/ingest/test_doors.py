@@ -1,6 +1,7 @@
 """Pushes, files, fetches and replay judge bars alike, through the real service."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,17 +11,17 @@ from nextbar.bars import CLOSE, HIGH, OPEN, Bars, Feed
 from nextbar.clock import iso
 from nextbar.errors import NextbarError
 from nextbar.files import read_bars
-from nextbar.ingest import fetch_history
+from nextbar.ingest.history import fetch_history
+from nextbar.ingest.sanity import first_sound
+from nextbar.ingest.update import BarUpdate
 from nextbar.live.status import condition
 from nextbar.markets import Market
-from nextbar.offline.replay import replay
-from nextbar.offline.study import study_of
-from nextbar.sanity import first_sound
+from nextbar.research.dataset import load_dataset
+from nextbar.research.replay import replay
 from nextbar.sources.catalogue import sources_of
 from nextbar.sources.protocol import Reply
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, HOUR, Timeframe
-from nextbar.updates import BarUpdate
 from tests.support.clock import at
 from tests.support.market import as_csv, as_json
 from tests.support.running import BEARER, opened, pushed, serving, settings_for
@@ -311,11 +312,13 @@ def test_every_door_gives_the_same_bars_and_rows(tmp_path, clock, seed, name):
         f"[[series]]\nsymbol = 'X'\nsource = 'file'\npath = '{paths['X']}'\n"
         f"inputs = [{{symbol = 'Y', source = 'file', path = '{paths['Y']}'}}]\n"
     )
-    study = study_of(str(paths["X"]), timeframe, config=tmp_path / "nextbar.toml")
-    results.append((study.bars, [r for s in replay(study, int(clock.now)) for r in s.forecasts]))
+    dataset = load_dataset(str(paths["X"]), timeframe, config=tmp_path / "nextbar.toml")
+    results.append(
+        (dataset.bars, [r for s in replay(dataset, int(clock.now)) for r in s.forecasts])
+    )
 
     def numbers(rows):
-        return [row._replace(issued_at=0, origin="") for row in rows]
+        return [replace(row, issued_at=0, origin="") for row in rows]
 
     assert len(results[0][1]) == len(coarse["X"]) - 299
     for bars, rows in results:

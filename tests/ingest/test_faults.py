@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 
-from nextbar.ingest import fetch_history
+from nextbar.ingest.history import fetch_history
 from nextbar.sources.yahoo import YahooSource
 from nextbar.timeframes import DAY
 from tests.support.clock import at

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from nextbar.ingest import Watch, fetch_history
+from nextbar.ingest.history import fetch_history
+from nextbar.ingest.shelf import Watch
 from nextbar.markets import Market
 from nextbar.sources.yahoo import YahooSource
 from tests.support.clock import ManualClock, at

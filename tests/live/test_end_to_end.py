@@ -6,7 +6,7 @@ import pytest
 
 from nextbar.bars import Feed
 from nextbar.clock import iso
-from nextbar.forecasts import csv_header, csv_lines
+from nextbar.formats import csv_header, csv_lines
 from nextbar.timeframes import DAY, HOUR, Timeframe
 from tests.support.clock import ManualClock, at
 from tests.support.market import as_csv
@@ -31,7 +31,7 @@ def run_until(service, end):
         return min(due, collector.next_due()) > clock()
 
     def trainings():
-        return service.meters.registry.get_sample_value(
+        return service.metrics.registry.get_sample_value(
             "nextbar_trainings_total", {"outcome": "ok"}
         )
 

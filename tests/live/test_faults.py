@@ -10,12 +10,13 @@ import time_machine
 
 from nextbar.bars import Bars, Feed
 from nextbar.engine import retraining
+from nextbar.ingest.update import BarUpdate
 from nextbar.live import nightly, rebuild, scheduler
 from nextbar.markets import Market
+from nextbar.schema import cells_of
 from nextbar.sources.simulated import simulated_bars
 from nextbar.store import sqlite
 from nextbar.timeframes import DAY, HOUR, Timeframe
-from nextbar.updates import BarUpdate
 from nextbar_models import Ensemble
 from tests.support.running import (
     eventually,
@@ -32,7 +33,7 @@ BARS = simulated_bars(2_000)
 
 
 def metric(service, name, **labels):
-    return service.meters.registry.get_sample_value(f"nextbar_{name}", labels)
+    return service.metrics.registry.get_sample_value(f"nextbar_{name}", labels)
 
 
 def assert_says_then_recovers(served, caplog, cause, mend):
@@ -129,7 +130,7 @@ def test_fifty_flat_bars_give_finite_forecasts(tmp_path, clock):
     with opened(settings_for(tmp_path), clock) as service:
         hand_in(service, BARS[:370])
         hand_in(service, Bars(BARS.time[:500], values))
-        numbers = np.array([row[4:16] for row in service.store.forecasts(X)])
+        numbers = np.array([cells_of(row)[4:16] for row in service.store.forecasts(X)])
     assert np.isfinite(numbers).all()
     assert (numbers[:, 9] > numbers[:, 3]).all()
 

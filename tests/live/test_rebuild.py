@@ -12,14 +12,15 @@ from hypothesis import strategies as st
 from nextbar.bars import CLOSE, HIGH, LOW, OPEN, Bars, Feed, widened
 from nextbar.clock import iso
 from nextbar.engine import retraining
-from nextbar.entries import Checkpoint, WriteBatch
+from nextbar.ingest.update import BarUpdate
 from nextbar.live import series as live_series
 from nextbar.markets import Market, market_of
 from nextbar.sources.protocol import Reply
 from nextbar.sources.simulated import simulated_bars
-from nextbar.store import StoreError, open_store
+from nextbar.store.database import StoreError
+from nextbar.store.opening import open_store
+from nextbar.store.records import Checkpoint, WriteBatch
 from nextbar.timeframes import DAY, HOUR, Timeframe
-from nextbar.updates import BarUpdate
 from nextbar_models import Record
 from tests.support.clock import ManualClock, at
 from tests.support.market import as_csv, as_json, led_by
@@ -49,7 +50,7 @@ def history(served, name="X/1h"):
 
 
 def trainings(service):
-    return service.meters.registry.get_sample_value("nextbar_trainings_total", {"outcome": "ok"})
+    return service.metrics.registry.get_sample_value("nextbar_trainings_total", {"outcome": "ok"})
 
 
 def with_bad_tick(bar, factor=0.1):

@@ -1,11 +1,12 @@
+from dataclasses import replace
 from itertools import pairwise
 
 from nextbar.bars import Bars, Feed, PriceAdjustment
 from nextbar.engine import retraining
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import HOUR, Timeframe
-from nextbar.updates import BarUpdate
 from tests.support.running import finish_training, hand_in, opened, pushed, settings_for
 
 FEED = Feed("push", "X", Timeframe.H1)
@@ -39,7 +40,7 @@ def test_nights_missed_while_down_are_made_up_for(tmp_path, clock):
         with opened(settings_for(tmp_path / folder), clock) as service:
             hand_in(service, BARS[:400])
             feed(service, BARS[400:])
-            return [row._replace(issued_at=0, origin="") for row in service.store.forecasts(FEED)]
+            return [replace(row, issued_at=0, origin="") for row in service.store.forecasts(FEED)]
 
     assert run("down", hand_in) == run("up", live)
 

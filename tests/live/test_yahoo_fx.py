@@ -3,10 +3,10 @@
 import numpy as np
 
 from nextbar.bars import Bars, Feed
+from nextbar.ingest.update import BarUpdate
 from nextbar.live.status import series_status
 from nextbar.markets import Market
 from nextbar.timeframes import DAY, HOUR, Timeframe
-from nextbar.updates import BarUpdate
 from tests.support.clock import ManualClock, at
 from tests.support.long_run import checked_rows, expected_bars, run_until
 from tests.support.running import opened, settings_for

@@ -5,11 +5,11 @@ from itertools import pairwise
 import numpy as np
 from scipy.signal import lfilter
 
-from nextbar_models import FIRST_FORECAST, QUANTILES, Forecaster, Moves, Recipe, train
+from nextbar_models import FIRST_FORECAST, QUANTILES, Forecaster, LogReturns, ModelConfig, train
 
 HOUR, DAY = 3_600, 86_400
 MONDAY = 1_704_067_200  # 2024-01-01
-HOURLY = Recipe(HOUR, cost=0.0002)
+HOURLY = ModelConfig(HOUR, cost=0.0002)
 TRADES = 16
 
 
@@ -27,16 +27,18 @@ def market(bars, seed=0, *, autocorrelation=0.0, clustering=0.0, bounce=0.0):
     prices = np.column_stack([paths[:, 0], paths.max(axis=1), paths.min(axis=1), paths[:, -1]])
     time = MONDAY + HOUR * np.arange(bars)
     volume = np.exp(level + random.normal(7, 0.3, bars))
-    return Moves(time, time, prices, volume, np.empty((bars, 0)))
+    return LogReturns(time, time, prices, volume, np.empty((bars, 0)))
 
 
-def walk(moves, recipe=HOURLY, *, trainings=(FIRST_FORECAST, 1_000, 2_000, 4_000), members=2):
+def walk(log_returns, config=HOURLY, *, trainings=(FIRST_FORECAST, 1_000, 2_000, 4_000), members=2):
     """Forecasts for every bar, with a new nightly model at each of `trainings`."""
-    forecaster, ensemble, parts = Forecaster(recipe), None, []
-    for start, end in pairwise([0, *(bar for bar in trainings if bar < len(moves)), len(moves)]):
+    forecaster, ensemble, parts = Forecaster(config), None, []
+    for start, end in pairwise(
+        [0, *(bar for bar in trainings if bar < len(log_returns)), len(log_returns)]
+    ):
         if start:
-            ensemble = train(recipe, moves[:start], members).ensemble
-        parts.append(forecaster.advance(moves[start:end], ensemble))
+            ensemble = train(config, log_returns[:start], members).ensemble
+        parts.append(forecaster.advance(log_returns[start:end], ensemble))
     return np.concatenate(parts)
 
 

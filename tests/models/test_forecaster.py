@@ -10,7 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from nextbar_models import FORECAST, Ensemble, Forecaster, Moves, Recipe, examples, train
+from nextbar_models import (
+    PREDICTION,
+    Ensemble,
+    Forecaster,
+    LogReturns,
+    ModelConfig,
+    examples,
+    train,
+)
 from tests.models.markets import HOURLY, market
 
 BARS = 2_400
@@ -23,13 +31,13 @@ def eventful(seed):
     random = np.random.default_rng(seed)
     time = 3_600 * random.choice([1, 2, 17], BARS, p=[0.8, 0.1, 0.1]).cumsum()
     inputs = np.where(random.random((BARS, 1)) < 0.2, np.nan, random.normal(size=(BARS, 1)))
-    moves = market(BARS, seed, autocorrelation=0.4, clustering=0.4)
-    return replace(moves, time=time, local_time=time, inputs=inputs)
+    log_returns = market(BARS, seed, autocorrelation=0.4, clustering=0.4)
+    return replace(log_returns, time=time, local_time=time, inputs=inputs)
 
 
 def spliced(first, second, at):
     pairs = zip(vars(first[:at]).values(), vars(second[at:]).values(), strict=True)
-    return Moves(*map(np.concatenate, pairs))
+    return LogReturns(*map(np.concatenate, pairs))
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +48,10 @@ def ensemble():
 @seeded
 @given(seed=st.integers(0, 9), cuts=st.lists(st.integers(0, BARS), max_size=12))
 def test_batching_and_restoring_change_nothing(ensemble, seed, cuts):
-    moves, whole, pieced = eventful(seed), Forecaster(RECIPE), Forecaster(RECIPE)
-    expected, parts = whole.advance(moves, ensemble), []
+    log_returns, whole, pieced = eventful(seed), Forecaster(RECIPE), Forecaster(RECIPE)
+    expected, parts = whole.advance(log_returns, ensemble), []
     for start, end in pairwise([0, *sorted(cuts), BARS]):
-        parts.append(pieced.advance(moves[start:end], ensemble))
+        parts.append(pieced.advance(log_returns[start:end], ensemble))
         pieced = Forecaster(RECIPE, pieced.to_bytes())
     assert expected["signal"].any()
     assert np.concatenate(parts).tobytes() == expected.tobytes()
@@ -52,19 +60,19 @@ def test_batching_and_restoring_change_nothing(ensemble, seed, cuts):
 
 
 def test_one_bar_at_a_time_equals_all_at_once(ensemble):
-    moves, forecaster = eventful(0), Forecaster(RECIPE)
-    singly = [forecaster.advance(moves[i : i + 1], ensemble).tobytes() for i in range(BARS)]
-    assert b"".join(singly) == Forecaster(RECIPE).advance(moves, ensemble).tobytes()
+    log_returns, forecaster = eventful(0), Forecaster(RECIPE)
+    singly = [forecaster.advance(log_returns[i : i + 1], ensemble).tobytes() for i in range(BARS)]
+    assert b"".join(singly) == Forecaster(RECIPE).advance(log_returns, ensemble).tobytes()
 
 
 @seeded
 @given(at=st.integers(1, BARS - 1))
 def test_later_bars_never_change_earlier_forecasts_or_features(ensemble, at):
     histories = eventful(0), spliced(eventful(0), eventful(1), at)
-    ours, theirs = (Forecaster(RECIPE).advance(moves, ensemble) for moves in histories)
+    ours, theirs = (Forecaster(RECIPE).advance(log_returns, ensemble) for log_returns in histories)
     assert ours[:at].tobytes() == theirs[:at].tobytes()
     assert ours[at].tobytes() != theirs[at].tobytes()
-    ours, theirs = (examples(RECIPE, moves).features for moves in histories)
+    ours, theirs = (examples(RECIPE, log_returns).features for log_returns in histories)
     assert np.array_equal(ours[:at], theirs[:at])
 
 
@@ -75,12 +83,12 @@ def test_later_bars_never_change_earlier_forecasts_or_features(ensemble, at):
     step=st.sampled_from([60, 300, 3_600, 14_400, 86_400, 604_800]),
 )
 def test_forecasts_are_finite_and_ordered_whatever_the_bars(ensemble, wild, at, step):
-    moves, recipe = eventful(0)[:500], replace(RECIPE, step_seconds=step)
-    moves.prices[at : at + 40], moves.volume[at : at + 40] = wild[:, :4], wild[:, 4]
-    moves.inputs[at : at + 40] = wild[:, 5:]
-    for model in (None, ensemble, train(recipe, moves, 1).ensemble):
-        forecasts = Forecaster(recipe).advance(moves, model)
-        assert all(np.isfinite(forecasts[name]).all() for name in FORECAST.names)
+    log_returns, config = eventful(0)[:500], replace(RECIPE, step_seconds=step)
+    log_returns.prices[at : at + 40], log_returns.volume[at : at + 40] = wild[:, :4], wild[:, 4]
+    log_returns.inputs[at : at + 40] = wild[:, 5:]
+    for model in (None, ensemble, train(config, log_returns, 1).ensemble):
+        forecasts = Forecaster(config).advance(log_returns, model)
+        assert all(np.isfinite(forecasts[name]).all() for name in PREDICTION.names)
         assert (np.diff(forecasts["quantiles"]) >= 0).all()
         assert (forecasts["expected_height"] > 0).all()
         assert (np.abs(forecasts["p_up"] - 0.5) < 0.5).all()
@@ -88,12 +96,12 @@ def test_forecasts_are_finite_and_ordered_whatever_the_bars(ensemble, wild, at, 
 
 @pytest.mark.parametrize("duplicate", [Forecaster.copy, lambda f: pickle.loads(pickle.dumps(f))])
 def test_a_copy_goes_its_own_way(duplicate):
-    moves, original = market(200), Forecaster(HOURLY)
-    original.advance(moves[:100], None)
+    log_returns, original = market(200), Forecaster(HOURLY)
+    original.advance(log_returns[:100], None)
     before, copy = original.to_bytes(), duplicate(original)
-    copy.advance(moves[100:], None)
+    copy.advance(log_returns[100:], None)
     assert original.to_bytes() == before
-    original.advance(moves[100:], None)
+    original.advance(log_returns[100:], None)
     assert original.to_bytes() == copy.to_bytes()
 
 
@@ -120,4 +128,4 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(ensemble):
 
 
 def test_the_state_stays_small_on_the_finest_timeframe():
-    assert len(Forecaster(Recipe(60, inputs=2)).to_bytes()) < 32_000
+    assert len(Forecaster(ModelConfig(60, inputs=2)).to_bytes()) < 32_000

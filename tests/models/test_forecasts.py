@@ -10,88 +10,94 @@ from nextbar_models import QUANTILES, examples
 from tests.models.markets import DAY, HOUR, HOURLY, market, pinball, walk
 
 
-def loss(forecasts, moves, start, end=-1, field="quantiles"):
-    return pinball(forecasts[field][:-1][start:end], moves.prices[1:, 3][start:end])
+def loss(forecasts, log_returns, start, end=-1, field="quantiles"):
+    return pinball(forecasts[field][:-1][start:end], log_returns.prices[1:, 3][start:end])
 
 
-def heights(moves):
-    return moves.prices[:, 1] - moves.prices[:, 2]
+def heights(log_returns):
+    return log_returns.prices[:, 1] - log_returns.prices[:, 2]
 
 
 def test_quantiles_and_heights_are_calibrated_and_beat_the_naive_forecast():
-    moves = market(8_000, clustering=0.6)
-    forecasts = walk(moves)
-    said, returns, height = forecasts[2_000:-1], moves.prices[2_001:, 3], heights(moves)[2_001:]
+    log_returns = market(8_000, clustering=0.6)
+    forecasts = walk(log_returns)
+    said, returns, height = (
+        forecasts[2_000:-1],
+        log_returns.prices[2_001:, 3],
+        heights(log_returns)[2_001:],
+    )
     assert (returns[:, None] < said["quantiles"]).mean(axis=0) == pytest.approx(QUANTILES, abs=0.02)
     assert (height < said["expected_height"]).mean() == pytest.approx(0.5, abs=0.02)
-    assert loss(forecasts, moves, 2_000) < loss(forecasts, moves, 2_000, field="naive_quantiles")
+    assert loss(forecasts, log_returns, 2_000) < loss(
+        forecasts, log_returns, 2_000, field="naive_quantiles"
+    )
     errors = [np.abs(said[field] - height).mean() for field in ("expected_height", "naive_height")]
     assert errors[0] < 0.95 * errors[1]
 
 
 def test_a_random_walk_is_forecast_almost_as_well_as_by_knowing_its_law():
-    moves = market(6_000)
-    forecasts = walk(moves)
-    ideal = pinball(norm.ppf(QUANTILES, scale=0.01), moves.prices[2_001:, 3])
-    assert loss(forecasts, moves, 2_000) < 1.01 * ideal
-    brier = np.mean((forecasts["p_up"][2_000:-1] - (moves.prices[2_001:, 3] > 0)) ** 2)
+    log_returns = market(6_000)
+    forecasts = walk(log_returns)
+    ideal = pinball(norm.ppf(QUANTILES, scale=0.01), log_returns.prices[2_001:, 3])
+    assert loss(forecasts, log_returns, 2_000) < 1.01 * ideal
+    brier = np.mean((forecasts["p_up"][2_000:-1] - (log_returns.prices[2_001:, 3] > 0)) ** 2)
     assert brier < 0.25 * 1.002
 
 
 def test_the_opening_gap_gets_a_wide_band_and_an_ordinary_height():
     bar = np.arange(3_000)
     time = bar // 7 * DAY + bar % 7 * HOUR
-    moves = replace(market(3_000), time=time, local_time=time)
-    moves.prices[::7] += np.random.default_rng(1).normal(0, 0.04, (429, 1))
-    said, before_open = walk(moves)[1_000:], bar[1_000:] % 7 == 6
+    log_returns = replace(market(3_000), time=time, local_time=time)
+    log_returns.prices[::7] += np.random.default_rng(1).normal(0, 0.04, (429, 1))
+    said, before_open = walk(log_returns)[1_000:], bar[1_000:] % 7 == 6
     band, height = np.ptp(said["quantiles"], axis=1), said["expected_height"]
     assert band[before_open].mean() / band[~before_open].mean() == pytest.approx(17**0.5, rel=0.15)
     assert height[before_open].mean() / height[~before_open].mean() == pytest.approx(1, rel=0.1)
 
 
 def test_the_fast_method_relearns_a_reversal_without_backprop():
-    moves = market(12_000, autocorrelation=np.where(np.arange(12_000) < 4_000, 0.3, -0.3))
+    log_returns = market(12_000, autocorrelation=np.where(np.arange(12_000) < 4_000, 0.3, -0.3))
 
-    def hit_rate(recipe):
-        said = walk(moves, recipe)["expected_return"][-3_001:-1]
-        return np.mean(said * moves.prices[-3_000:, 3] > 0)
+    def hit_rate(config):
+        said = walk(log_returns, config)["expected_return"][-3_001:-1]
+        return np.mean(said * log_returns.prices[-3_000:, 3] > 0)
 
     assert hit_rate(HOURLY) > 0.55 > 0.5 > hit_rate(replace(HOURLY, fast_say=False))
 
 
 def test_an_input_that_leads_is_used_even_when_often_missing():
-    moves, random = market(4_000), np.random.default_rng(1)
-    lead = np.roll(moves.prices[:, 3], -1) + random.normal(0, 0.015, 4_000)
+    log_returns, random = market(4_000), np.random.default_rng(1)
+    lead = np.roll(log_returns.prices[:, 3], -1) + random.normal(0, 0.015, 4_000)
     missing = random.random(4_000) < 0.3
-    moves = replace(moves, inputs=np.where(missing, np.nan, lead)[:, None])
-    said = walk(moves, replace(HOURLY, inputs=1))
-    hits = (said["expected_return"] * np.roll(moves.prices[:, 3], -1) > 0)[2_000:-1]
+    log_returns = replace(log_returns, inputs=np.where(missing, np.nan, lead)[:, None])
+    said = walk(log_returns, replace(HOURLY, inputs=1))
+    hits = (said["expected_return"] * np.roll(log_returns.prices[:, 3], -1) > 0)[2_000:-1]
     assert hits[~missing[2_000:-1]].mean() > 0.64
     assert said["return_feasible"][-1]
 
 
-def split(moves):
-    moves.prices[1_900] -= np.log(7)
+def split(log_returns):
+    log_returns.prices[1_900] -= np.log(7)
 
 
-def crash(moves):
-    moves.prices[1_897:1_901] = [-0.05, 0, -0.3, -0.2]
+def crash(log_returns):
+    log_returns.prices[1_897:1_901] = [-0.05, 0, -0.3, -0.2]
 
 
-def flat_stretch(moves):
-    moves.prices[1_850:1_901] = 0
+def flat_stretch(log_returns):
+    log_returns.prices[1_850:1_901] = 0
 
 
-def hole(moves):
-    moves.time[1_900:] += 24 * DAY  # local_time is the same array
+def hole(log_returns):
+    log_returns.time[1_900:] += 24 * DAY  # local_time is the same array
 
 
-def lost_volume(moves):
-    moves.volume[1_900:] = np.nan
+def lost_volume(log_returns):
+    log_returns.volume[1_900:] = np.nan
 
 
-def closes_only_until_then(moves):
-    moves.prices[:1_500, :3] = moves.prices[:1_500, 3:]
+def closes_only_until_then(log_returns):
+    log_returns.prices[:1_500, :3] = log_returns.prices[:1_500, 3:]
 
 
 @pytest.mark.parametrize(
@@ -106,21 +112,21 @@ def test_forecasts_recover_from_an_accident(accident):
 
 
 def test_three_hundred_bars_without_volume_give_sound_forecasts():
-    moves = replace(market(800), volume=np.zeros(800))
-    ideal = pinball(norm.ppf(QUANTILES, scale=0.01), moves.prices[301:, 3])
-    assert loss(walk(moves), moves, 300) < 1.03 * ideal
+    log_returns = replace(market(800), volume=np.zeros(800))
+    ideal = pinball(norm.ppf(QUANTILES, scale=0.01), log_returns.prices[301:, 3])
+    assert loss(walk(log_returns), log_returns, 300) < 1.03 * ideal
 
 
 def test_a_file_of_closes_is_forecast_to_have_no_height():
-    moves = market(1_500)
-    moves.prices[:, :3] = moves.prices[:, 3:]
-    said = walk(moves)[-1]
+    log_returns = market(1_500)
+    log_returns.prices[:, :3] = log_returns.prices[:, 3:]
+    said = walk(log_returns)[-1]
     assert said["expected_height"] < 0.0002 < 0.005 < said["quantiles"][-1]
     assert not said["height_feasible"]
 
 
 def test_examples_pair_each_bar_with_the_next():
-    moves = market(500)
-    known = examples(HOURLY, moves)
-    outcomes = np.column_stack([moves.prices[:, 3], heights(moves)])[1:]
+    log_returns = market(500)
+    known = examples(HOURLY, log_returns)
+    outcomes = np.column_stack([log_returns.prices[:, 3], heights(log_returns)])[1:]
     assert (known.targets * known.scales)[10:] == pytest.approx(outcomes[10:], rel=1e-6)

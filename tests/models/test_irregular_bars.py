@@ -6,13 +6,13 @@ import pytest
 
 from nextbar.bars import Bars, Feed
 from nextbar.engine import PendingBars, Schedule, Series
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
-from nextbar.offline.replay import replay
-from nextbar.offline.study import Study
+from nextbar.research.dataset import Dataset
+from nextbar.research.replay import replay
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
-from nextbar.updates import BarUpdate
-from nextbar_models import Recipe
+from nextbar_models import ModelConfig
 from tests.models.markets import pinball
 from tests.support.shared import DATA, needs_data
 
@@ -37,12 +37,12 @@ def load(name):
 def replayed(bars, timeframe=Timeframe.H1):
     """Each bar's return and height, beside what was forecast for it."""
     series = Series(
-        Feed("file", "X", timeframe), (), Recipe(timeframe.seconds), Schedule(every_bars=1_000)
+        Feed("file", "X", timeframe), (), ModelConfig(timeframe.seconds), Schedule(every_bars=1_000)
     )
     arrays = {name: bars[name].to_numpy(copy=True) for name in bars}
     history = Bars(bars.index.to_numpy(), np.ascontiguousarray(bars.to_numpy()))
-    study = Study(series, history, PendingBars([BarUpdate(series.feed, Market(), history)]))
-    said = np.concatenate([step.opinions for step in replay(study)])[:-1]
+    dataset = Dataset(series, history, PendingBars([BarUpdate(series.feed, Market(), history)]))
+    said = np.concatenate([step.predictions for step in replay(dataset)])[:-1]
     change = np.diff(np.log(arrays["close"]))
     height = np.log(arrays["high"] / arrays["low"])[1:]
     low, high = said["quantiles"][:, 1], said["quantiles"][:, 5]

@@ -19,8 +19,8 @@ def served():
     return forecaster
 
 
-def weights(moves, recipe=HOURLY):
-    return train(recipe, moves, 1).ensemble.weights.tobytes()
+def weights(log_returns, config=HOURLY):
+    return train(config, log_returns, 1).ensemble.weights.tobytes()
 
 
 def test_training_depends_on_the_bars_and_the_seed_alone():
@@ -29,8 +29,8 @@ def test_training_depends_on_the_bars_and_the_seed_alone():
 
 
 def test_training_sees_only_the_newest_bars():
-    moves = market(TRAINING_BARS + 50)
-    assert weights(moves) == weights(moves[50:])
+    log_returns = market(TRAINING_BARS + 50)
+    assert weights(log_returns) == weights(log_returns[50:])
 
 
 def test_the_newest_bars_are_learned_but_only_after_they_are_forecast():

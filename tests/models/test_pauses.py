@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nextbar_models import Forecaster, Recipe
+from nextbar_models import Forecaster, ModelConfig
 from tests.models.markets import DAY, HOUR, market
 
 
@@ -17,8 +17,8 @@ def sessions(step, start, end, closed=()):
 
 def gaps(step, opens):
     time = opens.tz_localize("America/New_York").as_unit("s").asi8
-    moves = replace(market(len(opens)), time=time, local_time=opens.as_unit("s").asi8)
-    return pd.Series(Forecaster(Recipe(step)).advance(moves, None)["gap_seconds"], opens)
+    log_returns = replace(market(len(opens)), time=time, local_time=opens.as_unit("s").asi8)
+    return pd.Series(Forecaster(ModelConfig(step)).advance(log_returns, None)["gap_seconds"], opens)
 
 
 @pytest.mark.parametrize("step", [60, 120, 300, 1_800, HOUR, DAY])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nextbar_models import Moves, Recipe
+from nextbar_models import LogReturns, ModelConfig
 from tests.models.markets import DAY, pinball, walk
 from tests.support.shared import DATA, needs_data
 
@@ -17,22 +17,22 @@ def read(name):
     wall = opens.tz_convert("UTC" if name.endswith("1d") else "America/New_York").tz_localize(None)
     previous = bars["close"].shift(fill_value=bars["open"][0])
     prices = np.log(bars[["open", "high", "low", "close"]].div(previous, axis=0))
-    return Moves(opens.asi8, wall.asi8, prices, bars["volume"], np.empty((len(bars), 0)))
+    return LogReturns(opens.asi8, wall.asi8, prices, bars["volume"], np.empty((len(bars), 0)))
 
 
 @pytest.mark.parametrize(("name", "step"), [("AAPL_1d", DAY), ("AAPLCFD_15m", 900)])
 def test_an_unadjusted_split_does_not_spoil_the_forecasts_after_it(name, step):
-    moves = read(name)
-    split = int(moves.prices[:, 3].argmin())
-    assert moves.prices[split, 3] < -1
-    moves = moves[split - 3_000 : split + 300]
-    adjusted = Moves(**vars(moves) | {"prices": moves.prices.copy()})
+    log_returns = read(name)
+    split = int(log_returns.prices[:, 3].argmin())
+    assert log_returns.prices[split, 3] < -1
+    log_returns = log_returns[split - 3_000 : split + 300]
+    adjusted = LogReturns(**vars(log_returns) | {"prices": log_returns.prices.copy()})
     adjusted.prices[3_000] -= adjusted.prices[3_000, 0]
     raw_loss, adjusted_loss = (
         pinball(
-            walk(bars, Recipe(step), trainings=(2_900, 3_050))["quantiles"][3_000:-1],
-            moves.prices[3_001:, 3],
+            walk(bars, ModelConfig(step), trainings=(2_900, 3_050))["quantiles"][3_000:-1],
+            log_returns.prices[3_001:, 3],
         )
-        for bars in (moves, adjusted)
+        for bars in (log_returns, adjusted)
     )
     assert raw_loss < 1.02 * adjusted_loss

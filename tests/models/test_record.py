@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from nextbar_models import FORECAST, RECENT_BARS, Forecaster, Record
+from nextbar_models import PREDICTION, RECENT_BARS, Forecaster, Record
 from tests.models.markets import HOURLY, market, pinball
 
 BARS = 1_531
@@ -20,10 +20,10 @@ def forecasts():
     return Forecaster(HOURLY).advance(MOVES, None)
 
 
-def recorded(moves, forecasts, record=None, **flags):
+def recorded(log_returns, forecasts, record=None, **flags):
     record = record or Record()
-    everywhere = dict.fromkeys(["issued", "follows", "live"], np.ones(len(moves), bool))
-    record.add(moves, forecasts, cost=0.001, **everywhere | flags)
+    everywhere = dict.fromkeys(["issued", "follows", "live"], np.ones(len(log_returns), bool))
+    record.add(log_returns, forecasts, cost=0.001, **everywhere | flags)
     return record
 
 
@@ -95,7 +95,7 @@ def test_bytes_of_the_first_version_still_open():
     assert (scores.quantile_loss_ratio, scores.height_error_ratio) == (0.5, 0.25)
     assert (scores.coverage, scores.brier, scores.hit_rate) == (0.8, 0.25, 0.6)
     fall = replace(MOVES[:1], prices=[[0, 0, -0.1, -0.1]])
-    scores = recorded(fall, np.zeros(1, FORECAST), record).scores(live=True, recent=False)
+    scores = recorded(fall, np.zeros(1, PREDICTION), record).scores(live=True, recent=False)
     assert (scores.bars, scores.signals, scores.signal_return) == (11, 3, pytest.approx(0.599))
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nextbar_models import FIRST_FORECAST, REASONS, Forecaster, Recipe
+from nextbar_models import FIRST_FORECAST, REASONS, Forecaster, ModelConfig
 from nextbar_models.distribution import SHAPE
 from nextbar_models.signals import EVIDENCE, PROOF, bet, settle
 from tests.models.markets import HOUR, market, walk
@@ -26,16 +26,16 @@ def test_bid_ask_bounce_can_be_forecast_but_is_no_edge():
 
 
 def test_a_move_that_is_over_by_the_open_is_no_edge():
-    moves = market(6_000)
-    moves.prices[1:] += 0.4 * moves.prices[:-1, 3:]
-    forecasts = walk(moves)
+    log_returns = market(6_000)
+    log_returns.prices[1:] += 0.4 * log_returns.prices[:-1, 3:]
+    forecasts = walk(log_returns)
     assert forecasts["return_feasible"][-1]
     assert not forecasts["signal"].any()
 
 
 def test_a_true_edge_is_signalled():
-    moves = market(16_000, autocorrelation=0.25)
-    said, outcomes = walk(moves)[4_000:-1], moves.prices[4_001:, 3]
+    log_returns = market(16_000, autocorrelation=0.25)
+    said, outcomes = walk(log_returns)[4_000:-1], log_returns.prices[4_001:, 3]
     spoke = said["signal"] != 0
     assert spoke.mean() > 0.5
     assert (said["signal"] * outcomes > 0)[spoke].mean() > 0.56
@@ -45,7 +45,7 @@ def test_a_true_edge_is_signalled():
 
 
 def test_an_edge_smaller_than_the_cost_is_not_signalled():
-    forecasts = walk(market(7_000, autocorrelation=0.25), Recipe(HOUR, cost=0.008))
+    forecasts = walk(market(7_000, autocorrelation=0.25), ModelConfig(HOUR, cost=0.008))
     assert not forecasts["signal"].any()
 
 
@@ -58,13 +58,13 @@ def test_the_signal_goes_flat_when_the_edge_fades():
 
 
 def test_a_retest_gives_the_state_of_a_series_that_always_had_that_cost():
-    moves, cheap = market(3_000, autocorrelation=0.4), Recipe(HOUR, cost=0.0002)
-    dear, twin = Forecaster(Recipe(HOUR, cost=0.008)), Forecaster(cheap)
-    issued = dear.advance(moves, None)[FIRST_FORECAST - 1 :]
-    assert twin.advance(moves, None)["signal"].any()
+    log_returns, cheap = market(3_000, autocorrelation=0.4), ModelConfig(HOUR, cost=0.0002)
+    dear, twin = Forecaster(ModelConfig(HOUR, cost=0.008)), Forecaster(cheap)
+    issued = dear.advance(log_returns, None)[FIRST_FORECAST - 1 :]
+    assert twin.advance(log_returns, None)["signal"].any()
     changed = Forecaster(cheap, dear.to_bytes())
     assert changed.to_bytes() != twin.to_bytes()
-    following = moves.prices[FIRST_FORECAST:]
+    following = log_returns.prices[FIRST_FORECAST:]
     outcomes = np.append(following[:, 3] - following[:, 0], np.nan)
     changed.retest(issued["expected_return"], issued["quantiles"], outcomes)
     assert changed.to_bytes() == twin.to_bytes()

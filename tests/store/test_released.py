@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from nextbar.bars import Bars, Feed
-from nextbar.store import open_store
+from nextbar.store.opening import open_store
 from nextbar.timeframes import Timeframe
 from nextbar_models import Record
 from tests.support.running import hand_in, opened, pushed, settings_for

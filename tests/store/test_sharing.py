@@ -2,7 +2,8 @@ import pytest
 
 from nextbar.bars import Feed
 from nextbar.sources.simulated import simulated_bars
-from nextbar.store import StoreError, open_store
+from nextbar.store.database import StoreError
+from nextbar.store.opening import open_store
 from nextbar.timeframes import Timeframe
 from tests.support.running import hand_in, opened, pushed, serving, settings_for
 

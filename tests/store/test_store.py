@@ -1,5 +1,6 @@
 import shutil
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,16 +10,16 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nextbar.bars import Bars, Feed, PriceAdjustment
-from nextbar.entries import WriteBatch
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
-from nextbar.store import StoreError, back_up, open_store
-from nextbar.store.opening import MIGRATIONS
+from nextbar.store.database import StoreError
+from nextbar.store.opening import MIGRATIONS, back_up, open_store
 from nextbar.store.postgres import Postgres
+from nextbar.store.records import WriteBatch
 from nextbar.store.sqlite import SQLite
 from nextbar.store.tables import metadata
 from nextbar.timeframes import DAY, HOUR, Timeframe
-from nextbar.updates import BarUpdate
 from tests.support.running import hand_in, opened, pushed, settings_for
 
 FEED = Feed("push", "X", Timeframe.H1)
@@ -95,7 +96,7 @@ def test_an_issued_forecast_cannot_be_replaced_and_a_commit_is_all_or_nothing(
 ):
     other = FEED._replace(symbol="Y")
     again = WriteBatch(
-        BarUpdate(FEED, Market(), BARS[:0]), None, [filled[2][-1]._replace(signal=1)]
+        BarUpdate(FEED, Market(), BARS[:0]), None, [replace(filled[2][-1], signal=1)]
     )
     with open_store(tmp_path, url) as store:
         store.claim([FEED, other])

@@ -4,7 +4,8 @@ import threading
 from collections import defaultdict
 
 from nextbar.bars import Bars, Feed
-from nextbar.ingest import Collector, Watch
+from nextbar.ingest.collector import Collector
+from nextbar.ingest.shelf import Watch
 from nextbar.timeframes import Timeframe
 from tests.support.clock import at
 

@@ -9,7 +9,7 @@ import httpx
 
 from nextbar.bars import Feed
 from nextbar.clock import iso
-from nextbar.forecasts import as_dict
+from nextbar.formats import as_dict
 from nextbar.settings import load
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe

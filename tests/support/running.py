@@ -14,12 +14,12 @@ import httpx
 
 from nextbar.api.server import Server, listening_socket
 from nextbar.bars import Feed
+from nextbar.ingest.update import BarUpdate
 from nextbar.live.service import Service, open_service
 from nextbar.markets import Market
 from nextbar.settings import Settings
 from nextbar.sources.catalogue import sources_of
 from nextbar.timeframes import Timeframe
-from nextbar.updates import BarUpdate
 from tests.support.market import as_json
 
 TOKEN = "a-token-for-tests"

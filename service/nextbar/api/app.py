@@ -41,8 +41,8 @@ def create_app(service: Service, token: str) -> ASGIApp:
         except NextbarError as error:
             await refusal(503, str(error), {"Retry-After": "5"})(scope, receive, send)
 
-    service.meters.registry.register(Gauges(service))
-    return Gate(routed, service.settings.host, token, service.meters.requests)
+    service.metrics.registry.register(Gauges(service))
+    return Gate(routed, service.settings.host, token, service.metrics.requests)
 
 
 async def openapi(request: Request) -> Response:

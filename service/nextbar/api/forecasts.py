@@ -13,7 +13,7 @@ from nextbar.api.replies import CSV, TAGGED_REPLIES, next_page, series_path, tag
 from nextbar.api.routing import JSON, SERIES, Routes, admit_listener, feed_of, query_of, service_of
 from nextbar.api.schemas import FormatQuery, HistoryQuery, IssuedRow, LatestQuery, Row, seconds
 from nextbar.bars import Feed
-from nextbar.forecasts import as_dict, csv_header, csv_lines
+from nextbar.formats import as_dict, csv_header, csv_lines
 from nextbar.live.cache import CachedForecast
 from nextbar.live.status import condition
 

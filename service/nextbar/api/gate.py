@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nextbar.api.page import PUBLIC_PATHS
 from nextbar.api.routing import OPEN_PATHS, refusal
-from nextbar.hosts import is_loopback
+from nextbar.system.hosts import is_loopback
 
 
 class Gate:

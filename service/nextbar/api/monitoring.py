@@ -47,7 +47,7 @@ async def one_series(request: Request) -> Response:
 @routes.add("GET", "/metrics", responses={200: {"content": {"text/plain": {}}}})
 async def metrics(request: Request) -> Response:
     """For Prometheus."""
-    text = await run_in_threadpool(generate_latest, service_of(request).meters.registry)
+    text = await run_in_threadpool(generate_latest, service_of(request).metrics.registry)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -14,10 +14,10 @@ from nextbar.bars import COLUMNS, Feed
 from nextbar.clock import iso
 from nextbar.ingest.check import batch_update
 from nextbar.ingest.revisions import ConflictError
+from nextbar.ingest.sanity import BarError
+from nextbar.ingest.update import BarUpdate
 from nextbar.live.service import Service
-from nextbar.sanity import BarError
 from nextbar.timeframes import Timeframe
-from nextbar.updates import BarUpdate
 
 EARLIEST, LATEST = -2_208_988_800, 7_258_118_400  # 1900 and 2200
 # Objects, arrays and values in a body. Counting them is quick, and bounds what parsing may build.

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from nextbar.forecasts import Origin, Status
+from nextbar.schema import Origin, Status
 
 MAX_ROWS = 10_000
 PAGE_ROWS = 1_000

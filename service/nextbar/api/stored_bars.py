@@ -11,11 +11,11 @@ from starlette.responses import Response
 from nextbar.api.replies import CSV, TAGGED_REPLIES, next_page, series_path, tagged
 from nextbar.api.routing import JSON, SERIES, JSONReply, Routes, feed_of, query_of, service_of
 from nextbar.api.schemas import NEWEST_BARS, PAGE_ROWS, Bar, BarsQuery, Deleted, SpanQuery, seconds
-from nextbar.bar_csv import csv_chunks
 from nextbar.bars import COLUMNS, Bars, Feed
 from nextbar.clock import iso
+from nextbar.formats import bars_csv
+from nextbar.ingest.update import BarUpdate
 from nextbar.live.service import Service
-from nextbar.updates import BarUpdate
 
 routes = Routes()
 
@@ -61,7 +61,7 @@ def _page(request: Request, feed: Feed, query: BarsQuery) -> Response:
         )
         bars = found[:limit]
     if query.format == "csv":
-        response = tagged(request, "".join(csv_chunks(bars)).encode(), CSV)
+        response = tagged(request, "".join(bars_csv(bars)).encode(), CSV)
     else:
         response = tagged(request, _json(bars), JSON)
     if len(found) > len(bars):

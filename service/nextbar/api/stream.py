@@ -13,7 +13,7 @@ from nextbar.api.schemas import StreamQuery
 from nextbar.bars import Feed
 from nextbar.live.cache import CachedForecast
 from nextbar.live.service import Service
-from nextbar.store import StoreError
+from nextbar.store.database import StoreError
 
 routes = Routes()
 

@@ -3,12 +3,12 @@
 import json
 from dataclasses import asdict
 
-from nextbar.offline.study import Study
+from nextbar.research.dataset import Dataset
 from nextbar_models import Verdict, check
 
 
-def show_check(study: Study, *, as_json: bool) -> None:
-    found = check(study.series.recipe, study.moves())
+def show_check(dataset: Dataset, *, as_json: bool) -> None:
+    found = check(dataset.series.config, dataset.log_returns())
     targets = {
         "return": (found.returns, found.smallest_hidden_returns),
         "height": (found.height, found.smallest_hidden_height),
@@ -20,8 +20,8 @@ def show_check(study: Study, *, as_json: bool) -> None:
         }
         print(json.dumps(fields, indent=2))
         return
-    feed = study.series.feed
-    print(f"{feed.symbol} {feed.timeframe}: {len(study.bars):,} bars.")
+    feed = dataset.series.feed
+    print(f"{feed.symbol} {feed.timeframe}: {len(dataset.bars):,} bars.")
     print("The budget is one step of the fast method a bar, each bar scored before it is learned.")
     for name, (verdict, smallest) in targets.items():
         print(f"\n{name.capitalize()}: {'can' if verdict.feasible else 'cannot'} be learned.")

@@ -8,20 +8,20 @@ from dataclasses import asdict
 from pathlib import Path
 from textwrap import fill
 
+from nextbar.article.comparison import compare, rounds
+from nextbar.article.runs import Task
+from nextbar.article.summary import Summary, summarise
+from nextbar.article.tables import LEGEND, Table, setting, tables
+from nextbar.article.windows import TARGETS, Parts, StillSeriesError, Target, parts_of
 from nextbar.cli.outputs import progress_bar, written
 from nextbar.errors import NextbarError
-from nextbar.offline.experiment.comparison import compare, rounds
-from nextbar.offline.experiment.runs import Task
-from nextbar.offline.experiment.summary import Summary, summarise
-from nextbar.offline.experiment.tables import LEGEND, Table, setting, tables
-from nextbar.offline.experiment.windows import TARGETS, Parts, StillSeriesError, Target, parts_of
-from nextbar.offline.study import Study
+from nextbar.research.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
 
 def run_comparison(
-    study: Study,
+    dataset: Dataset,
     target: Target | None,
     *,
     window: int,
@@ -31,11 +31,11 @@ def run_comparison(
     report: Path | None,
     as_json: bool,
 ) -> None:
-    feed, seed = study.series.feed, study.series.recipe.seed
+    feed, seed = dataset.series.feed, dataset.series.config.seed
     title = f"{feed.symbol} {feed.timeframe}: the fast method against backprop"
-    examples = _examples(study, [target] if target else TARGETS, window)
+    examples = _examples(dataset, [target] if target else TARGETS, window)
     with (
-        written(report, study.files) if report else nullcontext() as report_file,
+        written(report, dataset.files) if report else nullcontext() as report_file,
         progress_bar("comparing", len(examples) * rounds(seeds), "rounds") as progress,
     ):
         summaries = {
@@ -43,7 +43,7 @@ def run_comparison(
             for name, parts in examples.items()
         }
         if report_file:
-            from nextbar.offline.experiment.report import comparison_report
+            from nextbar.article.report import comparison_report
 
             report_file.write(comparison_report(title, summaries))
     if as_json:
@@ -53,12 +53,12 @@ def run_comparison(
         _print_tables(title, summaries)
 
 
-def _examples(study: Study, targets: Sequence[Target], window: int) -> dict[Target, Parts]:
+def _examples(dataset: Dataset, targets: Sequence[Target], window: int) -> dict[Target, Parts]:
     """A file of closes has no heights, and is still compared on its returns."""
-    moves, examples, causes = study.moves(), {}, []
+    log_returns, examples, causes = dataset.log_returns(), {}, []
     for target in targets:
         try:
-            examples[target] = parts_of(moves, target, window)
+            examples[target] = parts_of(log_returns, target, window)
         except StillSeriesError as error:
             causes.append(str(error))
     if not examples:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Context, Option
 
 from nextbar.cli import options
-from nextbar.logs import start_logging
+from nextbar.system.logs import start_logging
 from nextbar.timeframes import Timeframe
 
 if TYPE_CHECKING:
-    from nextbar.offline.study import Study
+    from nextbar.research.dataset import Dataset
 
 _SERIES_FLAGS = ("timezone", "calendar", "stamps", "dates", "decimal", "seed", "cost_bps")
 
@@ -35,7 +35,7 @@ def check(
     """Say whether the next bar's return and height can be learned."""
     from nextbar.cli.checking import show_check
 
-    show_check(_study(context), as_json=json)
+    show_check(_dataset(context), as_json=json)
 
 
 def replay(
@@ -74,7 +74,7 @@ def replay(
     from nextbar.cli.replaying import run_replay
 
     run_replay(
-        _study(context),
+        _dataset(context),
         retrain_every,
         int(live_from.timestamp()) if live_from else None,
         out,
@@ -118,7 +118,7 @@ def compare(
     from nextbar.cli.comparing import run_comparison
 
     run_comparison(
-        _study(context),
+        _dataset(context),
         target,
         window=window,
         hidden=hidden,
@@ -152,14 +152,14 @@ def _series_flags(context: Context) -> dict[str, object]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _study(context: Context) -> "Study":
+def _dataset(context: Context) -> "Dataset":
     from nextbar.engine.kernels import announce_compilation
-    from nextbar.offline.study import study_of
+    from nextbar.research.dataset import load_dataset
 
     start_logging("plain")
     announce_compilation()
     given = context.params
-    return study_of(
+    return load_dataset(
         given["what"],
         given["timeframe"] and Timeframe(given["timeframe"]),
         config=given["config"] and Path(given["config"]),

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from nextbar import settings
-from nextbar.bar_csv import csv_chunks
-from nextbar.naming import entry_of
-from nextbar.offline.history import load, read_loosely
+from nextbar.formats import bars_csv
+from nextbar.research.history import load, read_loosely
+from nextbar.research.naming import entry_of
 from nextbar.timeframes import Timeframe
 
 
@@ -20,4 +20,4 @@ def print_bars(
         bars = read_loosely(entry.path, entry)
     else:
         bars = load(entry, entry.timeframes, chosen).bars
-    sys.stdout.writelines(csv_chunks(bars))
+    sys.stdout.writelines(bars_csv(bars))

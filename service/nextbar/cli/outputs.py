@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from nextbar.errors import NextbarError
-from nextbar.outputs import whole_or_not_at_all
+from nextbar.system.atomic import atomic_write
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def written(path: Path, inputs: Collection[Path]) -> Iterator[TextIO]:
         raise NextbarError(f"{path} is a file that this command reads; name another to write")
     direct = path.is_symlink() or (path.exists() and not path.is_file())  # such as /dev/stdout
     with (
-        nullcontext(path) if direct else whole_or_not_at_all(path) as target,
+        nullcontext(path) if direct else atomic_write(path) as target,
         target.open("w", encoding="utf-8", newline="") as file,
     ):
         yield file

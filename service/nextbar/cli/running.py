@@ -13,17 +13,16 @@ from threading import Thread
 from typing import Any
 
 from nextbar.api.server import Server, listening_socket
+from nextbar.cli.demo import Playback, SkippingClock, closes_from, recorded, series_for, simulated
 from nextbar.clock import Clock
-from nextbar.demo import programme
-from nextbar.demo.playback import Playback, SkippingClock, closes_from
 from nextbar.engine.kernels import warm_up
 from nextbar.errors import NextbarError
 from nextbar.live.service import Service, open_service
-from nextbar.logs import start_logging
-from nextbar.naming import fields_of
+from nextbar.research.naming import fields_of
 from nextbar.settings import Instrument, Settings, checked, load
 from nextbar.sources.catalogue import sources_of
 from nextbar.sources.protocol import Source
+from nextbar.system.logs import start_logging
 from nextbar.timeframes import Timeframe
 
 log = logging.getLogger(__name__)
@@ -72,7 +71,7 @@ def run_demo(
     speed: float | None,
     flags: dict[str, Any],
 ) -> None:
-    from nextbar.offline import history
+    from nextbar.research import history
 
     _on_hang_up(lambda: signal.raise_signal(signal.SIGTERM))  # the terminal has closed
     given = load(**flags)
@@ -82,10 +81,10 @@ def run_demo(
         loaded = [
             history.load(item, [timeframe] if timeframe else [], given) for item in named_files
         ]
-        recordings, start = programme.recorded(loaded)
+        recordings, start = recorded(loaded)
     else:
         log.info("this market is simulated: no price in it is real")
-        recordings, start = programme.simulated(time.time())
+        recordings, start = simulated(time.time())
     bar_seconds = min(item.feed.timeframe.seconds for item in recordings)
     speed = speed or bar_seconds / DEMO_BAR_SECONDS
     clock = SkippingClock(closes_from(recordings, start), bar_seconds, speed)
@@ -93,7 +92,7 @@ def run_demo(
     with TemporaryDirectory(prefix="nextbar-demo-") as folder:
         # Only the address and the token carry over: the demo never touches a real store.
         fields = {name: vars(given)[name] for name in ("host", "port", "token", "token_file")}
-        fields |= {"data_dir": folder, "series": programme.series_for(recordings)}
+        fields |= {"data_dir": folder, "series": series_for(recordings)}
         settings = checked(Settings, fields | {"sources": {source: ""}})
         with serving(settings, clock, {source: Playback(recordings)}, DEMO_TICK_SECONDS) as service:
             service.collector.poll()

@@ -70,7 +70,7 @@ def backup(
 ) -> None:
     """Copy the store as of one instant, while the service runs or not."""
     from nextbar.settings import load
-    from nextbar.store import back_up
+    from nextbar.store.opening import back_up
 
     settings = load(config, data_dir=data_dir)
     back_up(settings.data_dir, settings.database, target)

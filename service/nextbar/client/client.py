@@ -14,7 +14,7 @@ import httpx
 from nextbar.client.frames import as_bars, bars_frame, history_frame
 from nextbar.client.row import Row
 from nextbar.errors import NextbarError
-from nextbar.hosts import is_loopback
+from nextbar.system.hosts import is_loopback
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from nextbar.client.row import HISTORY_FIELDS, NUMBERS, TIMES
+from nextbar.client.row import HISTORY_FIELDS, NUMBERS
 from nextbar.errors import NextbarError
+from nextbar.schema import TIMES
 from nextbar.timeframes import Timeframe
 
 if TYPE_CHECKING:

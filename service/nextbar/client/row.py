@@ -1,50 +1,31 @@
 """The forecast row, typed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-TIMES = ("bar_time", "target_time", "expires_at", "issued_at")
+from nextbar.schema import FIELDS, TIMES, GenericForecast, Status
+
+HISTORY_FIELDS = ["symbol", "timeframe", *FIELDS]
+NUMBERS = [name for name, field in FIELDS.items() if field.kind is float]
 
 
-@dataclass(frozen=True)
-class Row:
-    """Times are in UTC; returns and heights are natural logarithms."""
-
+@dataclass
+class _Series:
     symbol: str
     timeframe: str
-    bar_time: datetime
-    target_time: datetime
-    expires_at: datetime
-    issued_at: datetime
-    close: float
-    expected_return: float
-    expected_close: float
-    q05: float
-    q10: float
-    q25: float
-    q50: float
-    q75: float
-    q90: float
-    q95: float
-    p_up: float
-    expected_height: float
-    signal: Literal[-1, 0, 1]
-    reason: str
-    return_feasible: bool
-    height_feasible: bool
-    model: str | None
-    origin: Literal["live", "late", "replay"]
-    status: Literal["ok", "expired"]
+
+
+@dataclass(unsafe_hash=True)
+class Row(GenericForecast[datetime], _Series):
+    """Times are in UTC; returns and heights are natural logarithms."""
+
+    status: Status
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         """Fields that a newer service adds are left out."""
-        known = {field.name: values[field.name] for field in fields(cls)}
+        known = {name: values[name] for name in (*HISTORY_FIELDS, "status")}
         known |= {name: datetime.fromisoformat(values[name]) for name in TIMES}
         return cls(**known)
-
-
-HISTORY_FIELDS = [field.name for field in fields(Row) if field.name != "status"]
-NUMBERS = [field.name for field in fields(Row) if field.type is float]

@@ -1,7 +1,7 @@
 """Turns closed bars into forecasts: the same way live, when rebuilding, and in replay."""
 
 from nextbar.engine.advance import Step, advance
-from nextbar.engine.inputs import moves_of
+from nextbar.engine.inputs import log_returns_of
 from nextbar.engine.reader import BarReader, PendingBars
 from nextbar.engine.retraining import parallel_training
 from nextbar.engine.schedule import Schedule, Training
@@ -17,6 +17,6 @@ __all__ = [
     "Step",
     "Training",
     "advance",
-    "moves_of",
+    "log_returns_of",
     "parallel_training",
 ]

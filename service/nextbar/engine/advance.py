@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 
 from nextbar.bars import Bars
 from nextbar.clock import Clock
-from nextbar.engine.inputs import moves_of
+from nextbar.engine.inputs import log_returns_of
 from nextbar.engine.issue import issue
 from nextbar.engine.reader import BarReader, market_in
 from nextbar.engine.retraining import StartTraining, take_over, takeovers
 from nextbar.engine.state import State
-from nextbar.entries import Promotion
-from nextbar.forecasts import Forecast
 from nextbar.markets import Market, recognise
-from nextbar_models import FIRST_FORECAST, FORECAST
+from nextbar.schema import Forecast
+from nextbar.store.records import Promotion
+from nextbar_models import FIRST_FORECAST, PREDICTION
 
 MARKET_CHECKS = (FIRST_FORECAST - 1, 450, 900, 2_000, 8_000)
 """The counts of bars after which a series' hours are inferred from the bars so far."""
@@ -27,19 +27,19 @@ class Step:
     state: State
     forecasts: list[Forecast]
     promotions: list[Promotion]
-    opinions: NDArray[np.void]  # for each bar, all that the models said, the naive forecast too
+    predictions: NDArray[np.void]  # for each bar, all that the models said, the naive forecast too
     scored: NDArray[np.bool_]  # for each bar, whether it scored the forecast before it
 
     @classmethod
     def empty(cls, state: State) -> "Step":
-        return cls(state, [], [], np.empty(0, FORECAST), np.empty(0, np.bool_))
+        return cls(state, [], [], np.empty(0, PREDICTION), np.empty(0, np.bool_))
 
     def then(self, later: "Step") -> "Step":
         return Step(
             later.state,
             self.forecasts + later.forecasts,
             self.promotions + later.promotions,
-            np.concatenate([self.opinions, later.opinions]),
+            np.concatenate([self.predictions, later.predictions]),
             np.concatenate([self.scored, later.scored]),
         )
 
@@ -86,25 +86,29 @@ def _advance(
     market = market_in(reader, feed)
     closes = market.close_times(bars.time, feed.timeframe)
     previous = None if cursor.bar_time is None else reader.bars(feed, end=cursor.bar_time, last=1)
-    moves, cursor.inputs_seen = moves_of(state.series, bars, reader, previous, cursor.inputs_seen)
+    log_returns, cursor.inputs_seen = log_returns_of(
+        state.series, bars, reader, previous, cursor.inputs_seen
+    )
 
     parts, models, promotions, start = [], [], [], 0
     for takeover in (*takeovers(state, bars, closes, reader, start_training), None):
         stop = takeover.row if takeover else len(bars)
         if stop > start:
-            parts.append(state.forecaster.advance(moves[start:stop], state.ensemble))
+            parts.append(state.forecaster.advance(log_returns[start:stop], state.ensemble))
             models += [cursor.model] * (stop - start)
             progress(stop - start)
         if takeover and (promotion := take_over(state, takeover, int(bars.time[stop]))):
             promotions.append(promotion)
         start = stop
-    opinions = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    predictions = parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     now = clock() if clock else None  # only now, since training may have taken a while
-    forecasts, scored = issue(state, market, bars, closes, moves, opinions, models, issued, now)
+    forecasts, scored = issue(
+        state, market, bars, closes, log_returns, predictions, models, issued, now
+    )
     cursor.bars, cursor.bar_time = cursor.bars + len(bars), int(bars.time[-1])
     cursor.closed_at = int(closes[-1])
-    return Step(state, forecasts, promotions, opinions, scored)
+    return Step(state, forecasts, promotions, predictions, scored)
 
 
 def _market_change(state: State, bars: Bars, reader: BarReader) -> tuple[int, Market | None]:

@@ -2,25 +2,25 @@
 
 import numpy as np
 
-from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Floats, Times
+from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Float64s, Times
 from nextbar.engine.reader import BarReader, market_in
 from nextbar.engine.series import Series
 from nextbar.markets import Market
 from nextbar.timeframes import HOUR, WEEK, Timeframe
-from nextbar_models import Moves
+from nextbar_models import LogReturns
 
 # Without a calendar, all we know of a daily bar is its date. By 03:00Z every market has closed
 # the day before, and none has closed the new one.
 DATE_LINE_SECONDS = 3 * HOUR
 
 
-def moves_of(
+def log_returns_of(
     series: Series,
     bars: Bars,
     reader: BarReader,
     previous: Bars | None = None,
     inputs_seen: tuple[int | None, ...] = (),
-) -> tuple[Moves, tuple[int | None, ...]]:
+) -> tuple[LogReturns, tuple[int | None, ...]]:
     """The bars as log changes, and the time of each input's last bar that they have seen.
 
     `previous` is the bar before, and `inputs_seen` is what the call that ended on it returned.
@@ -37,10 +37,12 @@ def moves_of(
         changes[:, column], seen[column] = _changes(others, rows, seen[column])
     local_times = market.local_times(bars.time, timeframe)
     volume = np.ascontiguousarray(bars.values[:, VOLUME])
-    return Moves(bars.time, local_times, log_prices(bars, previous), volume, changes), tuple(seen)
+    return LogReturns(bars.time, local_times, log_prices(bars, previous), volume, changes), tuple(
+        seen
+    )
 
 
-def log_prices(bars: Bars, previous: Bars | None = None) -> Floats:
+def log_prices(bars: Bars, previous: Bars | None = None) -> Float64s:
     """ln(open, high, low, close / previous close). With no `previous`, the first open is used."""
     logs = np.log(bars.values[:, :VOLUME])
     before = np.empty((len(bars), 1))
@@ -63,7 +65,7 @@ def latest_closes(times: Times, market: Market, timeframe: Timeframe) -> Times:
     return times + timeframe.seconds + DATE_LINE_SECONDS
 
 
-def _changes(bars: Bars, rows: Times, seen: int | None) -> tuple[Floats, int | None]:
+def _changes(bars: Bars, rows: Times, seen: int | None) -> tuple[Float64s, int | None]:
     """The log change from each row of `bars` to the next; NaN where no new bar has closed.
 
     A bar that arrives late is not lost: its change joins the next one.

@@ -7,11 +7,11 @@ from numba.core import event
 
 from nextbar.bars import Feed
 from nextbar.engine import PendingBars, Schedule, Series, State, advance, parallel_training
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
-from nextbar.updates import BarUpdate
-from nextbar_models import FIRST_FORECAST, Recipe
+from nextbar_models import FIRST_FORECAST, ModelConfig
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def warm_up() -> None:
     """Walks a short simulated series, so that no real bar has to wait for a kernel."""
     announce_compilation()
     feed = Feed("simulated", "warm-up", Timeframe.H1)
-    series = Series(feed, (), Recipe(feed.timeframe.seconds), Schedule())
+    series = Series(feed, (), ModelConfig(feed.timeframe.seconds), Schedule())
     bars = simulated_bars(FIRST_FORECAST + 1)
     reader = PendingBars([BarUpdate(feed, Market(), bars)])
     with parallel_training(1) as start_training:

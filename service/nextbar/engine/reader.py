@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from nextbar.bars import Bars, Feed
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
-from nextbar.updates import BarUpdate
 
 
 class BarReader(Protocol):

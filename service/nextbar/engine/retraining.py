@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from nextbar.bars import Bars, Times
 from nextbar.clock import iso
-from nextbar.engine.inputs import moves_of
+from nextbar.engine.inputs import log_returns_of
 from nextbar.engine.reader import BarReader, market_in
 from nextbar.engine.schedule import Training, nightly_members
 from nextbar.engine.series import Series
 from nextbar.engine.state import Cursor, State
-from nextbar.entries import Promotion
-from nextbar.pool import CORES
+from nextbar.store.records import Promotion
+from nextbar.system.pool import CORES
 from nextbar_models import MEMBERS, TRAINING_BARS, Challenger, train
 
 CLUSTER_SECONDS = 600  # a cluster with no workers left never answers
@@ -40,7 +40,7 @@ def train_on(
     series: Series, reader: BarReader, training: Training, cluster: Executor | None = None
 ) -> Challenger:
     bars = reader.bars(series.feed, end=training.through, last=TRAINING_BARS)
-    job = (series.recipe, moves_of(series, bars, reader)[0], training.members)
+    job = (series.config, log_returns_of(series, bars, reader)[0], training.members)
     if cluster is None:
         return train(*job)
     future = cluster.submit(train, *job)

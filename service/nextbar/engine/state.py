@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 from nextbar.bars import Feed
 from nextbar.engine.reader import BarReader, SeriesBars
 from nextbar.engine.series import Series
-from nextbar.entries import Checkpoint
 from nextbar.markets import Market
+from nextbar.store.records import Checkpoint
 from nextbar_models import FORMAT, Ensemble, Forecaster, Record
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class State:
     @classmethod
     def new(cls, series: Series, live_from: int) -> Self:
         cursor = Cursor(live_from, series.schedule.night(live_from), series)
-        return cls(cursor, Forecaster(series.recipe), Record())
+        return cls(cursor, Forecaster(series.config), Record())
 
     @classmethod
     def restored(cls, series: Series, saved: Checkpoint, stored: BarReader) -> Self:
@@ -98,7 +98,7 @@ class State:
             cursor.series = replace(learned, feed=feed)  # its source may have changed
             if models := _opened(feed, "model", lambda: _models(learned, saved, cursor)):
                 return cls(cursor, models[0], record, models[1])
-        return cls(replace(cursor, series=None), Forecaster(series.recipe), record)
+        return cls(replace(cursor, series=None), Forecaster(series.config), record)
 
     @property
     def usable(self) -> bool:
@@ -138,8 +138,8 @@ def _cursor_at_end(series: Series, stored: BarReader) -> Cursor:
 def _models(
     series: Series, saved: Checkpoint, cursor: Cursor
 ) -> tuple[Forecaster, Ensemble | None]:
-    forecaster = Forecaster(series.recipe, saved.forecaster.open())
-    return forecaster, Ensemble(series.recipe, saved.open_weights()) if cursor.model else None
+    forecaster = Forecaster(series.config, saved.forecaster.open())
+    return forecaster, Ensemble(series.config, saved.open_weights()) if cursor.model else None
 
 
 def _opened(feed: Feed, part: str, load: Callable[[], T]) -> T | None:

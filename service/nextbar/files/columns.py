@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from nextbar.bars import Floats
+from nextbar.bars import Float64s
 from nextbar.files import names
 from nextbar.files.dates import looks_like_stamp
 from nextbar.files.table import FileError, Integers, Table, distinct, matches, quoted
@@ -136,7 +136,7 @@ def _has_time_of_day(table: Table, column: int) -> bool:
     return timed > _share(table, column, r"[ T]0?0:00(:00)?(\.0+)?$")
 
 
-def price_order(table: Table, prices: Floats, time: Integers) -> list[int]:
+def price_order(table: Table, prices: Float64s, time: Integers) -> list[int]:
     """Which of four unnamed columns are open, high, low and close.
 
     The high and the low enclose the others. Of the other two the first is the open, unless it is

@@ -5,13 +5,13 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from nextbar.bars import Floats
+from nextbar.bars import Float64s
 from nextbar.files.options import FileOptions
 from nextbar.files.spacing import check_timeframe, find_spacing, gaps_between, known_timeframe
 from nextbar.files.stamps import Stamps
 from nextbar.files.table import FileError, Integers, Table, commonest
 from nextbar.files.zones import find_zone, spelled, to_utc, to_wall
-from nextbar.labels import SATURDAY, week_labels, weekdays
+from nextbar.ingest.labels import SATURDAY, week_labels, weekdays
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
 
 
@@ -31,7 +31,7 @@ class Labels:
         return self.spacing < DAY if self.spacing else bool((self.time % DAY).any())
 
 
-def label_bars(table: Table, stamps: Stamps, values: Floats, options: FileOptions) -> Labels:
+def label_bars(table: Table, stamps: Stamps, values: Float64s, options: FileOptions) -> Labels:
     name = stamps.zone or options.timezone
     zone = find_zone(name) if name else None
     closes = options.stamps == "close"

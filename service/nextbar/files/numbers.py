@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextbar.bars import Floats
+from nextbar.bars import Float64s
 from nextbar.files.table import Column, Integers, Table, first, matches
 
 _SAMPLE_ROWS = 500
@@ -76,12 +76,12 @@ def _by_magnitude(table: Table, prices: Sequence[int]) -> str:
     )
 
 
-def _span(values: Floats) -> float:
+def _span(values: Float64s) -> float:
     known = values[np.isfinite(values) & (values > 0)]
     return float(np.ptp(np.log(known))) if len(known) else np.inf
 
 
-def read_numbers(table: Table, column: int, decimal: str, *, scaled: bool = False) -> Floats:
+def read_numbers(table: Table, column: int, decimal: str, *, scaled: bool = False) -> Float64s:
     """NaN where a cell is empty, and infinity where it is not a number. `scaled` allows '1.2M'."""
     cells = table.columns[column]
     if pa.types.is_timestamp(cells.type):
@@ -96,12 +96,12 @@ def read_numbers(table: Table, column: int, decimal: str, *, scaled: bool = Fals
     return _parsed(table.text(column), decimal, scaled=scaled)
 
 
-def _floats(cells: Column) -> Floats:
-    values: Floats = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+def _floats(cells: Column) -> Float64s:
+    values: Float64s = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return values
 
 
-def _parsed(cells: Column, decimal: str, *, scaled: bool) -> Floats:
+def _parsed(cells: Column, decimal: str, *, scaled: bool) -> Float64s:
     encoded = cells.dictionary_encode()  # prices repeat, and each is worked out once
     written = encoded.dictionary
     unit = _CURRENCY if scaled else f"{_CURRENCY}|{_SIGN}"

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nextbar import sanity
-from nextbar.bars import COLUMNS, OPEN, Bars, Floats
+from nextbar.bars import COLUMNS, OPEN, Bars, Float64s
 from nextbar.files.labels import Labels
 from nextbar.files.table import Table, counted, distinct, first, quoted
 from nextbar.files.zones import spelled
+from nextbar.ingest import sanity
 from nextbar.timeframes import MINUTE
 
 # A three-for-two split, the smallest of the usual ones, is a little more than this.
@@ -30,7 +30,7 @@ def only_symbol(table: Table, column: int | None) -> str | None:
 
 
 def in_order(
-    table: Table, stamp: int, labels: Labels, values: Floats, *, zone_known: bool
+    table: Table, stamp: int, labels: Labels, values: Float64s, *, zone_known: bool
 ) -> tuple[Bars, list[str]]:
     """The bars in order of time, with exact copies merged."""
     try:

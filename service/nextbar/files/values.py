@@ -4,15 +4,17 @@ from functools import reduce
 
 import numpy as np
 
-from nextbar import sanity
-from nextbar.bars import CLOSE, COLUMNS, VOLUME, Floats, widened
+from nextbar.bars import CLOSE, COLUMNS, VOLUME, Float64s, widened
 from nextbar.files import names
 from nextbar.files.columns import Roles
 from nextbar.files.numbers import find_decimal, read_numbers
 from nextbar.files.table import Table, counted, distinct, first, matches, quoted
+from nextbar.ingest import sanity
 
 
-def read_values(table: Table, roles: Roles, decimal: str | None) -> tuple[Table, Floats, list[str]]:
+def read_values(
+    table: Table, roles: Roles, decimal: str | None
+) -> tuple[Table, Float64s, list[str]]:
     """The rows that have prices, their values in the order of `COLUMNS`, and notes on the rest."""
     volumes = [column for columns in roles.volumes for column in columns]
     decimal = decimal or find_decimal(table, roles.prices, volumes[:1])
@@ -29,7 +31,7 @@ def read_values(table: Table, roles: Roles, decimal: str | None) -> tuple[Table,
     return table, values, notes
 
 
-def _check_unpriced(table: Table, roles: Roles, prices: Floats) -> list[str]:
+def _check_unpriced(table: Table, roles: Roles, prices: Float64s) -> list[str]:
     """Rows may lack prices, or be remarks or the header again. They may not have wrong prices."""
     dated = matches(table.text(roles.stamp), r"^[^#]*\d.*\d.*\d")
     remark = ~np.isfinite(prices).any(axis=1) & ~dated
@@ -64,7 +66,7 @@ def _check_repeated_headers(remarks: Table, roles: Roles) -> None:
                 )
 
 
-def _volume(table: Table, roles: Roles, decimal: str, close: Floats) -> Floats:
+def _volume(table: Table, roles: Roles, decimal: str, close: Float64s) -> Float64s:
     if not roles.volumes or not len(table):
         return np.full(len(table), np.nan)
     choices = roles.volumes
@@ -77,7 +79,7 @@ def _volume(table: Table, roles: Roles, decimal: str, close: Floats) -> Floats:
     return max(sums, key=lambda volume: np.count_nonzero(volume > 0))
 
 
-def _follows(values: Floats, close: Floats) -> bool:
+def _follows(values: Float64s, close: Float64s) -> bool:
     known = np.isfinite(values) & (values > 0)
     ratio = np.log(values[known]) - np.log(close[known])
     if len(ratio) < 2:
@@ -85,7 +87,7 @@ def _follows(values: Floats, close: Floats) -> bool:
     return bool(abs(np.median(ratio)) < 3 and np.median(abs(np.diff(ratio))) < 0.02)
 
 
-def _amounts(table: Table, column: int, decimal: str) -> Floats:
+def _amounts(table: Table, column: int, decimal: str) -> Float64s:
     amounts = read_numbers(table, column, decimal, scaled=True)
     amounts = np.where(amounts == -1, np.nan, amounts)  # Interactive Brokers' "no volume"
     wrong = np.isinf(amounts) | (amounts < 0)
@@ -96,7 +98,7 @@ def _amounts(table: Table, column: int, decimal: str) -> Floats:
     return amounts
 
 
-def enclosed(table: Table, values: Floats) -> tuple[Floats, list[str]]:
+def enclosed(table: Table, values: Float64s) -> tuple[Float64s, list[str]]:
     """The values with high and low widened where they lie slightly inside the open or close."""
     inside = sanity.outside_range(values, 0)
     if not inside.any():

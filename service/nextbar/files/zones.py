@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import numpy as np
 import pandas as pd
 
-from nextbar.bars import Floats
+from nextbar.bars import Float64s
 from nextbar.files.table import FileError, Integers, Table, first, quoted
 from nextbar.timeframes import DAY
 
@@ -29,7 +29,7 @@ def to_wall(utc: Integers, zone: ZoneInfo) -> Integers:
     return _seconds(_index(utc).tz_localize("UTC").tz_convert(zone).tz_localize(None))
 
 
-def to_utc(table: Table, wall: Integers, values: Floats, zone: ZoneInfo) -> Integers:
+def to_utc(table: Table, wall: Integers, values: Float64s, zone: ZoneInfo) -> Integers:
     """An hour that the clocks repeat is told apart by the order of the rows."""
     one, other = (_localized(wall, zone, summer=summer) for summer in (True, False))
     early, late = np.minimum(one, other), np.maximum(one, other)
@@ -55,7 +55,7 @@ def to_utc(table: Table, wall: Integers, values: Floats, zone: ZoneInfo) -> Inte
     return early
 
 
-def _second_pass(rows: list[int], wall: Integers, values: Floats) -> list[int]:
+def _second_pass(rows: list[int], wall: Integers, values: Float64s) -> list[int]:
     """The rows that come after the clock has stepped back. A copy stays with its original."""
     latest: dict[int, int] = {}
     is_second: dict[tuple[int, bytes], bool] = {}

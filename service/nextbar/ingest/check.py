@@ -9,15 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from nextbar import sanity
-from nextbar.bars import Bars, Feed, Floats, Times, widened
-from nextbar.ingest import revisions
-from nextbar.labels import check_grid, session_dates, week_labels
+from nextbar.bars import Bars, Feed, Float64s, Times, widened
+from nextbar.ingest import revisions, sanity
+from nextbar.ingest.labels import check_grid, session_dates, week_labels
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.markets.calendars import FX
 from nextbar.sources.protocol import Split
 from nextbar.timeframes import WEEK, Timeframe
-from nextbar.updates import BarUpdate
 
 CONTEXT_BARS = 60  # the stored bars before a batch that it is judged with
 STRAY_BARS = 4  # so many bars that look sound do not end a run of stale closes
@@ -27,7 +26,7 @@ def batch_update(
     feed: Feed,
     market: Market,
     stamps: tuple[Times, Times],
-    values: Floats,
+    values: Float64s,
     read: Callable[..., Bars],
     now: float,
     *,

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Floats, PriceAdjustment, widened
-from nextbar.labels import week_labels
-from nextbar.sanity import outside_range, priced
+from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Float64s, PriceAdjustment, widened
+from nextbar.ingest.labels import week_labels
+from nextbar.ingest.sanity import outside_range, priced
 from nextbar.sources.protocol import Reply, Split
 from nextbar.timeframes import Timeframe
 
@@ -71,7 +71,7 @@ def _in_one_unit(bars: Bars, subunit: int, known: Bars) -> Bars:
     return Bars(bars.time, values)
 
 
-def _unit_steps(moves: Floats, step: float) -> Floats:
+def _unit_steps(moves: Float64s, step: float) -> Float64s:
     """How many flips of the unit each move is: none, unless it is near a whole number of them."""
     steps = np.round(moves / step)
     return np.where(np.abs(moves - steps * step) < NEAR_A_UNIT, steps, 0.0)

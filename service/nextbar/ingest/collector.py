@@ -16,8 +16,8 @@ from nextbar.ingest.line import Line
 from nextbar.ingest.roster import Roster
 from nextbar.ingest.shelf import Shelf, Watch
 from nextbar.ingest.subscription import Subscription
+from nextbar.ingest.update import BarUpdate
 from nextbar.sources.protocol import Reply, Source, Unreachable
-from nextbar.updates import BarUpdate
 
 ALL_BARS = 2**31 - 1
 CLOCK_SLACK_SECONDS = 5  # a smaller step back is a correction, not a jump

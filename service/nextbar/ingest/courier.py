@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from nextbar.bars import Feed
 from nextbar.ingest.shelf import Shelf
-from nextbar.updates import BarUpdate
+from nextbar.ingest.update import BarUpdate
 
 LIVE_BARS = 64  # a parcel with more is history, which is slow to deliver and has its own lane
 BATCH_BARS = 2_000

@@ -11,11 +11,11 @@ from nextbar.ingest.check import fetched_update, history_update
 from nextbar.ingest.closing import Closed
 from nextbar.ingest.lag import PATIENCE_SECONDS, Lag
 from nextbar.ingest.revisions import ConflictError
+from nextbar.ingest.sanity import first_sound
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
-from nextbar.sanity import first_sound
 from nextbar.sources.protocol import Reply
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
-from nextbar.updates import BarUpdate
 
 log = logging.getLogger(__name__)
 

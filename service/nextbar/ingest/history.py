@@ -3,10 +3,10 @@
 from nextbar.bars import Bars, Feed
 from nextbar.ingest.cursor import Cursor
 from nextbar.ingest.subscription import NoBars, Subscription
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.sources.protocol import Source, native_timeframe
 from nextbar.timeframes import Timeframe
-from nextbar.updates import BarUpdate
 
 
 def fetch_history(

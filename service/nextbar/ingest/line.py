@@ -8,8 +8,8 @@ from collections import Counter
 from nextbar.errors import NextbarError
 from nextbar.ingest.health import SourceStats
 from nextbar.ingest.subscription import NoBars, Subscription
-from nextbar.pool import Pool
 from nextbar.sources.protocol import Source, Throttled, UnknownSymbol, Unreachable, poll_seconds_of
+from nextbar.system.pool import Pool
 from nextbar.timeframes import HOUR, MINUTE
 
 log = logging.getLogger(__name__)

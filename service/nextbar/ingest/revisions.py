@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Floats, PriceAdjustment
+from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Float64s, PriceAdjustment
 from nextbar.clock import iso
 from nextbar.errors import NextbarError
+from nextbar.ingest.sanity import first_sound
 from nextbar.markets import Market
-from nextbar.sanity import first_sound
 from nextbar.sources.protocol import Split
 from nextbar.timeframes import DAY, Timeframe
 
@@ -157,8 +157,8 @@ def _shared(stored: Bars, fresh: Bars) -> tuple[Bars, Bars]:
     return stored[old], fresh[new]
 
 
-def _log_ratios(old: Bars, new: Bars) -> Floats:
-    ratios: Floats = np.median(np.log(new.values[:, :VOLUME] / old.values[:, :VOLUME]), axis=1)
+def _log_ratios(old: Bars, new: Bars) -> Float64s:
+    ratios: Float64s = np.median(np.log(new.values[:, :VOLUME] / old.values[:, :VOLUME]), axis=1)
     return ratios
 
 

@@ -13,10 +13,10 @@ from nextbar.ingest.closing import closed_bars, summed
 from nextbar.ingest.cursor import KEPT_BARS, Cursor
 from nextbar.ingest.lag import Lag
 from nextbar.ingest.shelf import Shelf
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply, SourceError
 from nextbar.timeframes import DAY, Timeframe
-from nextbar.updates import BarUpdate
 
 SAMPLE_BARS = 400  # enough minutes for a few hourly bars
 MATCHES_NEEDED = 3

@@ -10,8 +10,9 @@ from itertools import takewhile
 import orjson
 
 from nextbar.bars import Feed
-from nextbar.entries import Event
-from nextbar.forecasts import Forecast, Status, as_dict
+from nextbar.formats import as_dict
+from nextbar.schema import Forecast, Status
+from nextbar.store.records import Event
 
 RECENT_EVENTS = 4096
 

@@ -14,7 +14,7 @@ from nextbar.bars import Feed
 from nextbar.clock import Clock
 from nextbar.engine import BarReader, Series, Training
 from nextbar.engine.retraining import train_on
-from nextbar.pool import Pool
+from nextbar.system.pool import Pool
 from nextbar_models import Challenger
 
 log = logging.getLogger(__name__)

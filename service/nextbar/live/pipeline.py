@@ -13,17 +13,18 @@ from nextbar.bars import Bars, Feed
 from nextbar.clock import Clock
 from nextbar.engine import BarReader, PendingBars, Series, State, Step
 from nextbar.engine.state import Revisions
-from nextbar.entries import WriteBatch
 from nextbar.errors import NextbarError
+from nextbar.ingest.update import BarUpdate
 from nextbar.live.cache import CachedForecast, ForecastCache
-from nextbar.live.meters import Meters
+from nextbar.live.metrics import Metrics
 from nextbar.live.nightly import NightlyTrainer
 from nextbar.live.rebuild import Rebuild, SupersededError
 from nextbar.live.series import LiveSeries
 from nextbar.markets import Market
-from nextbar.pool import Pool
-from nextbar.store import Store, StoreError
-from nextbar.updates import BarUpdate
+from nextbar.store.database import StoreError
+from nextbar.store.records import WriteBatch
+from nextbar.store.store import Store
+from nextbar.system.pool import Pool
 from nextbar_models import TRAINING_BARS
 
 log = logging.getLogger(__name__)
@@ -35,12 +36,12 @@ class Pipeline:
     """One lock guards all series. Nothing slow is done under it: that is left to `Rebuild`."""
 
     def __init__(
-        self, store: Store, trainer: NightlyTrainer, meters: Meters, clock: Clock, workers: int
+        self, store: Store, trainer: NightlyTrainer, metrics: Metrics, clock: Clock, workers: int
     ) -> None:
         self.cache = ForecastCache(store.last_event)
         self.series: dict[Feed, LiveSeries] = {}
         self.lock = threading.Condition()
-        self._store, self._trainer, self._meters, self._clock = store, trainer, meters, clock
+        self._store, self._trainer, self._metrics, self._clock = store, trainer, metrics, clock
         self._pool, self._workers = Pool("rebuild", workers), workers
         self._readers: dict[Feed, list[LiveSeries]] = {}  # the series that learn from each feed
         self._busy: set[LiveSeries] = set()
@@ -243,7 +244,7 @@ class Pipeline:
         if not batch.forecasts and (len(update.bars) or update.deleted or update.adjustment):
             self._check_latest(live.feed)
         closed_at = live.state.cursor.closed_at if live.state else None
-        self._meters.published(batch, closed_at, self._clock())
+        self._metrics.published(batch, closed_at, self._clock())
 
     def _check_latest(self, feed: Feed) -> None:
         """Withdraws the latest row if its bar is gone, or now has quite another close."""

@@ -13,14 +13,14 @@ from nextbar.engine.reader import market_in
 from nextbar.engine.retraining import Started
 from nextbar.engine.schedule import nightly_members
 from nextbar.engine.scoring import retested
-from nextbar.entries import WriteBatch
-from nextbar.forecasts import Forecast
+from nextbar.ingest.sanity import first_sound
+from nextbar.ingest.update import BarUpdate
 from nextbar.live.nightly import NightlyTrainer
 from nextbar.live.series import EVERY_BAR, LiveSeries
-from nextbar.sanity import first_sound
-from nextbar.store import Store
+from nextbar.schema import Forecast
+from nextbar.store.records import WriteBatch
+from nextbar.store.store import Store
 from nextbar.timeframes import DAY
-from nextbar.updates import BarUpdate
 from nextbar_models import Challenger
 
 # A rebuild repeats the nightly training of so many networks. Bars before those nights are
@@ -101,7 +101,7 @@ class Rebuild:
         cursor = state.cursor
         bars = self.store.bars(live.feed, end=cursor.bar_time)
         rows = self._issued(cursor.first_bar, cursor.bar_time)
-        state = retested(state, live.configured.recipe.cost, bars, rows)
+        state = retested(state, live.configured.config.cost, bars, rows)
         with self._current():
             live.rebuild_tonight()  # rows from before an earlier rebuild are not this state's own
             self._install(Step.empty(state))

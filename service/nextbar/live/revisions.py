@@ -10,7 +10,7 @@ from nextbar.bars import HIGH, LOW, VOLUME, Bars
 from nextbar.engine import BarReader
 from nextbar.engine.inputs import log_prices
 from nextbar.engine.state import Arrivals
-from nextbar.updates import BarUpdate
+from nextbar.ingest.update import BarUpdate
 
 SLIGHT_SHARE = 0.25  # of the usual true range
 SLIGHT_BARS = 20

@@ -14,13 +14,13 @@ from nextbar.engine.inputs import earliest_closes, latest_closes
 from nextbar.engine.reader import market_in
 from nextbar.engine.retraining import Started, nightly_training
 from nextbar.engine.state import Arrivals, Revisions
-from nextbar.entries import Checkpoint
+from nextbar.ingest.update import BarUpdate
 from nextbar.live.nightly import NightlyTrainer
 from nextbar.live.revisions import Revision, revision_of, with_arrival, with_delay
 from nextbar.markets import Market
-from nextbar.store import Store
+from nextbar.store.records import Checkpoint
+from nextbar.store.store import Store
 from nextbar.timeframes import DAY, Timeframe
-from nextbar.updates import BarUpdate
 
 log = logging.getLogger(__name__)
 
@@ -72,8 +72,8 @@ class LiveSeries:
 
     @property
     def must_retest(self) -> bool:
-        state, cost = self.state, self.configured.recipe.cost
-        return bool(state and state.usable and state.series.recipe.cost != cost)
+        state, cost = self.state, self.configured.config.cost
+        return bool(state and state.usable and state.series.config.cost != cost)
 
     @property
     def unfinished(self) -> bool:
@@ -119,7 +119,7 @@ class LiveSeries:
             self._ask_rebuild("the delay of an input has changed", EVERY_BAR)
         elif cursor.markets[0] != reader.market(self.feed):
             self._ask_rebuild("its zone or calendar has changed", EVERY_BAR)
-        elif learned.at_cost(wanted.recipe.cost) != wanted:
+        elif learned.at_cost(wanted.config.cost) != wanted:
             self._ask_rebuild("its settings have changed")
         elif cursor.markets != self.markets(reader):
             self._ask_rebuild("the market hours of an input have changed", EVERY_BAR)

@@ -8,21 +8,23 @@ from contextlib import ExitStack, closing, contextmanager
 from nextbar.bars import Feed
 from nextbar.clock import Clock
 from nextbar.errors import NextbarError
-from nextbar.ingest import Collector, Watch
+from nextbar.ingest.collector import Collector
+from nextbar.ingest.shelf import Watch
+from nextbar.ingest.update import BarUpdate
 from nextbar.live.cluster import Cluster
-from nextbar.live.meters import Meters
+from nextbar.live.metrics import Metrics
 from nextbar.live.nightly import NightlyTrainer
 from nextbar.live.pipeline import Pipeline
 from nextbar.live.scheduler import Scheduler
+from nextbar.live.watchlist import Watchlist, watchlist_of
 from nextbar.markets import Market
-from nextbar.pool import CORES
 from nextbar.settings import Settings
 from nextbar.sources.file import FileSource
 from nextbar.sources.protocol import Source
-from nextbar.store import Store, open_store
+from nextbar.store.opening import open_store
+from nextbar.store.store import Store
+from nextbar.system.pool import CORES
 from nextbar.timeframes import DAY
-from nextbar.updates import BarUpdate
-from nextbar.watchlist import Watchlist, watchlist_of
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +49,10 @@ class Service:
         tick_seconds: float,
     ) -> None:
         self.settings, self.clock, self.store = settings, clock, store
-        self.meters = Meters()
+        self.metrics = Metrics()
         workers = settings.workers or CORES
-        self.trainer = NightlyTrainer(workers, cluster, clock, self.meters.trained)
-        self.pipeline = Pipeline(store, self.trainer, self.meters, clock, workers)
+        self.trainer = NightlyTrainer(workers, cluster, clock, self.metrics.trained)
+        self.pipeline = Pipeline(store, self.trainer, self.metrics, clock, workers)
         self.cache = self.pipeline.cache
         self.collector = Collector(sources, self.pipeline, clock)
         self.scheduler = Scheduler(
@@ -60,7 +62,7 @@ class Service:
                 "nightly": (self.pipeline.train_what_is_due, 5 * tick_seconds),
                 "upkeep": (self.upkeep, 20 * tick_seconds),
             },
-            lambda job: self.meters.missed_jobs[job].inc(),
+            lambda job: self.metrics.missed_jobs[job].inc(),
         )
         self.feeds: dict[tuple[str, str], Feed] = {}  # by symbol and timeframe
         self.watchlist = Watchlist((), {})

@@ -117,7 +117,7 @@ def series_status(service: Service, live: LiveSeries) -> SeriesStatus:
         input_delay_seconds=list(series.input_lags),
         timezone=market.zone if market else None,
         calendar=market.calendar if market else None,
-        cost_bps=round(series.recipe.cost * 1e4, 6),
+        cost_bps=round(series.config.cost * 1e4, 6),
         last_error=summary.detail
         if summary.state == "failing"
         else service.trainer.error(series.feed),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nextbar.bars import Bars, Floats
+from nextbar.bars import Bars, Float64s
 from nextbar.timeframes import DAY, Timeframe
 
 _TICKS = 12  # the points of a bar's path that set its high and low
@@ -16,7 +16,7 @@ def simulated_bars(
     seed: int = 0,
     start: int = 1_577_836_800,
     volatility: float = 0.005,
-    autocorrelation: float | Floats = 0.0,
+    autocorrelation: float | Float64s = 0.0,
     clustering: float = 0.4,
     bounce: float = 0.0,
 ) -> Bars:
@@ -44,7 +44,7 @@ def simulated_bars(
     return Bars(time, np.column_stack([100 * np.exp(logs), volume]))
 
 
-def _autoregression(shocks: Floats, kept: float | Floats) -> Floats:
+def _autoregression(shocks: Float64s, kept: float | Float64s) -> Float64s:
     """Each value keeps a share of the one before. The spread stays that of the shocks."""
     shares = np.broadcast_to(kept, shocks.shape)
     values = (shocks * np.sqrt(1 - shares**2)).tolist()

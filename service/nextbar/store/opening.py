@@ -12,11 +12,11 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from filelock import FileLock, Timeout
 
-from nextbar.outputs import whole_or_not_at_all
 from nextbar.store.database import Database, StoreError, run
 from nextbar.store.postgres import Postgres
 from nextbar.store.sqlite import SQLite
 from nextbar.store.store import Store
+from nextbar.system.atomic import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def back_up(data_dir: Path, url: str | None, target: Path) -> None:
 
 
 def _copy(database: Database, target: Path) -> None:
-    with whole_or_not_at_all(target) as partial:
+    with atomic_write(target) as partial:
         database.copy_to(partial)
 
 

@@ -86,7 +86,7 @@ class Pages:
             if stop > start
         ]
         sql = (
-            "INSERT INTO bar_pages VALUES (?, ?, ?)"
+            "INSERT INTO bar_pages (feed_id, page, bars) VALUES (?, ?, ?)"
             " ON CONFLICT (feed_id, page) DO UPDATE SET bars = excluded.bars"
         )
         run_each(self._connection, sql, rows)

@@ -8,8 +8,8 @@ from sqlalchemy import URL, Connection, NullPool, create_engine
 
 from nextbar.bars import Feed
 from nextbar.errors import NextbarError
-from nextbar.outputs import whole_or_not_at_all
 from nextbar.store.database import Database, StoreError, run
+from nextbar.system.atomic import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class SQLite(Database):
     def _rescue(self) -> None:
         log.error("the database file %s has vanished; writing it out again", self._path)
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with whole_or_not_at_all(self._path) as copy:
+        with atomic_write(self._path) as copy:
             self.copy_to(copy)
             self._disconnect()
             for suffix in ("-wal", "-shm"):

@@ -1,39 +1,44 @@
 """Reads and writes what the service keeps."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from nextbar.bars import Bars, Feed
-from nextbar.entries import Checkpoint, Event, Promotion, Sealed, WriteBatch
-from nextbar.forecasts import Forecast
 from nextbar.markets import Market
+from nextbar.schema import FIELDS, Forecast, cells_of
 from nextbar.store.database import Database, StoreError, run, run_each
 from nextbar.store.handover import handovers
 from nextbar.store.pages import FOR_EVER, Pages
+from nextbar.store.records import Checkpoint, Event, Promotion, Sealed, WriteBatch
 
 log = logging.getLogger(__name__)
 
 PROBE_BYTES = 2**20
 
-_FORECAST = ", ".join(Forecast._fields)
-_ADD_FORECAST = f"INSERT INTO forecasts VALUES (?, {'?, ' * len(Forecast._fields)}?)"
+
+def _insert(table: str, columns: Iterable[str], on_conflict: str = "") -> str:
+    names = ["feed_id", *columns]
+    marks = ", ".join("?" * len(names))
+    return f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks}) {on_conflict}"
+
+
+def _upsert(table: str, *columns: str) -> str:
+    changes = ", ".join(f"{name} = excluded.{name}" for name in columns)
+    return _insert(table, columns, f"ON CONFLICT (feed_id) DO UPDATE SET {changes}")
+
+
+_FORECAST = ", ".join(FIELDS)
+_FLAGS = [name for name, field in FIELDS.items() if field.kind is bool]
+_ADD_FORECAST = _insert("forecasts", [*FIELDS, "event"])
 # A rebuild takes the same decisions again, and the first stays on record.
-_ADD_PROMOTION = (
-    f"INSERT INTO promotions VALUES (?{', ?' * len(Promotion._fields)}) ON CONFLICT DO NOTHING"
-)
-_ADD_BALLAST = "INSERT INTO bar_pages VALUES (0, 0, ?) ON CONFLICT DO NOTHING"  # no feed has id 0
-_SET_STATE = (
-    "INSERT INTO states VALUES (?, ?, ?, ?) ON CONFLICT (feed_id) DO UPDATE SET"
-    " cursor = excluded.cursor, forecaster = excluded.forecaster, record = excluded.record"
-)
-_SET_MODEL = (
-    "INSERT INTO models VALUES (?, ?)"
-    " ON CONFLICT (feed_id) DO UPDATE SET weights = excluded.weights"
-)
+_ADD_PROMOTION = _insert("promotions", Promotion._fields, "ON CONFLICT DO NOTHING")
+_ADD_PROBE = _insert("bar_pages", ["page", "bars"], "ON CONFLICT DO NOTHING")
+_SET_STATE = _upsert("states", "cursor", "forecaster", "record")
+_SET_MODEL = _upsert("models", "weights")
 _SET_FEED = (
     "INSERT INTO feeds (owner, source, symbol, timeframe, zone, calendar) VALUES (?, ?, ?, ?, ?, ?)"
     " ON CONFLICT (owner, source, symbol, timeframe)"
@@ -88,10 +93,10 @@ class Store:
                 self.claim(*before)
             raise
 
-    def commit(self, entries: Sequence[WriteBatch]) -> list[Event]:
-        """Stores all of the entries or none, and returns what is news for the stream."""
+    def commit(self, batches: Sequence[WriteBatch]) -> list[Event]:
+        """Stores all of the batches or none, and returns what is news for the stream."""
         with self._writing() as connection:
-            events = [event for entry in entries for event in self._write(connection, entry)]
+            events = [event for batch in batches for event in self._write(connection, batch)]
         self._recovered()
         return events
 
@@ -102,7 +107,7 @@ class Store:
                 run(connection, "SELECT 1")
             if self.write_error:  # a full disk shows only when something is written
                 with self._writing() as connection:
-                    run(connection, _ADD_BALLAST, bytes(PROBE_BYTES))
+                    run(connection, _ADD_PROBE, 0, 0, bytes(PROBE_BYTES))  # no feed has id 0
                 with self._writing() as connection:
                     run(connection, "DELETE FROM bar_pages WHERE feed_id = 0")
                 self._recovered()
@@ -206,8 +211,8 @@ class Store:
             log.info("the store can be written again")
         self.write_error = None
 
-    def _write(self, connection: Connection, entry: WriteBatch) -> list[Event]:
-        update = entry.update
+    def _write(self, connection: Connection, batch: WriteBatch) -> list[Event]:
+        update = batch.update
         feed_id = self._register(connection, update.feed, update.market)
         pages = Pages(connection, feed_id, update.feed.timeframe)
         if update.adjustment:
@@ -215,18 +220,18 @@ class Store:
         if update.deleted:
             pages.delete(*update.deleted)
         pages.write(update.bars)
-        if entry.checkpoint:
-            *state, weights = entry.checkpoint
+        if batch.checkpoint:
+            *state, weights = batch.checkpoint
             run(connection, _SET_STATE, feed_id, *state)
             if weights:
                 run(connection, _SET_MODEL, feed_id, weights)
-        run_each(connection, _ADD_PROMOTION, [(feed_id, *row) for row in entry.promotions])
+        run_each(connection, _ADD_PROMOTION, [(feed_id, *row) for row in batch.promotions])
 
-        news = enumerate(entry.forecasts, self.last_event + 1)
+        news = enumerate(batch.forecasts, self.last_event + 1)
         events = [Event(number, update.feed, forecast) for number, forecast in news]
         self.last_event += len(events)
-        rows: list[tuple[Any, ...]] = [(feed_id, *forecast, None) for forecast in entry.backfill]
-        rows += [(feed_id, *event.forecast, event.number) for event in events]
+        rows: list[tuple[Any, ...]] = [(feed_id, *cells_of(row), None) for row in batch.backfill]
+        rows += [(feed_id, *cells_of(event.forecast), event.number) for event in events]
         run_each(connection, _ADD_FORECAST, rows)
         return events
 
@@ -256,6 +261,8 @@ class Store:
         return self._database.owner(feed), feed.source, feed.symbol, feed.timeframe.value
 
 
-def _forecast(row: Sequence[Any]) -> Forecast:
-    *rest, return_feasible, height_feasible, model, origin = row  # SQLite has no booleans
-    return Forecast._make((*rest, bool(return_feasible), bool(height_feasible), model, origin))
+def _forecast(cells: Sequence[Any]) -> Forecast:
+    row = Forecast(*cells)
+    for name in _FLAGS:  # SQLite has no booleans
+        setattr(row, name, bool(getattr(row, name)))
+    return row

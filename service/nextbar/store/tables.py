@@ -1,6 +1,6 @@
 """The tables as they are today. Each change needs a revision in migrations/versions."""
 
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
@@ -17,8 +17,8 @@ from sqlalchemy import (
     text,
 )
 
-from nextbar.entries import Promotion
-from nextbar.forecasts import Forecast
+from nextbar.schema import Forecast, fields_of
+from nextbar.store.records import Promotion
 
 metadata = MetaData()
 
@@ -28,15 +28,17 @@ def _feed_key() -> Column[int]:
 
 
 def _columns_of(row: type) -> list[Column[Any]]:
-    """A column for each field of a named tuple, keyed by its `bar_time`."""
-    types = {int: BigInteger, float: Double, bool: Boolean}
-    columns: list[Column[Any]] = []
-    for name, hint in get_type_hints(row).items():
-        kinds = get_args(hint) or (hint,)
-        optional = type(None) in kinds
-        kind = types.get(kinds[0], Text)
-        columns.append(Column(name, kind, primary_key=name == "bar_time", nullable=optional))
-    return columns
+    """A column for each field of a row, keyed by its `bar_time`."""
+    types = {float: Double, bool: Boolean, str: Text}
+    return [
+        Column(
+            name,
+            types.get(field.kind, BigInteger),
+            primary_key=name == "bar_time",
+            nullable=field.optional,
+        )
+        for name, field in fields_of(row).items()
+    ]
 
 
 feeds = Table(

@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 
 from nextbar.bars import Times
 from nextbar.clock import iso
+from nextbar.ingest.sanity import BarError, inside_another, refuse
 from nextbar.markets import Market
 from nextbar.markets.calendars import FX
 from nextbar.markets.zones import to_local
-from nextbar.sanity import BarError, inside_another, refuse
 from nextbar.timeframes import DAY, HOUR, MINUTE, Timeframe
 
 MONDAY, FRIDAY, SATURDAY = 0, 4, 5

@@ -9,14 +9,14 @@ from pathlib import Path
 from nextbar.bars import Bars, Feed
 from nextbar.errors import NextbarError
 from nextbar.files import BarFile, LooseBarFile, read_bars
-from nextbar.ingest import fetch_history
 from nextbar.ingest.closing import closed_bars
+from nextbar.ingest.history import fetch_history
 from nextbar.ingest.lag import Lag
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.settings import Instrument, Settings
 from nextbar.sources.file import check_fits, check_zone_known, options_of
 from nextbar.timeframes import Timeframe
-from nextbar.updates import BarUpdate
 
 log = logging.getLogger(__name__)
 

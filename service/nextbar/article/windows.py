@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nextbar.errors import NextbarError
-from nextbar_models import Moves
-from nextbar_models.compiled import Doubles, Floats, dense
+from nextbar_models import LogReturns
+from nextbar_models.compiled import Float64s, dense
 from nextbar_models.series import CLOSE, HIGH, LOW
 
 Target = Literal["return", "height"]
@@ -21,8 +21,8 @@ _STILL = 1e-12  # a log change this small is rounding
 
 
 class Part(NamedTuple):
-    inputs: Floats
-    targets: Floats
+    inputs: Float64s
+    targets: Float64s
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,17 @@ class StillSeriesError(NextbarError):
     """The target does not vary, as the height in a file of closes."""
 
 
-def parts_of(moves: Moves, target: Target, window: int) -> Parts:
+def parts_of(log_returns: LogReturns, target: Target, window: int) -> Parts:
     """Scaled by the training part alone, so that a target of zero is that part's mean."""
-    count = len(moves) - 1 - window  # the first bar has no close before it
+    count = len(log_returns) - 1 - window  # the first bar has no close before it
     if count < _FEWEST_EXAMPLES:
         raise NextbarError(
             f"a window of {window} leaves fewer than {_FEWEST_EXAMPLES} examples in"
-            f" {len(moves)} bars; give a shorter --window or a longer history"
+            f" {len(log_returns)} bars; give a shorter --window or a longer history"
         )
-    prices = moves.prices[1:]
+    prices = log_returns.prices[1:]
     values = prices[:, CLOSE] if target == "return" else prices[:, HIGH] - prices[:, LOW]
-    extras = np.nan_to_num(moves.inputs[window:-1])  # no new bar is no change
+    extras = np.nan_to_num(log_returns.inputs[window:-1])  # no new bar is no change
     inputs = np.hstack([sliding_window_view(values[:-1], window), extras])
     targets = values[window:, None]
     ends = [count * 3 // 5, count * 4 // 5]
@@ -62,8 +62,8 @@ def parts_of(moves: Moves, target: Target, window: int) -> Parts:
     return Parts(*(Part(dense(x, np.float32), dense(t, np.float32)) for x, t in pairs))
 
 
-def _centred(columns: Doubles, training: int) -> Doubles:
+def _centred(columns: Float64s, training: int) -> Float64s:
     low, high = np.quantile(columns[:training], [_TAIL, 1 - _TAIL], axis=0)
-    clipped: Doubles = np.clip(columns, low, high)
+    clipped: Float64s = np.clip(columns, low, high)
     clipped -= clipped[:training].mean(axis=0)
     return clipped

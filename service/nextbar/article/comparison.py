@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from nextbar.offline.experiment.methods import METHODS, Method
-from nextbar.offline.experiment.runs import Run, Task
+from nextbar.article.methods import METHODS, Method
+from nextbar.article.runs import Run, Task
 
 _FEWEST_TUNING_SEEDS = 3
 _SEEDS_APART = 1_000_000

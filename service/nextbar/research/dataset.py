@@ -8,30 +8,30 @@ from typing import Any
 
 from nextbar import settings as configuration
 from nextbar.bars import Bars
-from nextbar.engine import PendingBars, Series, moves_of
+from nextbar.engine import PendingBars, Series, log_returns_of
+from nextbar.engine.series import series_of
 from nextbar.errors import NextbarError
-from nextbar.naming import entry_of, fields_of
-from nextbar.offline.history import load
+from nextbar.research.history import load
+from nextbar.research.naming import entry_of, fields_of
 from nextbar.settings import Input, SeriesSettings, checked
 from nextbar.timeframes import Timeframe
-from nextbar.watchlist import series_of
-from nextbar_models import FIRST_FORECAST, Moves
+from nextbar_models import FIRST_FORECAST, LogReturns
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Study:
+class Dataset:
     series: Series
     bars: Bars
-    past: PendingBars
+    reader: PendingBars
     files: tuple[Path, ...] = ()  # those that it was read from
 
-    def moves(self) -> Moves:
-        return moves_of(self.series, self.bars, self.past)[0]
+    def log_returns(self) -> LogReturns:
+        return log_returns_of(self.series, self.bars, self.reader)[0]
 
 
-def study_of(
+def load_dataset(
     what: str,
     timeframe: Timeframe | None = None,
     *,
@@ -40,7 +40,7 @@ def study_of(
     extra_timezone: str | None = None,
     extra_delay: int = 0,
     **flags: Any,
-) -> Study:
+) -> Dataset:
     """`flags` are fields of a `[[series]]` entry; one that is None was not given."""
     settings = configuration.load(config)
     given = {name: value for name, value in flags.items() if value is not None}
@@ -75,7 +75,7 @@ def study_of(
     inputs_read = tuple(item.feed for item in others)
     series = replace(series, feed=own.feed, inputs=inputs_read, input_lags=lags)
     files = tuple(item.path for item in (entry, *entry.inputs) if item.path)
-    return Study(series, own.bars, PendingBars([own, *others]), files)
+    return Dataset(series, own.bars, PendingBars([own, *others]), files)
 
 
 def _input(name: str, zone: str | None, delay: int, entry: SeriesSettings) -> Input:

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from nextbar.offline.experiment.methods import Method
-from nextbar.offline.experiment.windows import Part, Parts
+from nextbar.article.methods import Method
+from nextbar.article.windows import Part, Parts
 from nextbar_models import Activation, Perceptron, Trainer
-from nextbar_models.compiled import Doubles, Integers
+from nextbar_models.compiled import Float64s, Integers
 
 _CHECKS_A_DECADE = 16
 _TIMED_ITERATIONS = 20_000
@@ -18,7 +18,7 @@ _TIMED_ITERATIONS = 20_000
 
 @dataclass(frozen=True)
 class Run:
-    errors: Doubles
+    errors: Float64s
     """On the validation part, at each check. Infinite once the run has stopped or overflowed."""
     unseen_error: float
     """Of the weights with the least validation error."""

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar.bars import Feed
-from nextbar.forecasts import Forecast
-from nextbar.updates import BarUpdate
+from nextbar.ingest.update import BarUpdate
+from nextbar.schema import Forecast
 
 
 class Sealed(bytes):

@@ -5,10 +5,10 @@ from html import escape
 
 import plotly.graph_objects as go
 
-from nextbar.offline import reports
-from nextbar.offline.experiment.summary import Summary
-from nextbar.offline.experiment.tables import LEGEND, setting, tables
-from nextbar.offline.experiment.windows import Target
+from nextbar.article.summary import Summary
+from nextbar.article.tables import LEGEND, setting, tables
+from nextbar.article.windows import Target
+from nextbar.research import reports
 
 _COLOURS = (*reports.COLOURS, "#0f172a")
 _ERROR_TICKS = (0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 30, 100, 300, 1_000)

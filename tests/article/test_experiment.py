@@ -4,28 +4,28 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 
+from nextbar.article.comparison import compare
+from nextbar.article.methods import BACKPROP, METHODS, STABLE
+from nextbar.article.report import comparison_report
+from nextbar.article.runs import Run, Task
+from nextbar.article.summary import Spread, spread, summarise
+from nextbar.article.tables import tables
+from nextbar.article.windows import Part, parts_of
 from nextbar.errors import NextbarError
-from nextbar.offline.experiment.comparison import compare
-from nextbar.offline.experiment.methods import BACKPROP, METHODS, STABLE
-from nextbar.offline.experiment.report import comparison_report
-from nextbar.offline.experiment.runs import Run, Task
-from nextbar.offline.experiment.summary import Spread, spread, summarise
-from nextbar.offline.experiment.tables import tables
-from nextbar.offline.experiment.windows import Part, parts_of
-from nextbar_models import Moves
+from nextbar_models import LogReturns
 
 
-def moves(count=1_005, autocorrelation=0.0):
+def log_returns(count=1_005, autocorrelation=0.0):
     random = np.random.default_rng(0)
     returns = random.normal(0, 0.01, count)
     for n in range(1, count):
         returns[n] += autocorrelation * returns[n - 1]
     prices = np.column_stack([0 * returns, returns.clip(0), returns.clip(None, 0), returns])
     time = 3_600 * np.arange(count)
-    return Moves(time, time, prices, np.ones(count), random.normal(0, 0.01, (count, 1)))
+    return LogReturns(time, time, prices, np.ones(count), random.normal(0, 0.01, (count, 1)))
 
 
-TASK = Task(parts_of(moves(autocorrelation=0.7), "return", 4), hidden=8, iterations=20_000)
+TASK = Task(parts_of(log_returns(autocorrelation=0.7), "return", 4), hidden=8, iterations=20_000)
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def found():
 
 @pytest.mark.parametrize("target", ["return", "height"])
 def test_a_later_bar_changes_no_earlier_example_nor_its_own_inputs(target):
-    plain, changed = moves(), moves()
+    plain, changed = log_returns(), log_returns()
     changed.prices[700:] *= 3
     changed.inputs[700:] *= 3
     before, after = (parts_of(item, target, 4) for item in (plain, changed))
@@ -47,13 +47,13 @@ def test_a_later_bar_changes_no_earlier_example_nor_its_own_inputs(target):
 
 
 def test_an_input_that_never_arrives_is_a_column_of_zeros():
-    absent = replace(moves(), inputs=np.full((1_005, 1), np.nan))
+    absent = replace(log_returns(), inputs=np.full((1_005, 1), np.nan))
     assert not parts_of(absent, "return", 4).unseen.inputs[:, -1].any()
 
 
 def test_a_window_too_long_for_the_history_is_refused():
     with pytest.raises(NextbarError, match="shorter --window"):
-        parts_of(moves(400), "return", 300)
+        parts_of(log_returns(400), "return", 300)
 
 
 def test_every_tuned_method_tries_as_many_rates_and_learns_what_can_be_learned(found):
@@ -64,7 +64,7 @@ def test_every_tuned_method_tries_as_many_rates_and_learns_what_can_be_learned(f
 
 
 def test_nothing_is_learned_from_noise():
-    summary = summarise(compare(Task(parts_of(moves(), "return", 4), 8, 3_000), seeds=3))
+    summary = summarise(compare(Task(parts_of(log_returns(), "return", 4), 8, 3_000), seeds=3))
     assert min(result.unseen_error.median for result in summary.methods.values()) > 0.95
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from nextbar.bars import CLOSE, COLUMNS, HIGH, LOW, OPEN, VOLUME, Bars, Floats, Times
+from nextbar.bars import CLOSE, COLUMNS, HIGH, LOW, OPEN, VOLUME, Bars, Float64s, Times
 from nextbar.clock import iso
 from nextbar.errors import NextbarError
 from nextbar.timeframes import MINUTE, Timeframe
@@ -38,13 +38,13 @@ def refuse(wrong: NDArray[np.bool_], cause: str) -> None:
         raise BarError(cause, int(wrong.argmax()))
 
 
-def priced(values: Floats) -> NDArray[np.bool_]:
+def priced(values: Float64s) -> NDArray[np.bool_]:
     """The rows whose four prices are finite and positive."""
     prices = values[:, :VOLUME]
     return np.asarray((np.isfinite(prices) & (prices > 0)).all(axis=1))
 
 
-def outside_range(values: Floats, tolerance: float = MAX_WIDENING) -> NDArray[np.bool_]:
+def outside_range(values: Float64s, tolerance: float = MAX_WIDENING) -> NDArray[np.bool_]:
     """The rows whose high and low miss the open or close by more than that share, or cross."""
     high, low = values[:, HIGH], values[:, LOW]
     top = np.maximum(values[:, OPEN], values[:, CLOSE])
@@ -52,7 +52,7 @@ def outside_range(values: Floats, tolerance: float = MAX_WIDENING) -> NDArray[np
     return (high < top * (1 - tolerance)) | (low * (1 - tolerance) > bottom) | (high < low)
 
 
-def range_error(values: Floats, row: int) -> BarError:
+def range_error(values: Float64s, row: int) -> BarError:
     o, h, low, c = (f"{price:.10g}" for price in values[row, :VOLUME])
     crossed = "the high is below low, so " if values[row, HIGH] < values[row, LOW] else ""
     return BarError(
@@ -61,7 +61,7 @@ def range_error(values: Floats, row: int) -> BarError:
     )
 
 
-def distinct_rows(time: Times, values: Floats) -> NDArray[np.intp]:
+def distinct_rows(time: Times, values: Float64s) -> NDArray[np.intp]:
     """The indices of the rows in order of time, without exact copies. Other duplicates raise."""
     if (time[1:] > time[:-1]).all():
         return np.arange(len(time))

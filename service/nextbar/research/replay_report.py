@@ -7,11 +7,11 @@ import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from nextbar.bars import CLOSE, OPEN, Bars, Floats
+from nextbar.bars import CLOSE, OPEN, Bars, Float64s
 from nextbar.clock import iso
 from nextbar.engine import Step
-from nextbar.offline.reports import chart, document, table
-from nextbar.offline.study import Study
+from nextbar.research.dataset import Dataset
+from nextbar.research.reports import chart, document, table
 from nextbar_models import QUANTILES
 
 CANDLES = 200
@@ -25,30 +25,30 @@ class Outcomes:
     """Forecasts beside the bars that they were about."""
 
     bars: Bars
-    previous_close: Floats
-    quantiles: Floats
-    naive_quantiles: Floats
+    previous_close: Float64s
+    quantiles: Float64s
+    naive_quantiles: Float64s
     signal: NDArray[np.int8]
 
     @classmethod
-    def of(cls, study: Study, steps: Sequence[Step]) -> "Outcomes":
-        said = np.concatenate([step.opinions for step in steps])
+    def of(cls, dataset: Dataset, steps: Sequence[Step]) -> "Outcomes":
+        said = np.concatenate([step.predictions for step in steps])
         scored = np.flatnonzero(np.concatenate([step.scored for step in steps]))
         before = said[scored - 1]
         columns = before["quantiles"], before["naive_quantiles"], before["signal"]
-        return cls(study.bars[scored], study.bars.close[scored - 1], *columns)
+        return cls(dataset.bars[scored], dataset.bars.close[scored - 1], *columns)
 
     @property
-    def returns(self) -> Floats:
+    def returns(self) -> Float64s:
         return np.log(self.bars.close / self.previous_close)
 
 
-def replay_report(study: Study, steps: Sequence[Step], scores: Mapping[str, str]) -> str:
-    feed, outcomes = study.series.feed, Outcomes.of(study, steps)
+def replay_report(dataset: Dataset, steps: Sequence[Step], scores: Mapping[str, str]) -> str:
+    feed, outcomes = dataset.series.feed, Outcomes.of(dataset, steps)
     sections = [table(scores.items())]
     if len(outcomes.bars):
         sections += [_candles(outcomes), _calibration(outcomes), _loss(outcomes)]
-        sections.append(_equity(outcomes, study.series.recipe.cost))
+        sections.append(_equity(outcomes, dataset.series.config.cost))
     return document(f"{feed.symbol} {feed.timeframe}: replay", sections)
 
 
@@ -81,7 +81,7 @@ def _calibration(outcomes: Outcomes) -> str:
 
 
 def _loss(outcomes: Outcomes) -> str:
-    def summed(quantiles: Floats) -> Floats:
+    def summed(quantiles: Float64s) -> Float64s:
         misses = outcomes.returns[:, None] - quantiles
         losses = np.maximum(_LEVELS * misses, (_LEVELS - 1) * misses).mean(axis=1)
         return np.concatenate([[0], losses.cumsum()])
@@ -107,7 +107,7 @@ def _equity(outcomes: Outcomes, cost: float) -> str:
     return chart("The signal's equity after costs", words, figure)
 
 
-def _curve(bars: Bars, values: Floats, name: str) -> go.Figure:
+def _curve(bars: Bars, values: Float64s, name: str) -> go.Figure:
     shown = np.unique(np.linspace(0, len(bars) - 1, POINTS).astype(int))
     figure = go.Figure(go.Scatter(x=list(map(iso, bars.time[shown])), y=values[shown], name=name))
     return figure.update_yaxes(title=name)

@@ -9,7 +9,7 @@ from nextbar.errors import NextbarError
 
 
 @contextmanager
-def whole_or_not_at_all(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Gives an empty file to fill, which takes the place of `path` at the end."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:

@@ -8,14 +8,14 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
-from nextbar.entries import WriteBatch
+from nextbar.store.records import WriteBatch
 
 _DELAYS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 3600)
 _TRAININGS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 _REQUESTS = (0.0005, 0.002, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 
-class Meters:
+class Metrics:
     """One registry for one service. No label takes its value from a request."""
 
     def __init__(self) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nextbar.offline.experiment.summary import Result, Spread, Summary
+from nextbar.article.summary import Result, Spread, Summary
 
 LEGEND = (
     "Errors are squared errors over those of forecasting the training mean: below 1 is better."

@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from nextbar.bars import Feed
-from nextbar.engine import Schedule, Series
+from nextbar.engine.series import Series, series_of
 from nextbar.errors import NextbarError
 from nextbar.markets import Market
-from nextbar.settings import Instrument, SeriesSettings, Settings
-from nextbar.timeframes import Timeframe
-from nextbar_models import Recipe
+from nextbar.settings import Instrument, Settings
 
 
 @dataclass(frozen=True)
@@ -40,17 +37,3 @@ def watchlist_of(settings: Settings) -> Watchlist:
         if feed.source == "push" and feed not in own:
             raise NextbarError(f"the input {feed} is pushed, so list it as a series too")
     return Watchlist(tuple(series), inputs | own)
-
-
-def series_of(settings: Settings, entry: SeriesSettings, timeframe: Timeframe) -> Series:
-    chosen: dict[str, Any] = {}
-    for tuning in (settings, entry):
-        values = {"window": tuning.window, "hidden": tuning.layers, "seed": tuning.seed}
-        chosen |= {name: value for name, value in values.items() if value is not None}
-    return Series(
-        Feed(entry.source, entry.symbol, timeframe),
-        tuple(Feed(item.source, item.symbol, item.timeframe or timeframe) for item in entry.inputs),
-        Recipe(timeframe.seconds, inputs=len(entry.inputs), cost=entry.cost_bps / 1e4, **chosen),
-        Schedule(settings.nightly_hour),
-        tuple(item.delay_seconds for item in entry.inputs),
-    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nextbar.offline.experiment.comparison import Comparison, Outcome
+from nextbar.article.comparison import Comparison, Outcome
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,68 @@
+"""Forecast rows and bars as JSON and CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from nextbar.bars import COLUMNS, Bars, Feed
+from nextbar.clock import iso
+from nextbar.schema import FIELDS, TIMES, Forecast, Status, cells_of
+
+CHUNK_BARS = 50_000
+
+_NAMES = ("symbol", "timeframe", *FIELDS)
+_TIME_CELLS = [list(FIELDS).index(name) for name in TIMES]
+
+
+def as_dict(feed: Feed, row: Forecast, status: Status | None = None) -> dict[str, Any]:
+    """The row as bots see it. History has no status: it shows rows as they were issued."""
+    fields = dict(zip(_NAMES, [feed.symbol, feed.timeframe, *_cells(row, status)], strict=True))
+    if status:
+        fields["status"] = status
+    return fields
+
+
+def csv_header(*, status: bool = False) -> str:
+    return ",".join((*_NAMES, "status") if status else _NAMES) + "\n"
+
+
+def csv_lines(feed: Feed, rows: Iterable[Forecast], status: Status | None = None) -> Iterator[str]:
+    name = f"{_csv_text(feed.symbol)},{feed.timeframe}"
+    end = f",{status}\n" if status else "\n"
+    for row in rows:
+        # orjson writes numbers as the JSON routes do, and ten times faster than repr. A row's own
+        # words hold no comma or quote.
+        cells = orjson.dumps(_cells(row, status)).translate(None, b'["]').replace(b"null", b"")
+        yield f"{name},{cells.decode()}{end}"
+
+
+def bars_csv(bars: Bars) -> Iterator[str]:
+    """The header, and then the bars, many lines at a time. An unknown volume is empty."""
+    yield ",".join(["time", *COLUMNS]) + "\n"
+    for start in range(0, len(bars), CHUNK_BARS):
+        chunk = bars[start : start + CHUNK_BARS]
+        table = orjson.dumps(chunk.values.copy(order="C"), option=orjson.OPT_SERIALIZE_NUMPY)
+        rows = table.decode()[2:-2].replace("null", "").split("],[")
+        times = map(iso, chunk.time.tolist())
+        yield "".join(f"{time},{row}\n" for time, row in zip(times, rows, strict=True))
+
+
+def _cells(row: Forecast, status: Status | None) -> list[Any]:
+    cells = list(cells_of(replace(row, signal=0, reason="expired") if status == "expired" else row))
+    for at in _TIME_CELLS:
+        cells[at] = iso(cells[at])
+    return cells
+
+
+@lru_cache(maxsize=4096)
+def _csv_text(text: str) -> str:
+    """A cell that a spreadsheet shows as text, and does not run as a formula."""
+    cell = io.StringIO()
+    shown = f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    csv.writer(cell).writerow([shown])
+    return cell.getvalue().removesuffix("\r\n")
