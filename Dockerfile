@@ -24,7 +24,7 @@ ENV PATH=/app/bin:$PATH \
 USER 10001:10001
 WORKDIR /data
 # A new volume starts as a copy of /data. On another kind of processor they are compiled again.
-RUN python -c "from nextbar.engine.kernels import warm_up; warm_up()"
+RUN python -c "from nextbar.engine.warmup import warm_up; warm_up()"
 VOLUME /data
 EXPOSE 8000
 HEALTHCHECK --interval=30s --timeout=5s --start-period=90s \

@@ -13,7 +13,7 @@ serve: install  ## the live service; ARGS="--config config/rosneft.toml" picks a
 	$(BIN)/nextbar serve $(ARGS)
 
 test: install-dev
-	$(BIN)/python -c "from nextbar.engine.kernels import warm_up; warm_up()"
+	$(BIN)/python -c "from nextbar.engine.warmup import warm_up; warm_up()"
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-installs: install-dev  ## nextbar in fresh environments, as users install it

@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.speed import commands, over_http, service
-from nextbar.engine.kernels import warm_up
+from nextbar.engine.warmup import warm_up
 
 PARTS = (
     commands.starting,

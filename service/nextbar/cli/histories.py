@@ -153,7 +153,7 @@ def _series_flags(context: Context) -> dict[str, object]:
 
 
 def _dataset(context: Context) -> "Dataset":
-    from nextbar.engine.kernels import announce_compilation
+    from nextbar.engine.warmup import announce_compilation
     from nextbar.research.dataset import load_dataset
 
     start_logging("plain")

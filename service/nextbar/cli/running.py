@@ -15,7 +15,7 @@ from typing import Any
 from nextbar.api.server import Server, listening_socket
 from nextbar.cli.demo import Playback, SkippingClock, closes_from, recorded, series_for, simulated
 from nextbar.clock import Clock
-from nextbar.engine.kernels import warm_up
+from nextbar.engine.warmup import warm_up
 from nextbar.errors import NextbarError
 from nextbar.live.service import Service, open_service
 from nextbar.research.naming import fields_of

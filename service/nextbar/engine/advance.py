@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from nextbar.bars import Bars
 from nextbar.clock import Clock
 from nextbar.engine.inputs import log_returns_of
-from nextbar.engine.issue import issue
 from nextbar.engine.reader import BarReader, market_in
-from nextbar.engine.retraining import StartTraining, take_over, takeovers
+from nextbar.engine.retraining import StartTraining, apply_change, model_changes
+from nextbar.engine.rows import issue
 from nextbar.engine.state import State
 from nextbar.markets import Market, recognise
 from nextbar.schema import Forecast
@@ -24,6 +24,8 @@ MARKET_CHECKS = (FIRST_FORECAST - 1, 450, 900, 2_000, 8_000)
 
 @dataclass(frozen=True)
 class Step:
+    """What a run of bars gave, and the state after it."""
+
     state: State
     forecasts: list[Forecast]
     promotions: list[Promotion]
@@ -91,13 +93,13 @@ def _advance(
     )
 
     parts, models, promotions, start = [], [], [], 0
-    for takeover in (*takeovers(state, bars, closes, reader, start_training), None):
-        stop = takeover.row if takeover else len(bars)
+    for change in (*model_changes(state, bars, closes, reader, start_training), None):
+        stop = change.row if change else len(bars)
         if stop > start:
             parts.append(state.forecaster.advance(log_returns[start:stop], state.ensemble))
             models += [cursor.model] * (stop - start)
             progress(stop - start)
-        if takeover and (promotion := take_over(state, takeover, int(bars.time[stop]))):
+        if change and (promotion := apply_change(state, change, int(bars.time[stop]))):
             promotions.append(promotion)
         start = stop
     predictions = parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -10,6 +10,8 @@ from nextbar.markets import Market
 
 
 class BarReader(Protocol):
+    """Gives the `last` few of a feed's bars from `start` to `end`, both included."""
+
     def bars(
         self,
         feed: Feed,

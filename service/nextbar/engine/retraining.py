@@ -20,6 +20,8 @@ CLUSTER_SECONDS = 600  # a cluster with no workers left never answers
 
 
 class Started(NamedTuple):
+    """A training that is under way or done."""
+
     training: Training
     challenger: Callable[[], Challenger | None]
     """Waits for the result. None means that it failed, and the last model serves on."""
@@ -29,7 +31,9 @@ StartTraining = Callable[[Series, BarReader, Training], Started | None]
 """Starts a training. It may give an earlier one instead, or None; the night is then still owed."""
 
 
-class Takeover(NamedTuple):
+class ModelChange(NamedTuple):
+    """The bar at which a new model is due to be judged, as a row of the batch."""
+
     row: int
     started: Started | None
     night: int | None
@@ -76,9 +80,9 @@ def nightly_training(
     return Training(int(closed[-1]), nightly_members(feed.timeframe), nightly=True)
 
 
-def takeovers(
+def model_changes(
     state: State, bars: Bars, closes: Times, reader: BarReader, start: StartTraining
-) -> list[Takeover]:
+) -> list[ModelChange]:
     """Starts all the trainings that fall due in these bars, so that they can run side by side."""
     series, cursor = state.series, state.cursor
     counted = set(series.schedule.counted(cursor.bars, closes, cursor.live_from))
@@ -91,20 +95,20 @@ def takeovers(
             due = nightly_training(series, through, reader, nights[row])
         started = start(series, reader, due) if due else None
         given = started.training if started else None
-        found.append(Takeover(row, started, nights.get(row) if given == due else None))
+        found.append(ModelChange(row, started, nights.get(row) if given == due else None))
         through = given.through if given else through
     return found
 
 
-def take_over(state: State, takeover: Takeover, bar_time: int) -> Promotion | None:
-    """Judges the takeover's model, if it has one, and changes `state` to match."""
-    cursor, started = state.cursor, takeover.started
+def apply_change(state: State, change: ModelChange, bar_time: int) -> Promotion | None:
+    """Judges the change's model, if it has one, and changes `state` to match."""
+    cursor, started = state.cursor, change.started
     challenger = started.challenger() if started else None
     if started and challenger is None:
         cursor.trained_through = cursor.trained_through or 0  # so that a night tries again
         return None
-    if takeover.night is not None:
-        cursor.night = takeover.night
+    if change.night is not None:
+        cursor.night = change.night
     if started is None or challenger is None:
         return None
     return _judged(state, cursor, started.training, challenger, bar_time)

@@ -22,6 +22,8 @@ SPARSE_BARS = 500
 
 
 class Training(NamedTuple):
+    """One run of backprop."""
+
     through: int  # the time of the last bar to learn from
     members: int  # how many of the ensemble's networks are trained afresh
     nightly: bool = False

@@ -12,6 +12,8 @@ from nextbar_models import ModelConfig
 
 @dataclass(frozen=True)
 class Series:
+    """A feed that is forecast, with all the settings that decide its forecasts."""
+
     feed: Feed
     inputs: tuple[Feed, ...]
     config: ModelConfig

@@ -77,6 +77,8 @@ _CURSOR = TypeAdapter(Cursor)
 
 @dataclass
 class State:
+    """A series' position, its online models, its record and its nightly ensemble."""
+
     cursor: Cursor
     forecaster: Forecaster
     record: Record

@@ -9,11 +9,14 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
+from typing import Any, ParamSpec, TypeVar
 
 from nextbar.bars import Feed
 from nextbar.clock import Clock
 from nextbar.engine import BarReader, Series, Training
 from nextbar.engine.retraining import train_on
+from nextbar.errors import NextbarError
 from nextbar.system.pool import Pool
 from nextbar_models import Challenger
 
@@ -33,7 +36,7 @@ class _Trainings:
 
 
 class NightlyTrainer:
-    """`cluster` runs the background trainings if given; `observe(seconds, ok)` hears of each."""
+    """Trains in a pool of threads, or on a `cluster`. `observe(seconds, ok)` counts each run."""
 
     def __init__(
         self,
@@ -106,3 +109,37 @@ class NightlyTrainer:
             os.nice(19)
         if future.set_running_or_notify_cancel():
             future.set_result(self.train(series, reader, training, self._cluster))
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+CONNECT_SECONDS = 10
+
+
+class Cluster(Executor):
+    """A Dask cluster as an executor. It connects when needed, so it may be down at the start."""
+
+    def __init__(self, address: str) -> None:
+        if find_spec("distributed") is None:
+            raise NextbarError("dask_address needs the extra: install nextbar[dask]")
+        self._address = address
+        self._client: Any = None
+        self._lock = threading.Lock()
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        import distributed
+
+        with self._lock:
+            if self._client is None or self._client.status != "running":
+                self.shutdown()
+                self._client = distributed.Client(  # type: ignore[no-untyped-call]
+                    self._address, timeout=CONNECT_SECONDS, set_as_default=False
+                )
+            future: Future[T] = self._client.get_executor(pure=False).submit(fn, *args, **kwargs)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if self._client is not None:
+            self._client.close()
+            self._client = None

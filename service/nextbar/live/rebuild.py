@@ -1,13 +1,11 @@
 """Brings a series up to its stored bars in the background: anew, or from where it stands."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from nextbar.bars import Bars
-from nextbar.clock import Clock
 from nextbar.engine import BarReader, Series, State, Step, Training, advance
 from nextbar.engine.reader import market_in
 from nextbar.engine.retraining import Started
@@ -15,11 +13,10 @@ from nextbar.engine.schedule import nightly_members
 from nextbar.engine.scoring import retested
 from nextbar.ingest.sanity import first_sound
 from nextbar.ingest.update import BarUpdate
-from nextbar.live.nightly import NightlyTrainer
+from nextbar.live.registry import Registry
 from nextbar.live.series import EVERY_BAR, LiveSeries
 from nextbar.schema import Forecast
 from nextbar.store.records import WriteBatch
-from nextbar.store.store import Store
 from nextbar.timeframes import DAY
 from nextbar_models import Challenger
 
@@ -34,17 +31,12 @@ class SupersededError(Exception):
     """The bars or the settings have changed again."""
 
 
-@dataclass
 class Rebuild:
-    """One run for one series. It holds the pipeline's `lock` only to look and to commit."""
+    """One run for one series. It holds the registry's lock only to look and to commit."""
 
-    live: LiveSeries
-    store: Store
-    trainer: NightlyTrainer
-    clock: Clock
-    lock: threading.Condition
-    commit: Callable[[LiveSeries, WriteBatch, State | None], None]
-    generation: int
+    def __init__(self, live: LiveSeries, registry: Registry, generation: int) -> None:
+        self.live, self.registry, self.generation = live, registry, generation
+        self.store, self.trainer, self.clock = registry.store, registry.trainer, registry.clock
 
     def run(self) -> None:
         live = self.live
@@ -89,7 +81,7 @@ class Rebuild:
                     live.revisions = replace(live.revisions, cause=None)
                     self.trainer.forget(live.feed)
                     return self._install(step)
-                self.commit(live, self._batch(step.forecasts, step), None)
+                self.registry.commit([self._batch(step.forecasts, step)], {})
             end, step = served, self._advance(step.state, served)
 
     def _served(self) -> int | None:
@@ -129,7 +121,7 @@ class Rebuild:
         for page in range(0, len(older), PAGE_ROWS):
             batch = replace(self._batch(()), backfill=older[page : page + PAGE_ROWS])
             with self._current():
-                self.commit(live, batch, None)
+                self.registry.commit([batch], {})
         return replace(step, forecasts=news)
 
     def _training(self, series: Series, reader: BarReader, training: Training) -> Started:
@@ -155,13 +147,12 @@ class Rebuild:
 
     def _install(self, step: Step) -> None:
         batch = self._batch(step.forecasts, step)
-        self.commit(
-            self.live, replace(batch, checkpoint=self.live.checkpoint(step.state)), step.state
-        )
+        batch = replace(batch, checkpoint=self.live.checkpoint(step.state))
+        self.registry.commit([batch], {self.live: step.state})
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        with self.lock:
+        with self.registry.lock:
             self._check()
             yield
 

@@ -35,7 +35,7 @@ class _MustTrainError(Exception):
 
 
 class LiveSeries:
-    """Not thread-safe: the pipeline's lock guards all changes."""
+    """A series that is being served. The registry's lock guards all changes to it."""
 
     def __init__(
         self, configured: Series, store: Store, trainer: NightlyTrainer, clock: Clock
@@ -190,6 +190,12 @@ class LiveSeries:
             return advance(state, bars, reader, trained, self._clock)
         except _MustTrainError:
             return None
+
+    def fail(self, error: Exception) -> None:
+        message = f"the engine failed: {error!r}"
+        if message != self.error:
+            log.error("%s: the engine failed", self.feed, exc_info=error)
+        self.error = message
 
     def note_night(self) -> None:
         """Sets `tonight` to what the latest night has to train, if anything."""

@@ -11,9 +11,8 @@ from nextbar.errors import NextbarError
 from nextbar.ingest.collector import Collector
 from nextbar.ingest.shelf import Watch
 from nextbar.ingest.update import BarUpdate
-from nextbar.live.cluster import Cluster
 from nextbar.live.metrics import Metrics
-from nextbar.live.nightly import NightlyTrainer
+from nextbar.live.nightly import Cluster, NightlyTrainer
 from nextbar.live.pipeline import Pipeline
 from nextbar.live.scheduler import Scheduler
 from nextbar.live.watchlist import Watchlist, watchlist_of

@@ -23,6 +23,8 @@ class StoreError(NextbarError):
 
 
 class Database(ABC):
+    """What SQLite and PostgreSQL have in common."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._connection: Connection | None = None
@@ -93,13 +95,13 @@ def run(connection: Connection, sql: str, *values: Any) -> "CursorResult[*tuple[
 
     Plain tuples cost a fifth of what SQLAlchemy's expressions do, and this is paid for each bar.
     """
-    return connection.exec_driver_sql(_spelled(connection, sql), values)
+    return connection.exec_driver_sql(_in_dialect(connection, sql), values)
 
 
 def run_each(connection: Connection, sql: str, rows: Sequence[tuple[Any, ...]]) -> None:
     if rows:
-        connection.exec_driver_sql(_spelled(connection, sql), rows)
+        connection.exec_driver_sql(_in_dialect(connection, sql), rows)
 
 
-def _spelled(connection: Connection, sql: str) -> str:
+def _in_dialect(connection: Connection, sql: str) -> str:
     return sql if connection.dialect.paramstyle == "qmark" else sql.replace("?", "%s")

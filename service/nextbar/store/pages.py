@@ -14,7 +14,7 @@ from nextbar.store.database import run, run_each
 from nextbar.timeframes import Timeframe
 
 PAGE_BARS = 64  # 3 kB, so that a new bar rewrites one page of the database
-FOR_EVER = 2**62
+UNBOUNDED = 2**62
 _BAR = np.dtype([("time", "<i8"), ("values", "<f8", len(COLUMNS))])
 
 
@@ -33,7 +33,7 @@ class Pages:
         pages: list[bytes] = []
         count = 0
         # Each page holds a bar at least, but the one read first may hold none within the span.
-        for page in self._pages(start, end, FOR_EVER if most is None else most + 1, backwards):
+        for page in self._pages(start, end, UNBOUNDED if most is None else most + 1, backwards):
             count += len(page) // _BAR.itemsize if pages else 0
             pages.append(page)
             if most is not None and count >= most:
@@ -69,8 +69,8 @@ class Pages:
             "SELECT bars FROM bar_pages WHERE feed_id = ? AND page BETWEEN ? AND ?"
             f" ORDER BY page {'DESC' if backwards else 'ASC'} LIMIT ?"
         )
-        lowest = -FOR_EVER if start is None else start // self._span
-        highest = FOR_EVER if end is None else end // self._span
+        lowest = -UNBOUNDED if start is None else start // self._span
+        highest = UNBOUNDED if end is None else end // self._span
         with run(self._connection, sql, self._feed_id, lowest, highest, most) as rows:
             for (page,) in rows:
                 yield page

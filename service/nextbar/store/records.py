@@ -14,7 +14,7 @@ from nextbar.ingest.update import BarUpdate
 from nextbar.schema import Forecast
 
 
-class Sealed(bytes):
+class Checksummed(bytes):
     """Bytes behind their checksum: damaged weights would otherwise still give numbers."""
 
     @classmethod
@@ -32,9 +32,9 @@ class Checkpoint(NamedTuple):
     """A series' online state. When written, no weights means that the stored ones stand."""
 
     cursor: str
-    forecaster: Sealed
-    record: Sealed
-    weights: Sealed | None
+    forecaster: Checksummed
+    record: Checksummed
+    weights: Checksummed | None
 
     @classmethod
     def of(
@@ -43,8 +43,8 @@ class Checkpoint(NamedTuple):
         packed = None
         if weights is not None:
             np.save(file := io.BytesIO(), weights, allow_pickle=False)
-            packed = Sealed.of(file.getvalue())
-        return cls(cursor, Sealed.of(forecaster), Sealed.of(record), packed)
+            packed = Checksummed.of(file.getvalue())
+        return cls(cursor, Checksummed.of(forecaster), Checksummed.of(record), packed)
 
     def open_weights(self) -> NDArray[np.float32]:
         if self.weights is None:

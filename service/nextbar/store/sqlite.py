@@ -48,14 +48,14 @@ class SQLite(Database):
         if write and self._connection is not None:
             try:
                 if not self._path.exists():
-                    self._rescue()
+                    self._restore_file()
                 elif self._path.stat().st_ino != self._inode:
                     raise StoreError("it was replaced; restart to use the new one")
             except (OSError, NextbarError) as error:
                 raise StoreError(f"the database file is out of reach: {error}") from error
         return super()._connected(write)
 
-    def _rescue(self) -> None:
+    def _restore_file(self) -> None:
         log.error("the database file %s has vanished; writing it out again", self._path)
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(self._path) as copy:

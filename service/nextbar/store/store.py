@@ -12,8 +12,8 @@ from nextbar.markets import Market
 from nextbar.schema import FIELDS, Forecast, cells_of
 from nextbar.store.database import Database, StoreError, run, run_each
 from nextbar.store.handover import handovers
-from nextbar.store.pages import FOR_EVER, Pages
-from nextbar.store.records import Checkpoint, Event, Promotion, Sealed, WriteBatch
+from nextbar.store.pages import UNBOUNDED, Pages
+from nextbar.store.records import Checkpoint, Checksummed, Event, Promotion, WriteBatch
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class _Known(NamedTuple):
 
 
 class Store:
-    """Any method raises `StoreError` while the database cannot be used."""
+    """Bars, rows and state by feed. Any method raises `StoreError` while the database cannot be used."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -140,33 +140,36 @@ class Store:
         )
         for cursor, forecaster, record, weights in self._select(feed, sql):
             return Checkpoint(
-                cursor, Sealed(forecaster), Sealed(record), weights and Sealed(weights)
+                cursor,
+                Checksummed(forecaster),
+                Checksummed(record),
+                weights and Checksummed(weights),
             )
         return None
 
     def forecasts(
-        self, feed: Feed, start: int | None = None, end: int | None = None, limit: int = FOR_EVER
+        self, feed: Feed, start: int | None = None, end: int | None = None, limit: int = UNBOUNDED
     ) -> list[Forecast]:
         """The first `limit` rows with a `bar_time` from `start` to `end`, both included."""
         sql = (
             f"SELECT {_FORECAST} FROM forecasts WHERE feed_id = ? AND bar_time BETWEEN ? AND ?"
             " ORDER BY bar_time LIMIT ?"
         )
-        span = -FOR_EVER if start is None else start, FOR_EVER if end is None else end
+        span = -UNBOUNDED if start is None else start, UNBOUNDED if end is None else end
         return [_forecast(row) for row in self._select(feed, sql, *span, limit)]
 
     def latest(self, feed: Feed) -> Forecast | None:
         sql = f"SELECT {_FORECAST} FROM forecasts WHERE feed_id = ? ORDER BY bar_time DESC LIMIT 1"
         return next(map(_forecast, self._select(feed, sql)), None)
 
-    def promotions(self, feed: Feed, last: int = FOR_EVER) -> list[Promotion]:
+    def promotions(self, feed: Feed, last: int = UNBOUNDED) -> list[Promotion]:
         """The newest decisions first."""
         columns = ", ".join(Promotion._fields)
         sql = f"SELECT {columns} FROM promotions WHERE feed_id = ? ORDER BY bar_time DESC LIMIT ?"
         rows = map(Promotion._make, self._select(feed, sql, last))
         return [row._replace(promoted=bool(row.promoted)) for row in rows]
 
-    def events(self, feeds: Collection[Feed], after: int, limit: int = FOR_EVER) -> list[Event]:
+    def events(self, feeds: Collection[Feed], after: int, limit: int = UNBOUNDED) -> list[Event]:
         with self._database.transaction() as connection:
             found = ((self._find(connection, feed), feed) for feed in feeds)
             names = {known.id: feed for known, feed in found if known}

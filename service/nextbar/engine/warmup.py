@@ -16,7 +16,7 @@ from nextbar_models import FIRST_FORECAST, ModelConfig
 log = logging.getLogger(__name__)
 
 
-class _Announcer(event.Listener):
+class _CompilationListener(event.Listener):
     def on_start(self, _: event.Event) -> None:
         _announce()
 
@@ -26,7 +26,7 @@ class _Announcer(event.Listener):
 
 @cache
 def announce_compilation() -> None:
-    event.register("numba:compile", _Announcer())  # type: ignore[no-untyped-call]
+    event.register("numba:compile", _CompilationListener())  # type: ignore[no-untyped-call]
 
 
 @cache
@@ -35,7 +35,7 @@ def _announce() -> None:
 
 
 def warm_up() -> None:
-    """Walks a short simulated series, so that no real bar has to wait for a kernel."""
+    """Replays a short simulated series, so that no real bar has to wait for a kernel."""
     announce_compilation()
     feed = Feed("simulated", "warm-up", Timeframe.H1)
     series = Series(feed, (), ModelConfig(feed.timeframe.seconds), Schedule())
