@@ -22,6 +22,7 @@ class Jobs:
 
     def __init__(self, registry: Registry, workers: int) -> None:
         self._registry, self._workers = registry, workers
+        self._store, self._lock = registry.store, registry.lock
         self._pool = Pool("rebuild", workers)
         self.busy: set[LiveSeries] = set()
 
@@ -36,13 +37,11 @@ class Jobs:
         """Starts the night's trainings, and its rebuilds of series that were slightly revised."""
         everything = self._registry.series.values()
         for live in everything:
-            revised, night = (
-                live.revisions.night,
-                live.configured.schedule.night(self._registry.clock()),
-            )
+            night = live.configured.schedule.night(self._registry.clock())
+            revised = live.revisions.night
             # A few at a time, so that a rebuild that is needed now does not queue behind them.
             if revised is not None and revised < night and len(self.busy) < self._workers:
-                with self._registry.lock:
+                with self._lock:
                     if not (live.busy or live.error):
                         live.revisions = replace(live.revisions, cause="bars were slightly revised")
                         self.start([live])
@@ -53,19 +52,17 @@ class Jobs:
             live.train_tonight()
 
     def prune(self, feed: Feed, before: int) -> None:
-        with self._registry.lock:
+        with self._lock:
             live = self._registry.series.get(feed)
-            if (
-                not (live and live.busy)
-                and self._registry.store.prune(feed, before, TRAINING_BARS)
-                and live
-            ):
+            if live and live.busy:
+                return
+            if self._store.prune(feed, before, TRAINING_BARS) and live:
                 # That rebuild sets the pruned rows' scores aside, so that the record keeps them.
                 live.revisions = replace(live.revisions, night=0)
 
     def retry(self) -> None:
         """Takes up what a failure of the store or of the engine has left undone."""
-        with self._registry.lock:
+        with self._lock:
             self._registry.recover()
             self.start(self._registry.series.values())
 
@@ -75,9 +72,9 @@ class Jobs:
 
     def wait_until(self, done: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        with self._registry.lock:
+        with self._lock:
             while not done() and time.monotonic() < deadline:
-                self._registry.lock.wait(LOOK_SECONDS)
+                self._lock.wait(LOOK_SECONDS)
                 self._pool.staff()
 
     def add_threads(self) -> None:
@@ -86,7 +83,7 @@ class Jobs:
         self._registry.trainer.pool.staff()
 
     def close(self) -> None:
-        with self._registry.lock:
+        with self._lock:
             for live in self.busy:
                 live.generation += 1
         self._registry.cache.close()
@@ -95,7 +92,7 @@ class Jobs:
     def _rebuild(self, live: LiveSeries) -> None:
         again = True
         try:
-            with self._registry.lock:
+            with self._lock:
                 self._registry.recover()
                 generation = live.generation if self._registry.series.get(live.feed) is live else -1
             Rebuild(live, self._registry, generation).run()
@@ -105,8 +102,8 @@ class Jobs:
             again = False  # until `retry`, or the next bar
             if not isinstance(error, StoreError):
                 live.fail(error)
-        with self._registry.lock:
+        with self._lock:
             live.busy = False
             self.busy.discard(live)
             self.start([live] if again and not self._registry.cache.closed else [])
-            self._registry.lock.notify_all()
+            self._lock.notify_all()

@@ -20,15 +20,16 @@ class Pipeline:
 
     def __init__(self, registry: Registry, jobs: Jobs) -> None:
         self._registry, self._jobs = registry, jobs
+        self._store, self._lock = registry.store, registry.lock
 
     def deliver(self, updates: Sequence[BarUpdate]) -> None:
         """Stores bars and publishes their forecasts, in one commit. Repeating it is harmless.
 
         Forecasts that need a training first are published later; `wait_for` waits for them.
         """
-        with self._registry.lock:
+        with self._lock:
             self._registry.recover()
-            reader = PendingBars(updates, self._registry.store)
+            reader = PendingBars(updates, self._store)
             batches = {update.feed: WriteBatch(update) for update in updates}
             noted: dict[LiveSeries, Revisions] = {}
             for update in updates:
@@ -53,11 +54,9 @@ class Pipeline:
             if (live := self._registry.series.get(feed)) is None or self._registry.cache.closed:
                 return True
             self._serve_meanwhile(live)
-            if (
-                live.behind
-                and not live.busy
-                and (error := live.error or self._registry.store.write_error)
-            ):
+            if not (error := live.error or self._store.write_error):
+                self._jobs.start([live])
+            elif live.behind and not live.busy:
                 raise NextbarError(f"the bars are stored, but have no forecast yet: {error}")
             return not (live.behind or (live.held and live.busy))
 
@@ -65,16 +64,16 @@ class Pipeline:
 
     def tend(self) -> None:
         """Lets series serve whose rebuilds take long. Call it about every second."""
-        with self._registry.lock:
+        with self._lock:
             for live in list(self._jobs.busy):
                 self._serve_meanwhile(live)
         self._jobs.add_threads()
 
     def bars(self, feed: Feed, *, last: int) -> Bars:
-        return self._registry.store.bars(feed, last=last)
+        return self._store.bars(feed, last=last)
 
     def market(self, feed: Feed) -> Market | None:
-        return self._registry.store.market(feed)
+        return self._store.market(feed)
 
     def _step(self, live: LiveSeries, reader: BarReader) -> Step | None:
         try:
@@ -88,10 +87,10 @@ class Pipeline:
     def _serve_meanwhile(self, live: LiveSeries) -> None:
         if live.behind and live.revisions.cause:
             self._registry.recover()
-            if step := self._step(live, self._registry.store):
+            if step := self._step(live, self._store):
                 self._registry.commit([self._with_step(None, live, step)], {live: step.state})
 
     def _with_step(self, batch: WriteBatch | None, live: LiveSeries, step: Step) -> WriteBatch:
-        market = self._registry.store.market(live.feed) or Market()
+        market = self._store.market(live.feed) or Market()
         update = batch.update if batch else BarUpdate(live.feed, market, Bars.empty())
         return WriteBatch(update, live.checkpoint(step.state), step.forecasts, step.promotions)
