@@ -61,6 +61,6 @@ def nightly(folder: Path, scale: int) -> Iterator[Line]:
 
 
 def _night(service: Service) -> None:
-    service.pipeline.train_what_is_due()
+    service.jobs.train_what_is_due()
     while service.trainer.queued():
         time.sleep(0.1)  # counting more often would take a core's time from the training

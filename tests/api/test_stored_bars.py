@@ -70,7 +70,7 @@ def test_a_deletion_includes_both_ends_and_keeps_issued_rows(served, http):
         assert http.delete(PATH, params=span, headers=BEARER).json() == {"deleted": count}
     assert times(http, start=TIMES[0]) == [TIMES[:310] + TIMES[320:]]
     assert issued
-    served.service.pipeline.wait()
+    served.service.jobs.wait()
     assert http.get("/v1/forecasts/BTC/USDT/1h/history").json() == issued
 
 

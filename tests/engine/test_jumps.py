@@ -32,7 +32,7 @@ def served(path, bars, timeframe, since):
     with opened(settings, ManualClock(int(bars.time[-1]) + WEEK)) as service:
         service.collector.poll()
         service.collector.wait()
-        service.pipeline.wait()
+        service.jobs.wait()
         feed = Feed("file", "X", timeframe)
         return service.store.bars(feed), service.store.forecasts(feed, since)
 

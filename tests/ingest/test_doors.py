@@ -67,7 +67,7 @@ def look(service):
     service.clock.now += 2
     service.collector.poll()
     service.collector.wait()
-    service.pipeline.wait()
+    service.jobs.wait()
 
 
 def post(served, rows, series="X/1h"):
@@ -240,7 +240,7 @@ def test_another_instrument_is_never_spliced_on(tmp_path, clock, other):
         elsewhere = file_series(as_csv(other, tmp_path / "y.csv"))
         service.reload(lambda: settings_for(tmp_path, elsewhere))
         look(service)
-        state, detail = condition(service, service.pipeline.series[feed])
+        state, detail = condition(service, service.registry.series[feed])
         assert (state, "another instrument" in detail, "`path`" in detail) == (
             "failing",
             True,
@@ -286,7 +286,7 @@ def test_every_door_gives_the_same_bars_and_rows(tmp_path, clock, seed, name):
     clock.now = int(fine["X"].time[-1]) + 30 * DAY
 
     def result(service, source):
-        service.pipeline.wait()
+        service.jobs.wait()
         feed = Feed(source, "X", timeframe)
         assert_same(service.store.bars(feed._replace(symbol="Y")), coarse["Y"])
         return service.store.bars(feed), service.store.forecasts(feed)
@@ -332,7 +332,7 @@ def test_no_real_series_is_refused_when_pushed(tmp_path, clock, monkeypatch):
     series = [pushed(name, found.timeframe) for name, found in files.items()]
     clock.now = at("2027-01-01T00:00Z")
     with serving(settings_for(tmp_path, *series), clock) as served:
-        monkeypatch.setattr(served.service.pipeline, "series", {})  # stores without learning
+        monkeypatch.setattr(served.service.registry, "series", {})  # stores without learning
         for name, found in files.items():
             for start in range(0, len(found.bars), 5_000):
                 batch = found.bars[max(0, start - 100) : start + 5_000]

@@ -27,14 +27,14 @@ def one_night(folder, clock, meanwhile=lambda: None, **more):
         for start, stop in ((0, 2_010), (2_010, 2_018)):  # the second ends as a night starts
             for symbol, bars in MARKETS.items():
                 hand_in(service, bars[start:stop], symbol)
-        service.pipeline.train_what_is_due()
+        service.jobs.train_what_is_due()
         meanwhile()
         finish_training(service)
         for symbol, bars in MARKETS.items():
             hand_in(service, bars[2_018:2_019], symbol)
-        runners = service.pipeline.series.values()
+        everything = service.registry.series.values()
         return [
-            (item.state.cursor.model, item.state.ensemble.weights.tobytes()) for item in runners
+            (item.state.cursor.model, item.state.ensemble.weights.tobytes()) for item in everything
         ]
 
 

@@ -22,12 +22,16 @@ START, MIDWAY, END = map(at, ("2024-07-02T12:00Z", "2024-07-05T16:40Z", "2024-07
 
 def run_until(service, end):
     """Moves the clock from one due instant to the next. The real scheduler does all the work."""
-    clock, collector, runners = service.clock, service.collector, service.pipeline.series.values()
+    clock, collector, everything = (
+        service.clock,
+        service.collector,
+        service.registry.series.values(),
+    )
 
     def fetched():
         due = collector.next_due()
         collector.wait()
-        service.pipeline.wait()
+        service.jobs.wait()
         return min(due, collector.next_due()) > clock()
 
     def trainings():
@@ -40,7 +44,7 @@ def run_until(service, end):
             night, before = (clock.now - 2 * HOUR) // DAY * DAY + DAY + 2 * HOUR, trainings()
             clock.now = min(math.ceil(collector.next_due()), night, end)
             if clock.now == night:
-                due = before + sum(item.state.cursor.closed_at > night - DAY for item in runners)
+                due = before + sum(item.state.cursor.closed_at > night - DAY for item in everything)
                 eventually(lambda due=due: trainings() == due and not service.trainer.queued())
 
 
@@ -53,7 +57,7 @@ def live_run(folder, *stops):
                 run_until(service, stop)
                 store, live_from = (
                     service.store,
-                    service.pipeline.series[FEEDS[0]].state.cursor.live_from,
+                    service.registry.series[FEEDS[0]].state.cursor.live_from,
                 )
                 found = {feed: (store.bars(feed), store.forecasts(feed)) for feed in FEEDS}
     return found, live_from

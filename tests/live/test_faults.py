@@ -156,14 +156,14 @@ def test_a_damaged_or_outdated_model_is_relearned_alone(tmp_path, clock, damage,
     settings = settings_for(tmp_path, pushed("X", **change), pushed("Y"))
     with opened(settings, clock) as service:
         assert service.cache.latest[X].forecast == issued[-1]
-        service.pipeline.wait()
+        service.jobs.wait()
         assert metric(service, "trainings_total", outcome="ok") == 2
     with opened(settings, clock) as service:
-        assert not service.pipeline.series[X].unfinished
+        assert not service.registry.series[X].unfinished
         hand_in(service, BARS[895:902])
         rows = service.store.forecasts(X)
         assert (rows[:-2], rows[-1].model is None) == (issued, False)
-        assert service.pipeline.series[X].state.record.scores(live=False, recent=False).bars == 601
+        assert service.registry.series[X].state.record.scores(live=False, recent=False).bars == 601
         assert service.store.checkpoint(Y) == other
 
 
@@ -201,7 +201,7 @@ def test_a_series_begun_under_a_wrong_clock_still_trains_nightly(tmp_path, clock
     with opened(settings_for(tmp_path), clock) as service:
         clock.now = int(BARS.time[0]) + 3_650 * DAY
         service.pipeline.deliver([BarUpdate(X, Market(), BARS[:400])])
-        service.pipeline.wait()
+        service.jobs.wait()
         hand_in(service, BARS[400:401])
         hand_in(service, BARS[401:420])
         assert service.store.latest(X).model == "mlp-20200118T000000Z"

@@ -41,7 +41,7 @@ BARS = simulated_bars(900)
 
 
 def status(served, name="X/1h"):
-    served.service.pipeline.wait()
+    served.service.jobs.wait()
     return served.http.get(f"/v1/series/{name}").json()
 
 
@@ -162,11 +162,11 @@ def test_a_slight_revision_waits_for_the_night(tmp_path, clock):
     clock.now += DAY
     with opened(settings_for(tmp_path), clock) as service:
         finish_training(service)
-        learned = service.pipeline.series[X].state.forecaster.to_bytes()
+        learned = service.registry.series[X].state.forecaster.to_bytes()
     with opened(settings_for(tmp_path / "twin"), clock) as service:
         hand_in(service, BARS[:390])
         hand_in(service, BARS[390:400])
-        assert service.pipeline.series[X].state.forecaster.to_bytes() == learned
+        assert service.registry.series[X].state.forecaster.to_bytes() == learned
 
 
 def new_york_bars(count, first_day):
@@ -209,7 +209,7 @@ def test_a_new_cost_retrains_nothing_and_redoes_the_test_of_the_signal(tmp_path)
         assert served.push(bars[:-1]).json()["signal"] == 0
         before = trainings(served.service)
         served.service.follow(settings_for(tmp_path / "edited", cheap))
-        served.service.pipeline.wait()
+        served.service.jobs.wait()
         assert trainings(served.service) == before
         return served.push(bars[-1:])
 
@@ -230,7 +230,7 @@ def test_an_input_that_always_comes_late_earns_no_signal_and_no_record(tmp_path,
         for row in range(2_500, 2_560):
             rows.append(served.push(own[row : row + 1]).json())
             served.push(leader[row : row + 1], "Y")
-            served.service.pipeline.wait()
+            served.service.jobs.wait()
     with serving(settings_for(tmp_path, *series), clock) as served:
         found = status(served)
     assert not any(row["signal"] for row in rows)
@@ -421,19 +421,19 @@ def test_however_the_bars_came_the_next_forecasts_are_those_of_a_twin(
     def begin(service):
         send(service, Y, other[:1])
         send(service, X, own[:1])
-        service.pipeline.wait()
+        service.jobs.wait()
         service.clock.now = int(own.time[COUNT])
 
     def next_rows(service):
         service.follow(configured(service.settings.data_dir, final))
         send(service, Y, other[:COUNT])
         send(service, X, own[:COUNT])
-        service.pipeline.wait()
+        service.jobs.wait()
         service.clock.now += DAY
         for feed, bars in ((Y, other), (X, own)):
             finish_training(service)
             send(service, feed, bars[COUNT:])
-        service.pipeline.wait()
+        service.jobs.wait()
         return service.store.forecasts(X, int(own.time[COUNT]))
 
     folder, clock, issued, edit = tmp_path_factory.mktemp("any"), ManualClock(began), set(), {}
@@ -457,7 +457,7 @@ def test_however_the_bars_came_the_next_forecasts_are_those_of_a_twin(
                     running.close()
                     service = running.enter_context(opened(configured(folder, edit), clock))
                 case "settle":
-                    service.pipeline.wait()
+                    service.jobs.wait()
             issued |= set(service.store.forecasts(X))
         found = next_rows(service)
         assert issued <= set(service.store.forecasts(X))

@@ -13,7 +13,7 @@ def read(service, path, count, **options):
     service.clock.now = max(service.clock.now + 5, int(BARS.time[count - 1]) + HOUR + 5)
     service.collector.poll()
     service.collector.wait()
-    service.pipeline.wait()
+    service.jobs.wait()
 
 
 def test_a_feed_that_moves_between_input_and_series_misses_no_bar(tmp_path, clock):
@@ -23,7 +23,7 @@ def test_a_feed_that_moves_between_input_and_series_misses_no_bar(tmp_path, cloc
     with opened(as_input, clock) as service:
         read(service, file["path"], 400)
         service.follow(as_series)
-        service.pipeline.wait()
+        service.jobs.wait()
         assert service.cache.latest[FEED].forecast.bar_time == BARS.time[399]
         service.follow(as_input)
         read(service, file["path"], 420)
@@ -43,4 +43,4 @@ def test_a_changed_zone_never_mixes_two_time_axes(tmp_path, clock):
         stored = service.store.bars(FEED)
         assert stored.time.tolist() == (BARS.time[:402] - 3 * HOUR).tolist()
         assert stored.values.tolist() == BARS.values[:402].tolist()
-        assert service.pipeline.series[FEED].state.cursor.bars == 402
+        assert service.registry.series[FEED].state.cursor.bars == 402

@@ -66,8 +66,8 @@ def test_a_split_reaches_neither_forecasts_nor_scores(tmp_path, clock):
             service.pipeline.deliver(
                 [BarUpdate(FEED, Market(), later, PriceAdjustment(int(later.time[0]), factor))]
             )
-            service.pipeline.wait()
-            scores = service.pipeline.series[FEED].state.record.scores(live=False, recent=False)
+            service.jobs.wait()
+            scores = service.registry.series[FEED].state.record.scores(live=False, recent=False)
             return round(service.store.latest(FEED).q95, 6), round(scores.quantile_loss, 8)
 
     assert run("split", 0.25) == run("whole", 1.0)

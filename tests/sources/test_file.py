@@ -29,11 +29,11 @@ def look(service, now=None):
     service.clock.now = now or service.clock.now + 2
     service.collector.poll()
     service.collector.wait()
-    service.pipeline.wait()
+    service.jobs.wait()
 
 
 def state_of(service):
-    return condition(service, service.pipeline.series[FEED])
+    return condition(service, service.registry.series[FEED])
 
 
 @pytest.fixture

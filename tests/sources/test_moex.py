@@ -48,17 +48,17 @@ def run(service, until=None):
     """Lets the clock hop from one fetch to the next, and returns the states seen on the way."""
     until, states = until or service.clock.now, set()
     while True:
-        states |= {condition(service, runner)[0] for runner in service.pipeline.series.values()}
+        states |= {condition(service, live)[0] for live in service.registry.series.values()}
         service.collector.poll()
         service.collector.wait()
-        service.pipeline.wait()
+        service.jobs.wait()
         if service.clock.now >= until:
             return states
         service.clock.now = min(service.collector.next_due(), until, service.clock.now + HOUR)
 
 
 def state_of(service, feed=HOURLY):
-    return condition(service, service.pipeline.series[feed])
+    return condition(service, service.registry.series[feed])
 
 
 def assert_final(bars, symbol, timeframe):

@@ -50,7 +50,7 @@ def test_the_example_gives_live_forecasts(tmp_path, clock, monkeypatch):
             clock.now = int(bars.time[-1]) + MINUTE + 2
             service.collector.poll()
             service.collector.wait()
-            service.pipeline.wait()
+            service.jobs.wait()
             row = service.store.latest(FEED)
             assert (row.bar_time, row.close, row.origin) == (bars.time[-5], bars.close[-1], "live")
 

@@ -66,7 +66,7 @@ def test_a_released_store_opens_whole_and_carries_on(store, tmp_path, clock, cap
             assert summary(store, feed, expected["fields"]) == expected[feed.symbol]
         before = {feed: (store.forecasts(feed), kept_scores(store, feed)) for feed in FEEDS}
     with opened(settings_for(tmp_path, *SERIES), clock) as service:
-        service.pipeline.wait()
+        service.jobs.wait()
         for feed in FEEDS:
             rows, scores = before[feed]
             assert service.store.forecasts(feed) == rows

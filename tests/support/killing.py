@@ -74,7 +74,7 @@ def kill_repeatedly(folder, kills):
                 each.result()
     # Bars whose push was cut off while they were learned get their rows at the next start.
     with opened(load(config, data_dir=folder / "nextbar-data"), time.time) as service:
-        service.pipeline.wait()
+        service.jobs.wait()
         for pusher in pushers:
             pusher.check(service.store, Feed("push", pusher.symbol, Timeframe.M1))
     return pushers

@@ -38,7 +38,7 @@ def run_until(service, end):
         finish_training(service)
         collector.poll()
         collector.wait()
-        service.pipeline.wait()
+        service.jobs.wait()
     clock.now = end
     service.upkeep()
 

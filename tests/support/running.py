@@ -53,12 +53,12 @@ def hand_in(service, bars, symbol="X", timeframe=Timeframe.H1):
     """Delivers bars just after the last of them has closed."""
     service.clock.now = int(bars.time[-1]) + timeframe.seconds + 1
     service.pipeline.deliver([BarUpdate(Feed("push", symbol, timeframe), Market(), bars)])
-    service.pipeline.wait()
+    service.jobs.wait()
 
 
 def finish_training(service):
-    service.pipeline.train_what_is_due()
-    service.pipeline.wait()
+    service.jobs.train_what_is_due()
+    service.jobs.wait()
     eventually(lambda: not service.trainer.queued())
 
 

@@ -52,8 +52,8 @@ async def latest(request: Request) -> Response:
     if query.wait:
         await _newer_row(request, feed, seconds(query.after), query.wait)
     if (cached := service.cache.latest.get(feed)) is None:
-        runner = service.pipeline.series.get(feed)
-        reason = condition(service, runner)[1] if runner else "it was just removed"
+        live = service.registry.series.get(feed)
+        reason = condition(service, live)[1] if live else "it was just removed"
         raise HTTPException(503, f"no forecast yet: {reason}", {"Retry-After": "5"})
     if query.format == "csv":
         return tagged(request, _csv([cached], service.clock()), CSV)

@@ -41,7 +41,7 @@ async def promotions(request: Request) -> Response:
 async def one_series(request: Request) -> Response:
     """One entry of /v1/series."""
     service = service_of(request)
-    return JSONReply(series_status(service, service.pipeline.series[feed_of(request)]))
+    return JSONReply(series_status(service, service.registry.series[feed_of(request)]))
 
 
 @routes.add("GET", "/metrics", responses={200: {"content": {"text/plain": {}}}})
@@ -67,4 +67,4 @@ async def ready(request: Request) -> Response:
 
 def _all_series(service: Service, query: SeriesQuery) -> Response:
     describe = series_summary if query.brief else series_status
-    return JSONReply([describe(service, runner) for runner in service.pipeline.series.values()])
+    return JSONReply([describe(service, live) for live in service.registry.series.values()])

@@ -97,7 +97,7 @@ def run_demo(
         with serving(settings, clock, {source: Playback(recordings)}, DEMO_TICK_SECONDS) as service:
             service.collector.poll()
             service.collector.wait()
-            service.pipeline.wait()
+            service.jobs.wait()
             clock.start()
 
 

@@ -150,7 +150,7 @@ class Collector:
             job.subscription.hung_fetches += 1
             self._finish(job, self._no_answer(job))
         for line in self._lines.values():
-            line.pool.staff()
+            line.pool.add_threads()
 
     def _no_answer(self, job: Job) -> Unreachable:
         return Unreachable(f"{job.line.name} gave no answer within {self._deadline_seconds:g} s.")

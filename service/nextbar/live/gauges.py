@@ -41,7 +41,7 @@ class Gauges:
         families = {
             name: GaugeMetricFamily(f"nextbar_{name}", text) for name, text in _SERIES.items()
         }
-        for live in self._service.pipeline.series.values():
+        for live in self._service.registry.series.values():
             for name, labels, value in self._readings(live):
                 if value is not None:  # missing is never zero
                     families[name].samples.append(Sample(families[name].name, labels, value))

@@ -75,12 +75,12 @@ class Jobs:
         with self._lock:
             while not done() and time.monotonic() < deadline:
                 self._lock.wait(LOOK_SECONDS)
-                self._pool.staff()
+                self._pool.add_threads()
 
     def add_threads(self) -> None:
         """Makes up for workers that long tasks hold. Call it about every second."""
-        self._pool.staff()
-        self._registry.trainer.pool.staff()
+        self._pool.add_threads()
+        self._registry.trainer.pool.add_threads()
 
     def close(self) -> None:
         with self._lock:

@@ -11,9 +11,11 @@ from nextbar.errors import NextbarError
 from nextbar.ingest.collector import Collector
 from nextbar.ingest.shelf import Watch
 from nextbar.ingest.update import BarUpdate
+from nextbar.live.jobs import Jobs
 from nextbar.live.metrics import Metrics
 from nextbar.live.nightly import Cluster, NightlyTrainer
 from nextbar.live.pipeline import Pipeline
+from nextbar.live.registry import Registry
 from nextbar.live.scheduler import Scheduler
 from nextbar.live.watchlist import Watchlist, watchlist_of
 from nextbar.markets import Market
@@ -36,7 +38,7 @@ _FIXED = (
 
 
 class Service:
-    """Does nothing by itself until `scheduler.running()` is entered."""
+    """The running service. It does nothing by itself until `scheduler.running()` is entered."""
 
     def __init__(
         self,
@@ -51,14 +53,16 @@ class Service:
         self.metrics = Metrics()
         workers = settings.workers or CORES
         self.trainer = NightlyTrainer(workers, cluster, clock, self.metrics.trained)
-        self.pipeline = Pipeline(store, self.trainer, self.metrics, clock, workers)
-        self.cache = self.pipeline.cache
+        self.registry = Registry(store, self.trainer, self.metrics, clock)
+        self.jobs = Jobs(self.registry, workers)
+        self.pipeline = Pipeline(self.registry, self.jobs)
+        self.cache = self.registry.cache
         self.collector = Collector(sources, self.pipeline, clock)
         self.scheduler = Scheduler(
             {
                 "fetch": (self.collector.poll, tick_seconds),
                 "rebuild": (self.pipeline.tend, tick_seconds),
-                "nightly": (self.pipeline.train_what_is_due, 5 * tick_seconds),
+                "nightly": (self.jobs.train_what_is_due, 5 * tick_seconds),
                 "upkeep": (self.upkeep, 20 * tick_seconds),
             },
             lambda job: self.metrics.missed_jobs[job].inc(),
@@ -78,12 +82,14 @@ class Service:
         watches = [Watch(feed, inputs.get(feed, ()), market) for feed, market in markets]
         pushed = {feed: market or Market() for feed, market in markets if feed.source == "push"}
         self.collector.check(watches)
-        self.pipeline.follow(watchlist.series, pushed)
+        self.registry.follow(watchlist.series, pushed)
+        with self.registry.lock:
+            self.jobs.start(self.registry.series.values())
         if isinstance(files := self._sources.get("file"), FileSource):
             files.follow(watchlist.instruments, watchlist.joined)
         self.collector.follow(watches)
         self.settings, self.watchlist = settings, watchlist
-        self.feeds = {(feed.symbol, feed.timeframe.value): feed for feed in self.pipeline.series}
+        self.feeds = {(feed.symbol, feed.timeframe.value): feed for feed in self.registry.series}
 
     def reload(self, read: Callable[[], Settings]) -> None:
         """Takes up an edited watchlist. A bad edit is refused, and the old one keeps running."""
@@ -107,7 +113,7 @@ class Service:
 
         The stored bars stand still while `checked` runs.
         """
-        with self.pipeline.lock:
+        with self.registry.lock:
             update = checked()
             if len(update.bars) or update.deleted or update.adjustment:
                 self.pipeline.deliver([update])
@@ -115,7 +121,7 @@ class Service:
 
     def market(self, feed: Feed) -> Market | None:
         """The hours that a series is forecast by, without a look at the store."""
-        live = self.pipeline.series.get(feed)
+        live = self.registry.series.get(feed)
         cursor = live.state.cursor if live and live.state else None
         learned = cursor and (cursor.inferred_market or next(iter(cursor.markets), None))
         return learned or self.watchlist.markets.get(feed)
@@ -127,16 +133,16 @@ class Service:
         self.store.probe()
         if self.store.write_error:
             return
-        self.pipeline.retry()
+        self.jobs.retry()
         today = int(self.clock() // DAY)
         if self.settings.retention_days and today != self._pruned_on:
             for feed in self.watchlist.instruments:
-                self.pipeline.prune(feed, (today - self.settings.retention_days) * DAY)
+                self.jobs.prune(feed, (today - self.settings.retention_days) * DAY)
             self._pruned_on = today
 
     def close(self) -> None:
         self.collector.close()
-        self.pipeline.close()
+        self.jobs.close()
         self.trainer.pool.close()
 
 

@@ -139,7 +139,7 @@ def readiness(service: Service, *, causes: bool) -> Readiness:
         problems.append(error if causes else "the store cannot be written")
     if service.scheduler.stalled:
         problems.append("the scheduler has stalled")
-    everything = service.pipeline.series.values()
+    everything = service.registry.series.values()
     troubled = sum(condition(service, live)[0] in ("failing", "behind") for live in everything)
     untrained = sum(bool(service.trainer.error(live.feed)) for live in everything)
     throttled = [name for name, stats in service.collector.stats().items() if stats.throttled]

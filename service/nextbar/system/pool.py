@@ -31,9 +31,9 @@ class Pool:
         with self._changed:
             self._tasks.append(task)
             self._changed.notify()
-        self.staff()
+        self.add_threads()
 
-    def staff(self) -> None:
+    def add_threads(self) -> None:
         """Starts threads for waiting tasks. Call it now and then, since tasks stall silently."""
         with self._changed:
             while self._threads < min(len(self._began) + len(self._tasks), self._allowed()):
