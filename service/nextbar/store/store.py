@@ -52,7 +52,7 @@ class _Known(NamedTuple):
 
 
 class Store:
-    """Bars, rows and state by feed. Any method raises `StoreError` while the database cannot be used."""
+    """Bars, rows and state by feed. Methods raise `StoreError` while the database is down."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
