@@ -21,8 +21,8 @@ from benchmarks.forecasts.tables import Target, print_table, print_targets
 from nextbar.research.dataset import Dataset
 from nextbar_models import MEMBERS, Forecaster, Verdicts, check, examples, train
 from nextbar_models.compiled import Float64s
-from nextbar_models.distribution import HEIGHT, LOCATION, LOCATION_GAIN
-from nextbar_models.feasibility import MEMORY_BARS
+from nextbar_models.evaluation.feasibility import MEMORY_BARS
+from nextbar_models.forecast.distribution import HEIGHT, LOCATION, LOCATION_GAIN
 from nextbar_models.series import HIGH, LOW
 
 _KNOWN_BARS = _LATER_BARS = 5_000

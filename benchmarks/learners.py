@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.learners_peers import Contestant, Task, installed
 from nextbar_models import SGD, Activation, Fast, LiteralFast, ModelConfig, Perceptron
 from nextbar_models.compiled import Float32s
-from nextbar_models.ensemble import new_member
+from nextbar_models.forecast.ensemble import new_member
 
 _SHAPES = ((10, 16, 1), (16, 16, 2), (32, 32, 16, 1), (64, 128, 64, 1))
 _EXAMPLES = (5_000, 50_000)

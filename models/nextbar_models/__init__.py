@@ -16,27 +16,28 @@ A `Forecaster` takes each bar through `features`, `follower` (the fast method), 
 `nightly` trained) and `forecasts`. A `Record` scores what was issued.
 """
 
-from nextbar_models.activations import Activation
-from nextbar_models.adam import Adam
-from nextbar_models.check import Check, check
-from nextbar_models.distribution import QUANTILES
-from nextbar_models.ensemble import MEMBERS, Ensemble
-from nextbar_models.fast import Fast
-from nextbar_models.feasibility import Verdict, Verdicts
-from nextbar_models.features import Examples, examples, feature_count
-from nextbar_models.forecaster import FORMAT, Forecaster
-from nextbar_models.forecasts import PREDICTION
-from nextbar_models.literal import LiteralFast
-from nextbar_models.losses import Loss
-from nextbar_models.network import Perceptron
-from nextbar_models.nightly import TRAINING_BARS, Challenger, train
-from nextbar_models.promotion import Decision
-from nextbar_models.record import RECENT_BARS, Record, Scores
-from nextbar_models.rprop import RProp
+from nextbar_models.evaluation.feasibility import Verdict, Verdicts
+from nextbar_models.evaluation.record import RECENT_BARS, Record, Scores
+from nextbar_models.evaluation.signal_test import REASONS
+from nextbar_models.features.extractor import Examples, examples, feature_count
+from nextbar_models.forecast.distribution import QUANTILES
+from nextbar_models.forecast.ensemble import (
+    MEMBERS,
+    TRAINING_BARS,
+    Challenger,
+    Decision,
+    Ensemble,
+    train,
+)
+from nextbar_models.forecast.prediction import PREDICTION
+from nextbar_models.forecaster import FORMAT, Check, Forecaster, check
+from nextbar_models.nn.fast import Fast
+from nextbar_models.nn.fast_literal import LiteralFast
+from nextbar_models.nn.losses import Loss
+from nextbar_models.nn.network import Activation, Perceptron
+from nextbar_models.nn.optimisers import SGD, Adam, RProp
+from nextbar_models.nn.trainer import Trainer
 from nextbar_models.series import FIRST_FORECAST, LogReturns, ModelConfig
-from nextbar_models.sgd import SGD
-from nextbar_models.signals import REASONS
-from nextbar_models.trainer import Trainer
 
 __all__ = [
     "FIRST_FORECAST",

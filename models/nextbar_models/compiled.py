@@ -22,7 +22,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # numba checks a cached kernel against its own file alone, though it holds copies of the kernels
 # and constants that it uses from others. An upgrade would leave it stale, so check them all.
-_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
 
 
 def kernel(function: _Function) -> _Function:

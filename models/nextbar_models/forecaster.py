@@ -1,23 +1,21 @@
 """All the online state of one series, and the one way to move it forward."""
 
 import zlib
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nextbar_models.compiled import Rows, dense
-from nextbar_models.distribution import COUNT, OUTPUTS
-from nextbar_models.ensemble import Ensemble
-from nextbar_models.feasibility import Verdicts
-from nextbar_models.features import Features
-from nextbar_models.follower import Follower
-from nextbar_models.forecasts import ISSUER, PREDICTION, issue
-from nextbar_models.nightly import Challenger
-from nextbar_models.promotion import Decision, decide
+from nextbar_models.evaluation.feasibility import Verdicts
+from nextbar_models.evaluation.signal_test import rerun
+from nextbar_models.features.extractor import Features
+from nextbar_models.forecast.distribution import COUNT, OUTPUTS
+from nextbar_models.forecast.ensemble import Challenger, Decision, Ensemble, decide
+from nextbar_models.forecast.online import WIDTH, Follower
+from nextbar_models.forecast.prediction import ISSUER, PREDICTION, issue
 from nextbar_models.series import LogReturns, ModelConfig
-from nextbar_models.signals import rerun
 
 FORMAT = 2
 """Raised whenever the layout or the meaning of a forecaster's state or of weights changes."""
@@ -123,3 +121,35 @@ def _layout(config: ModelConfig) -> tuple[np.dtype[np.void], bytes]:
     settings = np.hstack(astuple(replace(config, cost=0.0))).astype("<f8").tobytes()
     stamp = np.array([FORMAT, zlib.crc32(settings)], "<u4").tobytes()
     return np.dtype(fields, align=True), stamp
+
+
+_NARROWER = (1, 2, 4, 8)
+
+
+@dataclass(frozen=True)
+class Check(Verdicts):
+    """The service's verdicts, and the narrowest hidden layer that earns each; None if none does."""
+
+    smallest_hidden_returns: int | None
+    smallest_hidden_height: int | None
+
+
+def check(config: ModelConfig, log_returns: LogReturns) -> Check:
+    """One pass of the fast method over the bars, each scored before it is learned."""
+    described = Features(config).advance(log_returns)
+    tried: dict[int, Verdicts] = {}
+
+    def verdicts(width: int) -> Verdicts:
+        if width not in tried:
+            follower = Follower(config, width=width)
+            follower.advance(*described)
+            tried[width] = follower.verdicts()
+        return tried[width]
+
+    def smallest(target: str) -> int | None:
+        if not getattr(verdicts(WIDTH), target).feasible:
+            return None
+        return next((w for w in _NARROWER if getattr(verdicts(w), target).feasible), WIDTH)
+
+    served = verdicts(WIDTH)
+    return Check(served.returns, served.height, smallest("returns"), smallest("height"))

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit, softmax
 
 from nextbar_models import SGD, Activation, Adam, Loss, Perceptron, RProp
-from nextbar_models.backprop import Workspace, find_gradient
+from nextbar_models.nn.backprop import Workspace, find_gradient
 
 BETA = 0.7
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)

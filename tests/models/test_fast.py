@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.stats import kstest
 
-from nextbar_models import Activation, Fast, LiteralFast, Perceptron, literal
-from nextbar_models.fast import correct
-from nextbar_models.network import forward
-from nextbar_models.shares import DRAWS, SIGNALS, SUMS, draw
+from nextbar_models import Activation, Fast, LiteralFast, Perceptron
+from nextbar_models.nn import fast_literal
+from nextbar_models.nn.fast import DRAWS, SIGNALS, SUMS, correct, draw
+from nextbar_models.nn.network import forward
 
 
 @pytest.fixture(params=[Fast, LiteralFast])
@@ -71,7 +71,7 @@ def test_one_literal_update_matches_arithmetic_on_paper():
     layers, weights, scratch = network.layers, network.weights, network.buffer(4).reshape(4, -1)
     forward(layers, weights, np.float32([2]), scratch[SUMS], scratch[SIGNALS])
     draws = np.float32([0.8, 0.2, 0.7, 0.1, 0.7, 0.3] + [0.7] * network.units)
-    literal.correct(layers, weights, np.float32([5, 6]), 1.0, scratch, draws, weights)
+    fast_literal.correct(layers, weights, np.float32([5, 6]), 1.0, scratch, draws, weights)
     assert weights == pytest.approx([0.6, 0.05, 2.4, 2.4, 2, 3])
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from nextbar_models import FIRST_FORECAST, REASONS, Forecaster, ModelConfig
-from nextbar_models.distribution import SHAPE
-from nextbar_models.signals import EVIDENCE, PROOF, bet, settle
+from nextbar_models.evaluation.signal_test import EVIDENCE, PROOF, bet, settle
+from nextbar_models.forecast.distribution import SHAPE
 from tests.models.markets import HOUR, market, walk
 
 

@@ -5,14 +5,18 @@ from functools import cache
 
 import numpy as np
 
-from nextbar_models.activations import Activation
 from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel
-from nextbar_models.fast import correct, shrinking_step
-from nextbar_models.feasibility import MEMORY_BARS, TRIAL, Verdicts, verdict, weigh_forecast
-from nextbar_models.features import window_columns
-from nextbar_models.network import Perceptron, forward, leaving
+from nextbar_models.evaluation.feasibility import (
+    MEMORY_BARS,
+    TRIAL,
+    Verdicts,
+    verdict,
+    weigh_forecast,
+)
+from nextbar_models.features.extractor import window_columns
+from nextbar_models.nn.fast import DRAWS, SIGNALS, SUMS, correct, draw, shrinking_step
+from nextbar_models.nn.network import Activation, Perceptron, forward, leaving
 from nextbar_models.series import ModelConfig
-from nextbar_models.shares import DRAWS, SIGNALS, SUMS, draw
 
 WIDTH = 16
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nextbar_models import columns
 from nextbar_models.compiled import Float32s, Float64s, Integers, Row, Rows, kernel
-from nextbar_models.pauses import (
+from nextbar_models.features import columns
+from nextbar_models.features.baseline import FACTS, SCALES, learn_sizes, measure, set_scales
+from nextbar_models.features.seasonal_ewma import LEVELS, turn_calendar
+from nextbar_models.features.session_gaps import (
     HOUR,
     note_closure,
     note_pause,
@@ -15,9 +17,7 @@ from nextbar_models.pauses import (
     usual_closure,
     usual_pause,
 )
-from nextbar_models.scales import FACTS, SCALES, learn_sizes, measure, set_scales
 from nextbar_models.series import LogReturns, ModelConfig
-from nextbar_models.sizes import LEVELS, turn_calendar
 
 _STATE = np.dtype([("scales", SCALES), ("traces", columns.TRACES)], align=True)
 

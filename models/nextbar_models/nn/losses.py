@@ -6,10 +6,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from nextbar_models.activations import Activation
 from nextbar_models.compiled import Float32s, kernel, vector_kernel
-from nextbar_models.distribution import OUTPUTS, bar_loss, bar_loss_slopes, pinball
-from nextbar_models.network import Perceptron
+from nextbar_models.forecast.distribution import OUTPUTS, bar_loss, bar_loss_slopes, pinball
+from nextbar_models.nn.network import Activation, Perceptron
 
 _TINY = 1e-12
 

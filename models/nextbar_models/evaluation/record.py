@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nextbar_models.compiled import Float64s, Row, Rows, dense, kernel
-from nextbar_models.distribution import COUNT, QUANTILES, quantile_loss
-from nextbar_models.forecasts import PREDICTION
+from nextbar_models.forecast.distribution import COUNT, QUANTILES, quantile_loss
+from nextbar_models.forecast.prediction import PREDICTION
 from nextbar_models.series import CLOSE, HIGH, LOW, OPEN, LogReturns
 
 _VERSION = 2

@@ -16,7 +16,7 @@ import math
 import numpy as np
 
 from nextbar_models.compiled import Float64s, Row, Rows, kernel
-from nextbar_models.distribution import QUANTILES, SHAPE
+from nextbar_models.forecast.distribution import QUANTILES, SHAPE
 
 REASONS = ("edge", "warming_up", "return_not_feasible", "no_proven_edge", "below_cost")
 EDGE, WARMING_UP, RETURN_NOT_FEASIBLE, NO_PROVEN_EDGE, BELOW_COST = range(len(REASONS))

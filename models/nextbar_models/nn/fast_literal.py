@@ -14,10 +14,8 @@ It divides by small signals, so weights leap about. `fast` has the form that doe
 import numpy as np
 from numpy import float32 as f32
 
-from nextbar_models.activations import invert, within_range
 from nextbar_models.compiled import Float32s, Integers, Row, Rows, kernel, vector_kernel, view
-from nextbar_models.network import Perceptron, entering, forward, leaving, matrix_of
-from nextbar_models.shares import (
+from nextbar_models.nn.fast import (
     INVERTIBLE,
     LACKS,
     SIGNALS,
@@ -25,6 +23,15 @@ from nextbar_models.shares import (
     Run,
     SharingTrainer,
     close_batch,
+)
+from nextbar_models.nn.network import (
+    Perceptron,
+    entering,
+    forward,
+    invert,
+    leaving,
+    matrix_of,
+    within_range,
 )
 
 # The article names no limits. Without these two, the weights soon overflow.

@@ -3,9 +3,7 @@
 import numpy as np
 
 from nextbar_models.compiled import Float64s, Row, clip, kernel
-from nextbar_models.pauses import DAY, FINEST_SLOT
-from nextbar_models.series import CLOSE, HIGH, LOW, OPEN
-from nextbar_models.sizes import (
+from nextbar_models.features.seasonal_ewma import (
     CALENDAR,
     CAP,
     FACTORS,
@@ -20,6 +18,8 @@ from nextbar_models.sizes import (
     season,
     time_of_day,
 )
+from nextbar_models.features.session_gaps import DAY, FINEST_SLOT
+from nextbar_models.series import CLOSE, HIGH, LOW, OPEN
 
 FACTS = np.dtype(
     [

@@ -9,7 +9,7 @@ Levels are running means of sizes with their season taken out, over several span
 import numpy as np
 
 from nextbar_models.compiled import Row, clip, kernel
-from nextbar_models.pauses import DAY, FINEST_SLOT, HOUR, WEEK
+from nextbar_models.features.session_gaps import DAY, FINEST_SLOT, HOUR, WEEK
 
 SPANS = np.array([2.5, 7.0, 22.0, 80.0, 400.0])
 """The memory of each level, in bars."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nextbar_models.compiled import Float64s, Row, clip, kernel
-from nextbar_models.distribution import COUNT, LEVELS
+from nextbar_models.forecast.distribution import COUNT, LEVELS
 
 CALIBRATION = np.dtype(
     [

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nextbar_models.activations import activate, times_slope
 from nextbar_models.compiled import (
     Float32s,
     Integers,
@@ -22,9 +21,9 @@ from nextbar_models.compiled import (
     kernel,
     view,
 )
-from nextbar_models.losses import Loss, loss_slopes
-from nextbar_models.network import Perceptron, matrix_of
-from nextbar_models.product import multiply
+from nextbar_models.nn.losses import Loss, loss_slopes
+from nextbar_models.nn.matmul import multiply
+from nextbar_models.nn.network import Perceptron, activate, matrix_of, times_slope
 
 
 class Workspace(NamedTuple):

@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from nextbar_models.product import multiply
+from nextbar_models.nn.matmul import multiply
 
 
 @pytest.mark.parametrize("transposed", [False, True])

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nextbar_models.compiled import Float32s, Integers, vector_kernel
-from nextbar_models.losses import Loss, mean_loss, target_columns
-from nextbar_models.network import Perceptron, table
+from nextbar_models.nn.losses import Loss, mean_loss, target_columns
+from nextbar_models.nn.network import Perceptron, table
 
 
 class Trainer(ABC):

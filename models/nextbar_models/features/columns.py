@@ -9,10 +9,8 @@ import math
 import numpy as np
 
 from nextbar_models.compiled import Float32s, Float64s, Row, clip, kernel
-from nextbar_models.pauses import DAY, HOUR, WEEK
-from nextbar_models.scales import sane
-from nextbar_models.series import LOW
-from nextbar_models.sizes import (
+from nextbar_models.features.baseline import sane
+from nextbar_models.features.seasonal_ewma import (
     FACTORS,
     FASTEST,
     HOUR_SLOTS,
@@ -24,6 +22,8 @@ from nextbar_models.sizes import (
     observe,
     season,
 )
+from nextbar_models.features.session_gaps import DAY, HOUR, WEEK
+from nextbar_models.series import LOW
 
 PER_LAG, PER_INPUT = 2, 3
 CANDLE, TRENDS, RUNNING, SURPRISES, SEASONS, CLOCK = (

@@ -1,0 +1,1 @@
+"""How good the forecasts are: feasibility, the signal's test and the track record."""

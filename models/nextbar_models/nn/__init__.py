@@ -1,0 +1,1 @@
+"""Multilayer perceptrons, trained as in the two articles: by backprop or the fast method."""
