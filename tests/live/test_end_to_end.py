@@ -22,11 +22,8 @@ START, MIDWAY, END = map(at, ("2024-07-02T12:00Z", "2024-07-05T16:40Z", "2024-07
 
 def run_until(service, end):
     """Moves the clock from one due instant to the next. The real scheduler does all the work."""
-    clock, collector, everything = (
-        service.clock,
-        service.collector,
-        service.registry.series.values(),
-    )
+    clock, collector = service.clock, service.collector
+    everything = service.registry.series.values()
 
     def fetched():
         due = collector.next_due()

@@ -11,7 +11,7 @@ from nextbar.clock import Clock
 from nextbar.engine.inputs import log_returns_of
 from nextbar.engine.reader import BarReader, market_in
 from nextbar.engine.retraining import StartTraining, apply_change, model_changes
-from nextbar.engine.rows import issue
+from nextbar.engine.rows import issue_rows
 from nextbar.engine.state import State
 from nextbar.markets import Market, recognise
 from nextbar.schema import Forecast
@@ -105,7 +105,7 @@ def _advance(
     predictions = parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     now = clock() if clock else None  # only now, since training may have taken a while
-    forecasts, scored = issue(
+    forecasts, scored = issue_rows(
         state, market, bars, closes, log_returns, predictions, models, issued, now
     )
     cursor.bars, cursor.bar_time = cursor.bars + len(bars), int(bars.time[-1])

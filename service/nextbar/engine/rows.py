@@ -20,7 +20,7 @@ PREDICTION_FIELDS = set(PREDICTION.names or ())  # one with the name of a row's 
 _REASONS = np.array(REASONS, object)
 
 
-def issue(
+def issue_rows(
     state: State,
     market: Market,
     bars: Bars,
