@@ -23,7 +23,7 @@ def closing_together(folder: Path, scale: int) -> Iterator[Line]:
         row = next(rows)
         bars = [fleet.market(number)[row : row + 1] for number in range(fleet.MARKETS)]
         clock.now += fleet.TIMEFRAME.seconds
-        service.pipeline.deliver(
+        service.pipeline.write(
             [BarUpdate(feed, Market(), bars[n % len(bars)]) for n, feed in enumerate(feeds)]
         )
         assert service.cache.latest[feeds[-1]].forecast.bar_time == bars[0].time[0]

@@ -11,8 +11,8 @@ import pytest
 
 from nextbar.bars import Bars
 from nextbar.errors import NextbarError
-from nextbar.ingest.health import FeedHealth
-from nextbar.ingest.shelf import Watch
+from nextbar.ingest.fetching.health import FeedHealth
+from nextbar.ingest.fetching.registry import Watch
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply, SourceError
 from tests.support.collecting import Rig, feed
@@ -58,26 +58,26 @@ def gate():
 
 
 def start_next_bar(rig):
-    rig.shelf.calls.clear()
+    rig.store.calls.clear()
     rig.clock.now = rig.collector.next_due()
     rig.collector.poll()
 
 
-def on_delivery(rig, feed):
+def on_write(rig, feed):
     event = threading.Event()
-    rig.shelf.before_storing = lambda batch: any(d.feed == feed for d in batch) and event.set()
+    rig.store.before_storing = lambda batch: any(d.feed == feed for d in batch) and event.set()
     return event
 
 
 def order(rig):
-    return [update.feed for call in rig.shelf.calls for update in call]
+    return [update.feed for call in rig.store.calls for update in call]
 
 
 def refuse(error):
     raise error
 
 
-def test_inputs_are_delivered_before_their_series_even_if_slower(make, source, gate):
+def test_inputs_are_stored_before_their_series_even_if_slower(make, source, gate):
     rig = make(hold_seconds=SOON)
     source.hooks["C"] = lambda: gate.wait(0.1)
     rig.follow(Watch(A, (B,)), Watch(B, (C,)))
@@ -90,24 +90,24 @@ def test_inputs_are_delivered_before_their_series_even_if_slower(make, source, g
 def test_series_that_are_each_others_inputs_arrive_together(make):
     rig = make(hold_seconds=SOON)
     rig.follow(Watch(A, (B,)), Watch(B, (A,)))
-    assert [len(call) for call in rig.shelf.calls] == [2]
+    assert [len(call) for call in rig.store.calls] == [2]
 
 
 def test_a_hung_input_holds_its_series_only_briefly(make, source, gate):
     rig = make(hold_seconds=0.05)
     rig.follow(Watch(A, (B,)))
-    source.hooks["B"], delivered = gate.wait, on_delivery(rig, A)
+    source.hooks["B"], stored = gate.wait, on_write(rig, A)
     start_next_bar(rig)
-    assert delivered.wait(SOON)
+    assert stored.wait(SOON)
 
 
 def test_more_hung_symbols_than_threads_do_not_block_another(make, source, gate):
     rig, hung = make(), [feed(f"H{number}", "5m", "own") for number in range(10)]
     rig.follow(*hung, A)
     source.hooks.update({each.symbol: gate.wait for each in hung})
-    delivered = on_delivery(rig, A)
+    stored = on_write(rig, A)
     start_next_bar(rig)
-    assert any(rig.collector.poll() or delivered.wait(0.1) for _ in range(10 * SOON))
+    assert any(rig.collector.poll() or stored.wait(0.1) for _ in range(10 * SOON))
     rig.collector.close()  # which would never return if it waited for them
 
 
@@ -126,26 +126,26 @@ def test_a_fetch_that_never_ends_is_given_up_and_takes_few_threads(make, source,
 
 
 def test_a_slow_load_of_history_does_not_delay_live_bars(make, gate):
-    rig, loading, delivered = make(), threading.Event(), threading.Event()
+    rig, loading, stored = make(), threading.Event(), threading.Event()
     rig.follow(A)
-    rig.shelf.before_storing = lambda batch: (
-        loading.set() or gate.wait() if batch[0].feed == B else delivered.set()
+    rig.store.before_storing = lambda batch: (
+        loading.set() or gate.wait() if batch[0].feed == B else stored.set()
     )
     rig.collector.follow([Watch(A), Watch(B)])
     rig.collector.poll()
     assert loading.wait(SOON)
     start_next_bar(rig)
-    assert delivered.wait(SOON)
+    assert stored.wait(SOON)
 
 
 def test_feeds_that_finish_together_share_updates_and_fail_alone(make, gate):
     rig, feeds = make(), [feed(f"S{number}", "5m", "own") for number in range(50)]
     rig.follow(*feeds)
-    rig.shelf.before_storing = lambda batch: gate.wait(0.1)
+    rig.store.before_storing = lambda batch: gate.wait(0.1)
     start_next_bar(rig)
     rig.collector.wait()
-    assert len(rig.shelf.calls) < 25
-    rig.shelf.before_storing = lambda batch: [
+    assert len(rig.store.calls) < 25
+    rig.store.before_storing = lambda batch: [
         refuse(OSError()) for d in batch if d.feed == feeds[9]
     ]
     start_next_bar(rig)
@@ -156,12 +156,12 @@ def test_feeds_that_finish_together_share_updates_and_fail_alone(make, gate):
 def test_bars_that_could_not_be_stored_are_fetched_again(make):
     rig = make()
     rig.follow(A)
-    rig.shelf.before_storing = lambda _: refuse(OSError("disk full"))
+    rig.store.before_storing = lambda _: refuse(OSError("disk full"))
     rig.run_until(rig.clock.now + 1000)
     assert "could not be stored (disk full)" in rig.collector.health(A).error
-    rig.shelf.before_storing = lambda _: None
+    rig.store.before_storing = lambda _: None
     rig.jump(rig.collector.next_due())
-    assert (np.diff(rig.shelf.stored[A].time) == 300).all()
+    assert (np.diff(rig.store.stored[A].time) == 300).all()
     assert rig.collector.health(A) == FeedHealth(delay_seconds=0)
 
 
@@ -208,7 +208,7 @@ def test_with_one_fetch_in_ten_failing_no_bar_is_lost_and_nothing_grows(make, so
     threads, began = threading.active_count(), rig.clock.now
     for symbol in "AB":
         source.hooks[symbol] = lambda: chance.random() < 0.1 and refuse(SourceError("no"))
-    rig.shelf.deliver = lambda batch: [
+    rig.store.write = lambda batch: [
         counts.update({d.feed: counts[d.feed] + len(d.bars)}) for d in batch
     ]
     tracemalloc.start()

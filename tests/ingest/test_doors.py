@@ -11,7 +11,7 @@ from nextbar.bars import CLOSE, HIGH, OPEN, Bars, Feed
 from nextbar.clock import iso
 from nextbar.errors import NextbarError
 from nextbar.files import read_bars
-from nextbar.ingest.history import fetch_history
+from nextbar.ingest.fetching.subscription import fetch_history
 from nextbar.ingest.sanity import first_sound
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.status import condition
@@ -213,7 +213,7 @@ def test_sound_bars_take_the_place_of_stale_ones(tmp_path, clock, source):
         entry["path"] = as_csv(DAYS, tmp_path / "x.csv")
     feed = Feed(source, "X", Timeframe.D1)
     with opened_with(tmp_path, clock, [entry], Memory("1d", X=DAYS)) as service:
-        service.pipeline.deliver([BarUpdate(feed, Market(), scaled(stale(DAYS), 1.0001))])
+        service.pipeline.write([BarUpdate(feed, Market(), scaled(stale(DAYS), 1.0001))])
         look(service)
         assert_same(service.store.bars(feed), DAYS)
 

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 
-from nextbar.ingest.history import fetch_history
+from nextbar.ingest.fetching.subscription import fetch_history
 from nextbar.sources.yahoo import YahooSource
 from nextbar.timeframes import DAY
 from tests.support.clock import at
@@ -23,35 +23,35 @@ def largest_move(bars):
 
 
 def adjusts(rig, feed):
-    return [update.adjustment for update in rig.shelf.updates(feed) if update.adjustment]
+    return [update.adjustment for update in rig.store.updates(feed) if update.adjustment]
 
 
 def our_messages(caplog):
     return [text for name, _, text in caplog.record_tuples if name.startswith("nextbar")]
 
 
-def test_a_revision_is_delivered_and_unchanged_bars_are_not(rig, yahoo):
+def test_a_revision_is_stored_and_unchanged_bars_are_not(rig, yahoo):
     rig.follow(MINUTES)
-    revised, close = at("2025-03-04T14:55Z"), rig.shelf.stored[MINUTES].close[-1]
+    revised, close = at("2025-03-04T14:55Z"), rig.store.stored[MINUTES].close[-1]
     yahoo.scale("AAPL", 458.785 / 458.805, revised, columns=["close"])
     rig.run_until("2025-03-04T15:06Z")
-    update = rig.shelf.updates(MINUTES)[-1]
+    update = rig.store.updates(MINUTES)[-1]
     assert (update.bars.time.tolist(), update.adjustment) == ([revised, revised + 300], None)
     assert update.bars.close[0] == pytest.approx(close * 458.785 / 458.805)
 
 
 def test_a_null_row_keeps_the_good_copy_or_is_retried_while_the_series_is_behind(rig, yahoo):
     rig.follow(DAILY)
-    monday = rig.shelf.stored[DAILY].values[-1].copy()
+    monday = rig.store.stored[DAILY].values[-1].copy()
     yahoo.scale("AAPL", np.nan, at("2025-03-03T00:00Z"), at("2025-03-05T00:00Z"))
     rig.run_until("2025-03-04T23:00Z")
     assert not rig.collector.health(DAILY).behind
     rig.jump("2025-03-05T15:00Z")
     assert rig.collector.health(DAILY).behind
-    assert (rig.shelf.stored[DAILY].values[-1] == monday).all()
+    assert (rig.store.stored[DAILY].values[-1] == monday).all()
     yahoo.heal()
     rig.run_until("2025-03-05T16:01Z")
-    assert rig.shelf.stored[DAILY].time[-1] == at("2025-03-04T00:00Z")
+    assert rig.store.stored[DAILY].time[-1] == at("2025-03-04T00:00Z")
     assert not rig.collector.health(DAILY).behind
 
 
@@ -62,7 +62,7 @@ def test_a_gap_is_reported_and_refilled(rig, yahoo):
     assert "1 gap, the latest after 2025-03-04" in rig.collector.health(DAILY).notes[0]
     yahoo.heal()
     rig.run_until("2025-03-08T00:00Z")
-    assert at("2025-03-05T00:00Z") in rig.shelf.stored[DAILY].time
+    assert at("2025-03-05T00:00Z") in rig.store.stored[DAILY].time
     assert rig.collector.health(DAILY).notes == ()
 
 
@@ -70,16 +70,16 @@ def test_a_gap_is_reported_and_refilled(rig, yahoo):
     ("restates", "reports"), [(True, True), (True, False), (False, True)], ids=str
 )
 @pytest.mark.parametrize("timeframe", ["1d", "4h"])
-def test_a_split_rebases_history_once(rig, yahoo, timeframe, restates, reports):
+def test_a_split_adjusts_history_once(rig, yahoo, timeframe, restates, reports):
     rig.follow(bars := feed("AAPL", timeframe))
     listing = yahoo.listing("AAPL")
     listing.splits[at("2025-03-05T14:30Z")] = 4
     listing.restates, listing.reports_splits = restates, reports
     rig.run_until("2025-03-07T00:00Z")
     assert [adjustment.factor for adjustment in adjusts(rig, bars)] == [pytest.approx(0.25)]
-    assert largest_move(rig.shelf.stored[bars]) < 0.2
+    assert largest_move(rig.store.stored[bars]) < 0.2
     later = history(rig, bars)
-    np.testing.assert_allclose(rig.shelf.stored[bars].close[-len(later) :], later.close)
+    np.testing.assert_allclose(rig.store.stored[bars].close[-len(later) :], later.close)
 
 
 def test_a_crash_stays_until_the_source_calls_it_a_split(rig, yahoo):
@@ -89,18 +89,18 @@ def test_a_crash_stays_until_the_source_calls_it_a_split(rig, yahoo):
     listing.restates = listing.reports_splits = False
     rig.run_until("2025-03-07T00:00Z")
     assert adjusts(rig, DAILY) == []
-    assert largest_move(rig.shelf.stored[DAILY]) > 0.6
+    assert largest_move(rig.store.stored[DAILY]) > 0.6
     listing.restates = listing.reports_splits = True
     rig.run_until("2025-03-08T00:00Z")
     assert adjusts(rig, DAILY) == [(at("2025-03-05T00:00Z"), 0.5)]
-    assert largest_move(rig.shelf.stored[DAILY]) < 0.2
+    assert largest_move(rig.store.stored[DAILY]) < 0.2
 
 
 def test_a_dividend_rewrites_nothing(rig, yahoo):
     rig.follow(DAILY)
     yahoo.listing("AAPL").dividends[at("2025-03-05T14:30Z")] = 0.05
     rig.run_until("2025-03-07T00:00Z")
-    assert [(len(d.bars), d.adjustment) for d in rig.shelf.updates(DAILY)[1:]] == [(1, None)] * 3
+    assert [(len(d.bars), d.adjustment) for d in rig.store.updates(DAILY)[1:]] == [(1, None)] * 3
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_pounds_are_turned_back_into_pence(rig, yahoo, since, columns):
     columns = columns or ["open", "high", "low", "close"]
     yahoo.scale("VOD.L", 0.01, at(since + "T00:00Z"), at("2026-01-01T00:00Z"), columns)
     rig.run_until("2025-03-07T00:00Z")
-    stored, flipped = rig.shelf.stored[london], history(rig, london)
+    stored, flipped = rig.store.stored[london], history(rig, london)
     yahoo.heal()
     assert adjusts(rig, london) == []
     np.testing.assert_allclose(stored.values, history(rig, london).values, rtol=1e-6)
@@ -148,8 +148,8 @@ def test_a_throttled_source_gets_one_shared_back_off_and_all_catch_up(rig, yahoo
     rig.step()
     assert not rig.collector.stats()["yahoo"].throttled
     for each in feeds:
-        assert (np.diff(rig.shelf.stored[each].time[-8:]) == 300).all()
-        assert rig.shelf.stored[each].time[-1] > rig.clock.now - 600
+        assert (np.diff(rig.store.stored[each].time[-8:]) == 300).all()
+        assert rig.store.stored[each].time[-1] > rig.clock.now - 600
         assert rig.collector.health(each).error is None
 
 
@@ -157,7 +157,7 @@ def test_ten_days_down_are_fetched_in_spans(rig):
     rig.follow(minutes := feed("AAPL", "1m"))
     rig.restart("2025-03-14T15:01:10Z")
     later = history(rig, minutes)[1:]
-    np.testing.assert_array_equal(rig.shelf.stored[minutes].values[-len(later) :], later.values)
+    np.testing.assert_array_equal(rig.store.stored[minutes].values[-len(later) :], later.values)
     assert rig.collector.health(minutes).notes == ()
 
 
@@ -167,9 +167,9 @@ def test_after_forty_days_the_loss_is_recorded_and_a_split_in_it_is_not_missed(r
     rig.jump(rig.clock.now + 41 * DAY)
     rig.step()
     assert "between 2025-03-04T15:00:00Z and 2025-03-17" in rig.collector.health(minutes).notes[0]
-    assert largest_move(rig.shelf.stored[minutes]) < 0.3
+    assert largest_move(rig.store.stored[minutes]) < 0.3
     later = history(rig, hourly)  # built from minutes until then, yet it loses nothing
-    np.testing.assert_allclose(rig.shelf.stored[hourly].close[-len(later) :], later.close)
+    np.testing.assert_allclose(rig.store.stored[hourly].close[-len(later) :], later.close)
 
 
 def test_dead_symbols_say_so_are_rarely_asked_for_and_cost_the_others_nothing(rig, yahoo):
@@ -186,10 +186,10 @@ def test_dead_symbols_say_so_are_rarely_asked_for_and_cost_the_others_nothing(ri
     assert "only 1 bar." in health(single).notes[-1]
     assert "does not know the symbol" in health(unknown).error
     assert rig.collector.stats()["yahoo"].errors["unknown_symbol"] <= 6
-    assert rig.shelf.stored[MINUTES].time[-1] == at("2025-03-04T15:25Z")
+    assert rig.store.stored[MINUTES].time[-1] == at("2025-03-04T15:25Z")
     yahoo.heal()
     rig.jump("2025-03-04T21:01Z")
-    assert len(rig.shelf.stored[single]) > 100
+    assert len(rig.store.stored[single]) > 100
 
 
 def test_an_unreachable_source_is_reported_once_and_tried_again(rig, yahoo, caplog):
@@ -202,28 +202,28 @@ def test_an_unreachable_source_is_reported_once_and_tried_again(rig, yahoo, capl
     assert "keeps trying. `nextbar demo` needs no network" in message
     yahoo.heal()
     rig.run_until("2025-03-04T15:09Z")
-    assert rig.shelf.stored[MINUTES].time[-1] == at("2025-03-04T15:00Z")
+    assert rig.store.stored[MINUTES].time[-1] == at("2025-03-04T15:00Z")
 
 
 def test_flat_bars_without_volume_are_bars(rig, yahoo):
     yahoo.edit("AAPL", lambda table, _: table * 0 + [7, 7, 7, 7, 0])
     rig.follow(MINUTES)
     rig.run_until("2025-03-04T15:11Z")
-    assert (np.diff(rig.shelf.stored[MINUTES].time[-8:]) == 300).all()
-    assert rig.shelf.stored[MINUTES].time[-1] == at("2025-03-04T15:05Z")
+    assert (np.diff(rig.store.stored[MINUTES].time[-8:]) == 300).all()
+    assert rig.store.stored[MINUTES].time[-1] == at("2025-03-04T15:05Z")
 
 
-def test_a_split_is_applied_once_even_if_the_shelf_stores_it_and_then_fails(rig, yahoo):
+def test_a_split_is_applied_once_even_if_the_store_stores_it_and_then_fails(rig, yahoo):
     rig.follow(DAILY, other := feed("MSFT", "1d"))
     yahoo.listing("AAPL").splits[at("2025-03-04T14:30Z")] = 4
-    store = rig.shelf.deliver
+    store = rig.store.write
 
     def store_and_fail(updates):
         store(updates)
         raise OSError("another series failed")
 
-    rig.shelf.deliver = store_and_fail
+    rig.store.write = store_and_fail
     rig.run_until("2025-03-04T21:00:30Z")
     assert len(adjusts(rig, DAILY)) == 1
-    assert rig.shelf.stored[other].time[-1] == at("2025-03-04T00:00Z")
-    assert largest_move(rig.shelf.stored[DAILY]) < 0.2
+    assert rig.store.stored[other].time[-1] == at("2025-03-04T00:00Z")
+    assert largest_move(rig.store.stored[DAILY]) < 0.2

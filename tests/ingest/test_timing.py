@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from nextbar.ingest.history import fetch_history
-from nextbar.ingest.shelf import Watch
+from nextbar.ingest.fetching.registry import Watch
+from nextbar.ingest.fetching.subscription import fetch_history
 from nextbar.markets import Market
 from nextbar.sources.yahoo import YahooSource
 from tests.support.clock import ManualClock, at
@@ -12,10 +12,10 @@ from tests.support.collecting import feed
 
 
 def assert_live_equals_history(rig, feed, since):
-    """Each bar as it was first delivered, so that a forming one would show. Gives their lags."""
+    """Each bar as it was first stored, so that a forming one would show. Gives their lags."""
     update = fetch_history(YahooSource(), feed.symbol, feed.timeframe, int(rig.clock.now))
     later, market = update.bars, update.market
-    live = {time: first for time, first in rig.shelf.first[feed].items() if first[0] > since}
+    live = {time: first for time, first in rig.store.first[feed].items() if first[0] > since}
     later = later[later.time >= min(live)]
     assert list(live) == later.time.tolist()
     np.testing.assert_array_equal([row for _, row in live.values()], later.values)
@@ -49,11 +49,11 @@ def test_bars_come_just_after_they_are_complete_and_equal_later_history(
 def test_one_request_a_bar_serves_all_timeframes_and_inputs_of_a_symbol(rig, yahoo):
     spy = [feed("SPY", timeframe) for timeframe in ("5m", "10m", "30m", "1h", "4h")]
     rig.follow(*spy, Watch(feed("X", "5m", "push"), inputs=(spy[0],)))
-    assert len(rig.shelf.stored[spy[3]]) > 800  # three times what 5m bars reach back to
+    assert len(rig.store.stored[spy[3]]) > 800  # three times what 5m bars reach back to
     before = yahoo.requests
     rig.run_until("2025-03-04T16:01Z")
     assert yahoo.requests - before == 12
-    assert rig.shelf.stored[spy[3]].time[-1] == at("2025-03-04T14:30Z")
+    assert rig.store.stored[spy[3]].time[-1] == at("2025-03-04T14:30Z")
 
 
 def test_coarse_bars_are_fetched_where_the_fine_ones_do_not_add_up_to_them(rig, yahoo):
@@ -79,7 +79,7 @@ def test_a_late_bar_is_retried_and_holds_back_the_coarse_bar_that_it_ends(rig, y
     rig.follow(fine := feed("AAPL", "5m"), coarse := feed("AAPL", "10m"))
     yahoo.omit("AAPL", at("2025-03-04T15:05Z"))
     rig.run_until("2025-03-04T15:11Z")
-    assert rig.shelf.stored[coarse].time[-1] == at("2025-03-04T14:50Z")
+    assert rig.store.stored[coarse].time[-1] == at("2025-03-04T14:50Z")
     yahoo.heal()
     rig.run_until("2025-03-04T15:12Z")
     assert list(assert_live_equals_history(rig, fine, at("2025-03-04T15:01Z"))) == [2, 62]
@@ -100,18 +100,18 @@ def test_an_unexpected_delay_is_learned_and_lets_no_incomplete_bar_through(rig, 
     assert rig.collector.health(slow).notes == ()
 
 
-def test_a_bar_after_which_nothing_trades_is_still_delivered(rig, yahoo):
+def test_a_bar_after_which_nothing_trades_is_still_stored(rig, yahoo):
     rig.follow(quiet := feed("AAPL", "5m"))
     yahoo.listing("AAPL").delisted = at("2025-03-04T15:03:30Z")
     rig.run_until("2025-03-04T15:07Z")
-    assert rig.shelf.stored[quiet].time[-1] == at("2025-03-04T15:00Z")
+    assert rig.store.stored[quiet].time[-1] == at("2025-03-04T15:00Z")
 
 
 def test_a_clock_that_jumps_ahead_and_back_neither_closes_a_bar_nor_stops_the_fetching(rig, yahoo):
     rig.follow(bars := feed("AAPL", "5m"))
     yahoo.clock = ManualClock(at("2025-03-04T15:02Z"))
     rig.jump("2025-03-06T15:01Z")
-    assert rig.shelf.stored[bars].time[-1] == at("2025-03-04T14:55Z")
+    assert rig.store.stored[bars].time[-1] == at("2025-03-04T14:55Z")
     yahoo.clock = rig.clock
     rig.jump("2025-03-04T15:03Z")
     rig.run_until("2025-03-04T15:11Z")
@@ -120,4 +120,4 @@ def test_a_clock_that_jumps_ahead_and_back_neither_closes_a_bar_nor_stops_the_fe
 
 def test_the_users_zone_keeps_the_sources_calendar(rig):
     rig.follow(Watch(daily := feed("AAPL", "1d"), market=Market("Europe/Paris")))
-    assert rig.shelf.market(daily) == Market("Europe/Paris", "XNYS")
+    assert rig.store.market(daily) == Market("Europe/Paris", "XNYS")

@@ -200,7 +200,7 @@ def test_the_scheduler_goes_on_after_the_clock_jumps(jump, monkeypatch):
 def test_a_series_begun_under_a_wrong_clock_still_trains_nightly(tmp_path, clock):
     with opened(settings_for(tmp_path), clock) as service:
         clock.now = int(BARS.time[0]) + 3_650 * DAY
-        service.pipeline.deliver([BarUpdate(X, Market(), BARS[:400])])
+        service.pipeline.write([BarUpdate(X, Market(), BARS[:400])])
         service.jobs.wait()
         hand_in(service, BARS[400:401])
         hand_in(service, BARS[401:420])

@@ -414,9 +414,7 @@ def test_however_the_bars_came_the_next_forecasts_are_those_of_a_twin(
         return settings_for(folder, pushed("X", inputs=["push:Y"], **edit), pushed("Y"))
 
     def send(service, feed, bars, deleted=None):
-        service.pipeline.deliver(
-            [BarUpdate(feed, service.pushed_market(feed), bars, None, deleted)]
-        )
+        service.pipeline.write([BarUpdate(feed, service.pushed_market(feed), bars, None, deleted)])
 
     def begin(service):
         send(service, Y, other[:1])

@@ -63,7 +63,7 @@ def test_a_split_reaches_neither_forecasts_nor_scores(tmp_path, clock):
             hand_in(service, BARS[:400])
             later = Bars(BARS.time[400:], BARS.values[400:] * [*[factor] * 4, 1])
             clock.now = int(BARS.time[-1]) + HOUR
-            service.pipeline.deliver(
+            service.pipeline.write(
                 [BarUpdate(FEED, Market(), later, PriceAdjustment(int(later.time[0]), factor))]
             )
             service.jobs.wait()

@@ -57,7 +57,7 @@ def test_stored_daily_rows_are_replaced_as_far_as_hourly_bars_reach(tmp_path):
         table["close"], table["volume"] = table["open"], np.nan
         old = Bars((table.index.to_numpy() + HOUR) // DAY * DAY, table.to_numpy(copy=True))
         with opened(settings, clock) as service:
-            service.pipeline.deliver([BarUpdate(DAYS, Market("Europe/London", "FX"), old)])
+            service.pipeline.write([BarUpdate(DAYS, Market("Europe/London", "FX"), old)])
         with opened(settings, clock) as service:
             run_until(service, END)
             closes, days = true_closes(yahoo), service.store.bars(DAYS)

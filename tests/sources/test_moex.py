@@ -7,7 +7,7 @@ import pytest
 
 from nextbar.bars import COLUMNS, Feed
 from nextbar.files import read_bars
-from nextbar.ingest.history import fetch_history
+from nextbar.ingest.fetching.subscription import fetch_history
 from nextbar.live.status import condition
 from nextbar.markets import market_of
 from nextbar.settings import load

@@ -9,7 +9,7 @@ import pytest
 
 from nextbar.bars import Feed
 from nextbar.errors import NextbarError
-from nextbar.ingest.history import fetch_history
+from nextbar.ingest.fetching.subscription import fetch_history
 from nextbar.markets import Market
 from nextbar.settings import load
 from nextbar.sources.catalogue import sources_of

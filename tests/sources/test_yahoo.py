@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nextbar.clock import iso
-from nextbar.ingest.history import fetch_history
+from nextbar.ingest.fetching.subscription import fetch_history
 from nextbar.markets import Market
 from nextbar.sources.protocol import SourceError, Throttled, UnknownSymbol, Unreachable
 from nextbar.sources.yahoo import YahooSource

@@ -75,7 +75,7 @@ def test_bars_read_back_as_written_in_any_order(tmp_path, url, data):
     assert listed(found) == listed(expected.between(start, end, last))
 
 
-def test_a_rebase_changes_older_prices_and_no_forecast(tmp_path, url, filled):
+def test_a_price_adjustment_changes_older_prices_and_no_forecast(tmp_path, url, filled):
     with open_store(tmp_path, url) as store:
         store.claim([FEED])
         store.commit(

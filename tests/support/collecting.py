@@ -1,11 +1,11 @@
-"""A collector on a controlled clock, with a shelf in memory."""
+"""A collector on a controlled clock, with a store in memory."""
 
 import threading
 from collections import defaultdict
 
 from nextbar.bars import Bars, Feed
-from nextbar.ingest.collector import Collector
-from nextbar.ingest.shelf import Watch
+from nextbar.ingest.fetching.collector import Collector
+from nextbar.ingest.fetching.registry import Watch
 from nextbar.timeframes import Timeframe
 from tests.support.clock import at
 
@@ -14,7 +14,7 @@ def feed(symbol, timeframe, source="yahoo"):
     return Feed(source, symbol, Timeframe(timeframe))
 
 
-class MemoryShelf:
+class MemoryBarStore:
     """`calls` holds each accepted batch, `first` each bar as it first came and when."""
 
     def __init__(self, clock):
@@ -32,7 +32,7 @@ class MemoryShelf:
     def market(self, feed):
         return self.markets.get(feed)
 
-    def deliver(self, updates):
+    def write(self, updates):
         self.before_storing(updates)
         with self._lock:
             self.calls.append(list(updates))
@@ -57,8 +57,8 @@ class MemoryShelf:
 class Rig:
     def __init__(self, sources, clock, **options):
         self.clock = clock
-        self.shelf = MemoryShelf(clock)
-        self._new = lambda: Collector(sources, self.shelf, clock, **options)
+        self.store = MemoryBarStore(clock)
+        self._new = lambda: Collector(sources, self.store, clock, **options)
         self.collector = self._new()
 
     def follow(self, *watches):

@@ -50,9 +50,9 @@ def opened(settings, clock, sources=None, tick_seconds=0.01):
 
 
 def hand_in(service, bars, symbol="X", timeframe=Timeframe.H1):
-    """Delivers bars just after the last of them has closed."""
+    """Writes bars just after the last of them has closed."""
     service.clock.now = int(bars.time[-1]) + timeframe.seconds + 1
-    service.pipeline.deliver([BarUpdate(Feed("push", symbol, timeframe), Market(), bars)])
+    service.pipeline.write([BarUpdate(Feed("push", symbol, timeframe), Market(), bars)])
     service.jobs.wait()
 
 

@@ -1,1 +1,1 @@
-"""The one check that all bars pass, and the fetching of bars when they are due."""
+"""The one check that all bars pass, however they arrive. It starts in `check`."""

@@ -22,7 +22,7 @@ class Pipeline:
         self._registry, self._jobs = registry, jobs
         self._store, self._lock = registry.store, registry.lock
 
-    def deliver(self, updates: Sequence[BarUpdate]) -> None:
+    def write(self, updates: Sequence[BarUpdate]) -> None:
         """Stores bars and publishes their forecasts, in one commit. Repeating it is harmless.
 
         Forecasts that need a training first are published later; `wait_for` waits for them.

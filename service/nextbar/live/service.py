@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, contextmanager
 from nextbar.bars import Feed
 from nextbar.clock import Clock
 from nextbar.errors import NextbarError
-from nextbar.ingest.collector import Collector
-from nextbar.ingest.shelf import Watch
+from nextbar.ingest.fetching.collector import Collector
+from nextbar.ingest.fetching.registry import Watch
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.jobs import Jobs
 from nextbar.live.metrics import Metrics
@@ -116,7 +116,7 @@ class Service:
         with self.registry.lock:
             update = checked()
             if len(update.bars) or update.deleted or update.adjustment:
-                self.pipeline.deliver([update])
+                self.pipeline.write([update])
         self.pipeline.wait_for(update.feed, ROW_SECONDS)
 
     def market(self, feed: Feed) -> Market | None:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from nextbar.bars import Feed
 from nextbar.clock import iso
-from nextbar.ingest.lag import PATIENCE_SECONDS
+from nextbar.ingest.closing import PATIENCE_SECONDS
 from nextbar.live.series import LiveSeries
 from nextbar.live.service import Service
 from nextbar.markets import Market

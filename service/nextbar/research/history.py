@@ -9,9 +9,8 @@ from pathlib import Path
 from nextbar.bars import Bars, Feed
 from nextbar.errors import NextbarError
 from nextbar.files import BarFile, LooseBarFile, read_bars
-from nextbar.ingest.closing import closed_bars
-from nextbar.ingest.history import fetch_history
-from nextbar.ingest.lag import Lag
+from nextbar.ingest.closing import FeedDelay, closed_bars
+from nextbar.ingest.fetching.subscription import fetch_history
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.settings import Instrument, Settings
@@ -46,7 +45,7 @@ def load(
         check_zone_known(instrument, found, zone_remedy)
     market = instrument.market or Market()
     fitted = market.fitted(found.bars.time, found.timeframe)
-    bars, held_close = closed_bars(found.bars, found.timeframe, timeframe, fitted, Lag(), now)
+    bars, held_close = closed_bars(found.bars, found.timeframe, timeframe, fitted, FeedDelay(), now)
     if held_close is not None:
         log.info("%s: a bar has not closed yet, and is left out with any after it", path.name)
     return BarUpdate(Feed("file", instrument.symbol, timeframe), market, bars)

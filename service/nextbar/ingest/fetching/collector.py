@@ -1,4 +1,4 @@
-"""Works out from the clock what is due, and sees each fetch through to the shelf."""
+"""Schedules fetches and stores their bars."""
 
 import math
 import threading
@@ -10,36 +10,37 @@ from functools import partial
 from nextbar.bars import Feed
 from nextbar.clock import Clock
 from nextbar.errors import NextbarError
-from nextbar.ingest.courier import Courier, Parcel
-from nextbar.ingest.health import FeedHealth, SourceStats, health_of
-from nextbar.ingest.line import Line
-from nextbar.ingest.roster import Roster
-from nextbar.ingest.shelf import Shelf, Watch
-from nextbar.ingest.subscription import Subscription
+from nextbar.ingest.fetching.backoff import SourceState
+from nextbar.ingest.fetching.health import FeedHealth, SourceStats, health_of
+from nextbar.ingest.fetching.registry import Registry, Watch
+from nextbar.ingest.fetching.subscription import Subscription
+from nextbar.ingest.fetching.writer import BarStore, BatchWriter, PendingWrite
 from nextbar.ingest.update import BarUpdate
 from nextbar.sources.protocol import Reply, Source, Unreachable
 
 ALL_BARS = 2**31 - 1
 CLOCK_SLACK_SECONDS = 5  # a smaller step back is a correction, not a jump
-MOST_HUNG_FETCHES = 2  # of one subscription; each holds a thread until the source lets go
+MOST_HUNG_FETCHES = 2  # of one subscription; each holds a thread until the source returns
 
 
 class NotStored(NextbarError):  # noqa: N818
+    """Bars were fetched, but the store failed to write them."""
+
     kind = "not_stored"
 
 
 @dataclass(eq=False)
 class Job:
-    """One subscription's way from being due to being delivered."""
+    """One fetch of a subscription, from when it is due until its bars are stored."""
 
     subscription: Subscription
-    line: Line
+    state: SourceState
     feeds: list[Feed]
     deadline: float = math.inf  # by time.monotonic(), while the source is being waited for
 
 
 class Collector:
-    """Keeps a shelf supplied with the closed bars of a watchlist.
+    """Fetches the closed bars of a watchlist, and writes them to a bar store.
 
     A fetch is given up after `deadline_seconds`, and a series waits up to `hold_seconds` for
     inputs that are being fetched. Both are real seconds, whatever the clock does.
@@ -48,36 +49,36 @@ class Collector:
     def __init__(
         self,
         sources: Mapping[str, Source],
-        shelf: Shelf,
+        store: BarStore,
         clock: Clock,
         *,
         deadline_seconds: float = 60.0,
         hold_seconds: float = 2.0,
     ) -> None:
-        self._shelf = shelf
+        self._store = store
         self._clock = clock
         self._deadline_seconds = deadline_seconds
-        self._lines = {name: Line(name, source) for name, source in sources.items()}
-        self._roster = Roster(dict(sources))
-        self._courier = Courier(shelf, hold_seconds)
+        self._states = {name: SourceState(name, source) for name, source in sources.items()}
+        self._registry = Registry(dict(sources))
+        self._writer = BatchWriter(store, hold_seconds)
         self._lock = threading.Condition()
         self._jobs: set[Job] = set()
         self._inputs: set[Feed] = set()
-        self._look_at = -math.inf  # nothing is due before then
+        self._next_check = -math.inf  # nothing is due before then
         self._latest = -math.inf  # the latest reading of the clock that a plan rests on
         self._closed = False
 
     def check(self, watches: Sequence[Watch]) -> None:
         """Raises whatever `follow` would, and changes nothing."""
-        Roster({name: line.source for name, line in self._lines.items()}).follow(watches)
+        Registry({name: state.source for name, state in self._states.items()}).follow(watches)
 
     def follow(self, watches: Sequence[Watch]) -> None:
-        """Replaces the watchlist. Inputs are fetched and delivered as feeds; pushed feeds not."""
+        """Replaces the watchlist. Inputs are fetched and stored as feeds; pushed feeds not."""
         with self._lock:
-            self._roster.follow(watches)
-            self._courier.inputs = {watch.feed: watch.inputs for watch in watches}
+            self._registry.follow(watches)
+            self._writer.inputs = {watch.feed: watch.inputs for watch in watches}
             self._inputs = {feed for watch in watches for feed in watch.inputs}
-            self._look_at = -math.inf
+            self._next_check = -math.inf
 
     def poll(self) -> None:
         """Starts whatever is due, and returns at once. Call it about every second."""
@@ -86,11 +87,11 @@ class Collector:
             if now < self._latest - CLOCK_SLACK_SECONDS:
                 self._rewind(now)
             self._supervise()
-            if now >= self._look_at and not self._closed:
+            if now >= self._next_check and not self._closed:
                 self._dispatch(now)
 
     def wait(self) -> None:
-        """Blocks until everything that was started has been delivered or has failed."""
+        """Blocks until everything that was started has been stored or has failed."""
         with self._lock:
             while self._jobs and not self._closed:
                 self._lock.wait(0.05)
@@ -103,44 +104,44 @@ class Collector:
 
     def health(self, feed: Feed) -> FeedHealth:
         with self._lock:
-            if feed not in self._roster.places:
+            if feed not in self._registry.by_feed:
                 return FeedHealth()
-            subscription, cursor = self._roster.places[feed]
+            subscription, cursor = self._registry.by_feed[feed]
             now = self._clock()
             error = subscription.error or (
-                self._lines[feed.source].throttle if subscription.due <= now else None
+                self._states[feed.source].throttle if subscription.due <= now else None
             )
         return health_of(subscription, cursor, error, int(now))
 
     def stats(self) -> Mapping[str, SourceStats]:
         with self._lock:
-            return {name: line.stats() for name, line in self._lines.items()}
+            return {name: state.stats() for name, state in self._states.items()}
 
     def close(self) -> None:
         """Stops without waiting for fetches, whose bars are simply fetched at the next start."""
         with self._lock:
             self._closed = True
             self._lock.notify_all()
-        for line in self._lines.values():
-            line.pool.close()
-        self._courier.close()
+        for state in self._states.values():
+            state.pool.close()
+        self._writer.close()
 
     def _due(self, subscription: Subscription) -> float:
-        return max(subscription.due, self._lines[subscription.source].resume_at)
+        return max(subscription.due, self._states[subscription.source].resume_at)
 
     def _earliest(self) -> float:
         return min(
-            (self._due(subscription) for subscription in self._roster if not subscription.busy),
+            (self._due(subscription) for subscription in self._registry if not subscription.busy),
             default=math.inf,
         )
 
     def _rewind(self, now: float) -> None:
         """Plans made before the clock jumped back lie too far ahead, so all is fetched anew."""
-        for subscription in self._roster:
+        for subscription in self._registry:
             subscription.due = min(subscription.due, now)
-        for line in self._lines.values():
-            line.resume_at = min(line.resume_at, math.floor(now))
-        self._latest = self._look_at = now
+        for state in self._states.values():
+            state.resume_at = min(state.resume_at, math.floor(now))
+        self._latest = self._next_check = now
 
     def _supervise(self) -> None:
         if not self._jobs:
@@ -149,39 +150,39 @@ class Collector:
         for job in [job for job in self._jobs if job.deadline < moment]:
             job.subscription.hung_fetches += 1
             self._finish(job, self._no_answer(job))
-        for line in self._lines.values():
-            line.pool.add_threads()
+        for state in self._states.values():
+            state.pool.add_threads()
 
     def _no_answer(self, job: Job) -> Unreachable:
-        return Unreachable(f"{job.line.name} gave no answer within {self._deadline_seconds:g} s.")
+        return Unreachable(f"{job.state.name} gave no answer within {self._deadline_seconds:g} s.")
 
     def _dispatch(self, now: float) -> None:
         due = [
             subscription
-            for subscription in self._roster
+            for subscription in self._registry
             if not subscription.busy and self._due(subscription) <= now
         ]
         due.sort(key=lambda subscription: (subscription.failures, not self._is_input(subscription)))
-        occupied = {job.line for job in self._jobs}
+        occupied = {job.state for job in self._jobs}
         # After a reload, a feed's new subscription must not read while its old one may write.
         unsettled = {feed for job in self._jobs for feed in job.feeds}
         jobs = []
         for subscription in due:
             job = Job(
                 subscription,
-                self._lines[subscription.source],
+                self._states[subscription.source],
                 [cursor.feed for cursor in subscription.cursors],
             )
-            probing = job.line.throttle is not None and job.line in occupied
+            probing = job.state.throttle is not None and job.state in occupied
             if not probing and unsettled.isdisjoint(job.feeds):
-                occupied.add(job.line)
+                occupied.add(job.state)
                 subscription.busy = True
                 jobs.append(job)
         self._jobs.update(jobs)
-        self._courier.expect(feed for job in jobs for feed in job.feeds)
+        self._writer.expect(feed for job in jobs for feed in job.feeds)
         for job in jobs:
-            job.line.pool.submit(partial(self._run, job))
-        self._look_at = self._earliest()
+            job.state.pool.submit(partial(self._run, job))
+        self._next_check = self._earliest()
 
     def _is_input(self, subscription: Subscription) -> bool:
         return any(cursor.feed in self._inputs for cursor in subscription.cursors)
@@ -190,26 +191,26 @@ class Collector:
         subscription = job.subscription
         try:
             now = subscription.asked_at = math.floor(self._clock())
-            if self._clock() < job.line.resume_at:  # throttled since this job was queued
+            if self._clock() < job.state.resume_at:  # throttled since this job was queued
                 self._release(job)
-            elif subscription.resume(self._shelf, now) and job.line.poll_seconds is None:
-                self._delivered(job, [], None)
+            elif subscription.resume(self._store, now) and job.state.poll_seconds is None:
+                self._stored(job, [], None)
             elif reply := self._fetch(job, now):
-                read = partial(self._shelf.bars, last=ALL_BARS)
-                self._hand_on(job, subscription.digest(reply, now, read))
+                read = partial(self._store.bars, last=ALL_BARS)
+                self._write(job, subscription.updates_from(reply, now, read))
         except Exception as error:
             self._finish(job, error)
 
     def _fetch(self, job: Job, now: int) -> Reply | None:
         """The source's reply, or None if it came too late to be wanted."""
-        subscription, line = job.subscription, job.line
+        subscription, state = job.subscription, job.state
         with self._lock:
             if subscription.hung_fetches >= MOST_HUNG_FETCHES:
                 raise self._no_answer(job)
-            line.fetches += 1
+            state.fetches += 1
             job.deadline = time.monotonic() + self._deadline_seconds
         try:
-            reply = line.source.fetch(
+            reply = state.source.fetch(
                 subscription.symbol, subscription.timeframe, subscription.start(), now
             )
         finally:
@@ -222,22 +223,22 @@ class Collector:
         if not isinstance(reply, Reply):
             raise TypeError(f"fetch must return a Reply, not {type(reply).__name__}")
         with self._lock:
-            line.answered(now)
+            state.answered(now)
         return reply
 
-    def _hand_on(self, job: Job, updates: list[BarUpdate]) -> None:
+    def _write(self, job: Job, updates: list[BarUpdate]) -> None:
         with self._lock:
-            wanted = job.subscription in self._roster and not self._closed
+            wanted = job.subscription in self._registry and not self._closed
         if not wanted:
             self._release(job)
         elif updates:
-            # Feeds without news hold nobody up.
-            self._courier.release(set(job.feeds) - {update.feed for update in updates})
-            self._courier.send(Parcel(updates, partial(self._delivered, job, updates)))
+            # No series need wait for a feed that has no update.
+            self._writer.release(set(job.feeds) - {update.feed for update in updates})
+            self._writer.submit(PendingWrite(updates, partial(self._stored, job, updates)))
         else:
-            self._delivered(job, [], None)
+            self._stored(job, [], None)
 
-    def _delivered(self, job: Job, updates: list[BarUpdate], error: Exception | None) -> None:
+    def _stored(self, job: Job, updates: list[BarUpdate], error: Exception | None) -> None:
         if error is not None:
             if any(update.adjustment or update.deleted for update in updates):
                 job.subscription.forget()
@@ -246,9 +247,9 @@ class Collector:
             return
         try:
             job.subscription.record(updates)
-            job.subscription.due = job.subscription.next_fetch(job.line.poll_seconds)
-        except Exception as unforeseen:
-            self._finish(job, unforeseen)
+            job.subscription.due = job.subscription.next_fetch(job.state.poll_seconds)
+        except Exception as unexpected:
+            self._finish(job, unexpected)
         else:
             self._finish(job, None)
 
@@ -259,7 +260,7 @@ class Collector:
             if error is None:
                 job.subscription.error, job.subscription.failures = None, 0
             elif not self._closed:
-                job.line.failed(job.subscription, error, self._clock())
+                job.state.failed(job.subscription, error, self._clock())
             self._latest = max(self._latest, job.subscription.asked_at, self._clock())
             self._release(job)
 
@@ -267,9 +268,9 @@ class Collector:
         with self._lock:
             self._jobs.discard(job)
             job.subscription.busy = False
-            due = -math.inf if job.subscription.stranded else job.subscription.due
-            self._look_at = min(self._look_at, due)
-            self._roster.regroup(job.subscription)
-            self._courier.release(job.feeds)
+            due = -math.inf if job.subscription.unreached else job.subscription.due
+            self._next_check = min(self._next_check, due)
+            self._registry.regroup(job.subscription)
+            self._writer.release(job.feeds)
             if not self._jobs:
                 self._lock.notify_all()

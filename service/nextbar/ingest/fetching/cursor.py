@@ -1,4 +1,4 @@
-"""What has been delivered of one feed, and so what to ask for and when."""
+"""What has been stored of one feed, and so what to ask for and when."""
 
 import logging
 import math
@@ -8,8 +8,7 @@ from dataclasses import replace
 from nextbar.bars import Bars, Feed
 from nextbar.clock import iso
 from nextbar.ingest.check import fetched_update, history_update
-from nextbar.ingest.closing import Closed
-from nextbar.ingest.lag import PATIENCE_SECONDS, Lag
+from nextbar.ingest.closing import PATIENCE_SECONDS, Closed, FeedDelay
 from nextbar.ingest.revisions import ConflictError
 from nextbar.ingest.sanity import first_sound
 from nextbar.ingest.update import BarUpdate
@@ -22,7 +21,7 @@ log = logging.getLogger(__name__)
 # Rows are cheap and requests are not, so every fetch covers this many known bars again. That is
 # how revisions, refilled gaps and splits are found.
 KEPT_BARS = 100
-KEPT_BARS_BORROWED = 4  # of a feed that is built from much finer bars than its own
+KEPT_BARS_RESAMPLED = 4  # of a feed that is built from much finer bars than its own
 
 GRACE_SECONDS = 2
 RETRY_SECONDS = (0, 5, 20, 60, 100, 220, 480, 960, 1920)
@@ -37,7 +36,10 @@ SOURCE_REMEDY = "Nothing was stored. Check the source, or follow it under a new 
 
 
 class Cursor:
-    """`native` is the timeframe that the source is asked for, unless a finer one is at hand."""
+    """A feed's position in its source: its newest stored bars, and any gap after them.
+
+    `native` is the timeframe that the source is asked for, unless a finer one is at hand.
+    """
 
     def __init__(self, feed: Feed, native: Timeframe) -> None:
         self.feed = feed
@@ -60,12 +62,12 @@ class Cursor:
         if self.wants_history:
             return None
         if fetched is not self.native:
-            return int(self.known.time[-KEPT_BARS_BORROWED])
+            return int(self.known.time[-KEPT_BARS_RESAMPLED])
         # A thinly traded symbol's bars may spread over more time than one request covers.
         reach = max(4 * DAY, 5 * KEPT_BARS * self.feed.timeframe.seconds)
         return int(self.known.time[self.known.time.searchsorted(self.known.time[-1] - reach)])
 
-    def news(
+    def new_update(
         self, closed: Closed, reply: Reply, start: int | None, read: Callable[[Feed], Bars]
     ) -> BarUpdate | None:
         """What the store lacks of the bars from `start` on. `read` gives all that it has."""
@@ -116,21 +118,21 @@ class Cursor:
     def awaited_close(self, market: Market) -> int:
         return int(market.next_bars(self.known.time[-1:], self.feed.timeframe)[1][0])
 
-    def due(self, market: Market, lag: Lag, asked_at: int) -> float:
+    def due(self, market: Market, delay: FeedDelay, asked_at: int) -> float:
         """When to fetch next: just after a close, or again for a bar that is late."""
         timeframe = self.feed.timeframe
-        retry = self._retry(self.held_close, market, lag, asked_at)
+        retry = self._retry(self.held_close, market, delay, asked_at)
         if not len(self.known):
             return min(retry, asked_at + min(max(timeframe.seconds, MINUTE), HOUR))
         awaited = self.awaited_close(market)
-        due = min(retry, self._retry(awaited, market, lag, asked_at))
+        due = min(retry, self._retry(awaited, market, delay, asked_at))
         # A session's last bar is ready much later than the others, so it is looked for apart.
-        for wait in lag.waits:
+        for wait in delay.waits:
             since = max(math.floor(asked_at - wait - GRACE_SECONDS), self.last_close(market))
             close = market.close_after(since, int(self.known.time[-1]), timeframe)
-            if (ready := lag.ready(market, close) + GRACE_SECONDS) > asked_at:
+            if (ready := delay.ready(market, close) + GRACE_SECONDS) > asked_at:
                 due = min(due, ready)
-        if self.held_close is not None and lag.doubts_clock(asked_at):
+        if self.held_close is not None and delay.clock_seems_ahead(asked_at):
             return min(due, asked_at + PATIENCE_SECONDS)
         if asked_at - awaited > STALE_SECONDS:
             return max(due, asked_at + HOUR)
@@ -139,9 +141,9 @@ class Cursor:
             return min(due, market.close_after(asked_at, awaited, Timeframe.H1))
         return due
 
-    def _retry(self, close: int | None, market: Market, lag: Lag, asked_at: int) -> float:
+    def _retry(self, close: int | None, market: Market, delay: FeedDelay, asked_at: int) -> float:
         if close is None:
             return math.inf
-        first = lag.ready(market, close) + GRACE_SECONDS
+        first = delay.ready(market, close) + GRACE_SECONDS
         waits = RETRY_SECONDS if self.feed.timeframe.intraday else DAILY_RETRY_SECONDS
         return next((first + wait for wait in waits if first + wait > asked_at), math.inf)

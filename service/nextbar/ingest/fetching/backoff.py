@@ -1,4 +1,4 @@
-"""The line to one source: its threads, its shared back-off, its counts and its complaints."""
+"""Back-off after failed or throttled fetches, shared by all the feeds of a source."""
 
 import logging
 import math
@@ -6,8 +6,8 @@ import random
 from collections import Counter
 
 from nextbar.errors import NextbarError
-from nextbar.ingest.health import SourceStats
-from nextbar.ingest.subscription import NoBars, Subscription
+from nextbar.ingest.fetching.health import SourceStats
+from nextbar.ingest.fetching.subscription import NoBars, Subscription
 from nextbar.sources.protocol import Source, Throttled, UnknownSymbol, Unreachable, poll_seconds_of
 from nextbar.system.pool import Pool
 from nextbar.timeframes import HOUR, MINUTE
@@ -20,8 +20,11 @@ ABSENT_WAITS = (MINUTE, HOUR)
 FAILED_WAITS = (4, 5 * MINUTE)
 
 
-class Line:
-    """Not thread-safe: the collector's lock guards it."""
+class SourceState:
+    """A source's fetch pool, back-off and error counts.
+
+    Not thread-safe: the collector's lock guards it.
+    """
 
     def __init__(self, name: str, source: Source) -> None:
         self.name = name
@@ -32,7 +35,7 @@ class Line:
         self.throttle: str | None = None  # the source's refusal, until it answers again
         self.resume_at = -math.inf
         self._errors: Counter[str] = Counter()
-        self._strikes = 0
+        self._throttles = 0
         self._unreachable = False
         self._random = random.Random()
 
@@ -45,13 +48,13 @@ class Line:
             if self.throttle is not None or self._unreachable:
                 log.info("%s is answering again.", self.name)
             self.throttle, self._unreachable = None, False
-            self._strikes = max(0, self._strikes - 1)
+            self._throttles = max(0, self._throttles - 1)
 
     def failed(self, subscription: Subscription, error: Exception, now: float) -> None:
-        """Counts the failure, says so if it is news, and sets when the subscription tries again."""
+        """Counts the failure, logs it if it is new, and sets when the subscription tries again."""
         self._errors[getattr(error, "kind", "failed")] += 1
-        foreseen = isinstance(error, NextbarError)
-        subscription.error = str(error) if foreseen else f"Fetching failed: {error!r}"
+        expected = isinstance(error, NextbarError)
+        subscription.error = str(error) if expected else f"Fetching failed: {error!r}"
         subscription.failures += 1
         if isinstance(error, Throttled):
             self._back_off(subscription, now)
@@ -59,7 +62,7 @@ class Line:
         if isinstance(error, Unreachable):
             self._report_unreachable(subscription)
         elif subscription.failures == 1:
-            trace = None if foreseen else error
+            trace = None if expected else error
             log.warning(
                 "%s: %s nextbar keeps trying.", subscription, subscription.error, exc_info=trace
             )
@@ -76,8 +79,8 @@ class Line:
         if self.throttle is None:
             log.warning("%s All its feeds wait, and will catch up.", subscription.error)
         self.throttle = subscription.error
-        self._strikes += 1
-        self.resume_at = math.ceil(now + self._wait(THROTTLED_WAITS, self._strikes))
+        self._throttles += 1
+        self.resume_at = math.ceil(now + self._wait(THROTTLED_WAITS, self._throttles))
 
     def _report_unreachable(self, subscription: Subscription) -> None:
         if subscription.failures == 1 and not self._unreachable:

@@ -2,30 +2,42 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from nextbar.bars import Feed
 from nextbar.errors import NextbarError
-from nextbar.ingest.cursor import Cursor
-from nextbar.ingest.shelf import Watch
-from nextbar.ingest.subscription import Subscription
+from nextbar.ingest.fetching.cursor import Cursor
+from nextbar.ingest.fetching.subscription import Subscription
 from nextbar.markets import Market
 from nextbar.sources.protocol import Source, native_timeframe, poll_seconds_of
 from nextbar.timeframes import Timeframe
 
 PUSH = "push"
 
-Listing = tuple[str, str]  # a source and a symbol
+SourceSymbol = tuple[str, str]
 Wanted = dict[Feed, Market | None]
 
 
-class Roster:
-    """Not thread-safe: the collector's lock guards it."""
+@dataclass(frozen=True)
+class Watch:
+    """A watchlist's entry: a series, its extra inputs, and its market if the user has set one.
+
+    A `market` without a calendar changes the zone and keeps the source's calendar.
+    """
+
+    feed: Feed
+    inputs: tuple[Feed, ...] = ()
+    market: Market | None = None
+
+
+class Registry:
+    """The subscriptions of a watchlist. Not thread-safe: the collector's lock guards it."""
 
     def __init__(self, sources: Mapping[str, Source]) -> None:
-        self.places: dict[Feed, tuple[Subscription, Cursor]] = {}
+        self.by_feed: dict[Feed, tuple[Subscription, Cursor]] = {}
         self._sources = sources
-        self._wanted: dict[Listing, Wanted] = {}
-        self._subscriptions: dict[Listing, list[Subscription]] = {}
+        self._wanted: dict[SourceSymbol, Wanted] = {}
+        self._subscriptions: dict[SourceSymbol, list[Subscription]] = {}
 
     def __iter__(self) -> Iterator[Subscription]:
         return (
@@ -43,48 +55,46 @@ class Roster:
         """Unchanged symbols keep their subscriptions. A refused list changes nothing."""
         overrides: Wanted = {feed: None for watch in watches for feed in watch.inputs}
         overrides.update((watch.feed, watch.market) for watch in watches)
-        wanted: dict[Listing, Wanted] = defaultdict(dict)
+        wanted: dict[SourceSymbol, Wanted] = defaultdict(dict)
         for feed, override in overrides.items():
             if feed.source != PUSH:
                 wanted[feed.source, feed.symbol][feed] = override
         self._subscriptions = {
-            listing: self._subscriptions[listing]
-            if self._wanted.get(listing) == feeds
-            else self._new(feeds)
-            for listing, feeds in wanted.items()
+            key: self._subscriptions[key] if self._wanted.get(key) == feeds else self._new(feeds)
+            for key, feeds in wanted.items()
         }
         self._wanted = dict(wanted)
-        self.places = {}
+        self.by_feed = {}
         for subscription in self:
-            self._place(subscription)
+            self._index(subscription)
 
     def regroup(self, subscription: Subscription) -> None:
         """Moves feeds onto a finer subscription where that saves requests, or back off it."""
         if subscription not in self:
             return
         subscriptions = self._subscriptions[subscription.source, subscription.symbol]
-        if subscription.stranded:
+        if subscription.unreached:
             subscription.cursors = [
-                cursor for cursor in subscription.cursors if cursor not in subscription.stranded
+                cursor for cursor in subscription.cursors if cursor not in subscription.unreached
             ]
             for own in self._new(
-                {cursor.feed: subscription.override for cursor in subscription.stranded}
+                {cursor.feed: subscription.override for cursor in subscription.unreached}
             ):
                 own.sampled = True
                 subscriptions.append(own)
-                self._place(own)
-            subscription.stranded = []
+                self._index(own)
+            subscription.unreached = []
         idle = [
             other for other in subscriptions if other.sampled and not other.busy and not other.error
         ]
         idle.sort(key=lambda other: other.timeframe.seconds)
-        for place, coarse in enumerate(idle):
-            finer = (other for other in idle[:place] if other in subscriptions)
-            if fine := next((other for other in finer if other.can_carry(coarse)), None):
+        for rank, coarse in enumerate(idle):
+            finer = (other for other in idle[:rank] if other in subscriptions)
+            if fine := next((other for other in finer if other.can_build(coarse)), None):
                 fine.cursors = fine.cursors + coarse.cursors
                 fine.due = min(fine.due, coarse.due)
                 subscriptions.remove(coarse)
-                self._place(fine)
+                self._index(fine)
 
     def _new(self, feeds: Wanted) -> list[Subscription]:
         subscriptions: dict[tuple[Timeframe, Market | None], Subscription] = {}
@@ -109,5 +119,7 @@ class Roster:
             subscription.sampled = len(intraday) > 1 and poll_seconds_of(source) is None
         return list(subscriptions.values())
 
-    def _place(self, subscription: Subscription) -> None:
-        self.places.update((cursor.feed, (subscription, cursor)) for cursor in subscription.cursors)
+    def _index(self, subscription: Subscription) -> None:
+        self.by_feed.update(
+            (cursor.feed, (subscription, cursor)) for cursor in subscription.cursors
+        )

@@ -1,4 +1,4 @@
-"""One request that is made again and again, and the feeds that are built from its replies."""
+"""One repeated request to a source, and the feeds that are built from its replies."""
 
 import math
 from collections.abc import Callable
@@ -9,13 +9,12 @@ import numpy as np
 from nextbar.bars import VOLUME, Bars, Feed
 from nextbar.ingest.check import sound_bars
 from nextbar.ingest.cleaning import cleaned
-from nextbar.ingest.closing import closed_bars, summed
-from nextbar.ingest.cursor import KEPT_BARS, Cursor
-from nextbar.ingest.lag import Lag
-from nextbar.ingest.shelf import Shelf
+from nextbar.ingest.closing import FeedDelay, closed_bars, resampled
+from nextbar.ingest.fetching.cursor import KEPT_BARS, Cursor
+from nextbar.ingest.fetching.writer import BarStore
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
-from nextbar.sources.protocol import Reply, SourceError
+from nextbar.sources.protocol import Reply, Source, SourceError, native_timeframe
 from nextbar.timeframes import DAY, Timeframe
 
 SAMPLE_BARS = 400  # enough minutes for a few hourly bars
@@ -23,11 +22,16 @@ MATCHES_NEEDED = 3
 
 
 class NoBars(SourceError):  # noqa: N818
+    """The source answered, but has no bars for the symbol."""
+
     kind = "no_bars"
 
 
 class Subscription:
-    """While `busy`, only the job at work on it may change it."""
+    """A symbol and timeframe that a source is asked for, with a cursor for each feed it serves.
+
+    While `busy`, only the job at work on it may change it.
+    """
 
     def __init__(
         self, source: str, symbol: str, timeframe: Timeframe, override: Market | None
@@ -35,12 +39,10 @@ class Subscription:
         self.source, self.symbol, self.timeframe = source, symbol, timeframe
         self.override = override
         self.cursors: list[Cursor] = []
-        self.stranded: list[Cursor] = []  # those that these finer bars no longer reach back to
+        self.unreached: list[Cursor] = []  # cursors that these finer bars do not reach back to
         self.market: Market | None = None
-        self.lag = Lag()
-        self.sampled = (
-            False  # whether to keep bars for comparison with the symbol's other subscriptions
-        )
+        self.delay = FeedDelay()
+        self.sampled = False  # whether to keep bars to compare with the symbol's other timeframes
         self.due = -math.inf
         self.asked_at = 0
         self.busy = False
@@ -51,20 +53,20 @@ class Subscription:
         self._answered_at: int | None = None
         self._newest_close = 0
         self._loaded = False
-        # A whole history as last recorded, and as last digested.
+        # A whole history as last recorded, and as last received.
         self._history: Bars | None = None
-        self._digested: Bars | None = None
+        self._received: Bars | None = None
 
     def __str__(self) -> str:
         return f"{self.source}:{self.symbol} {self.timeframe}"
 
-    def resume(self, shelf: Shelf, now: int) -> bool:
+    def resume(self, store: BarStore, now: int) -> bool:
         """Reads what is stored, the first time. True if that leaves nothing to fetch yet."""
         if self._loaded:
             return False
         for cursor in self.cursors:
-            cursor.known = shelf.bars(cursor.feed, last=KEPT_BARS)
-            cursor.market = shelf.market(cursor.feed)
+            cursor.known = store.bars(cursor.feed, last=KEPT_BARS)
+            cursor.market = store.market(cursor.feed)
             self.market = self._overridden(cursor.market) if cursor.market else self.market
         self._loaded = True
         return self.market is not None and all(
@@ -75,17 +77,17 @@ class Subscription:
         )
 
     def forget(self) -> None:
-        """Has the next `resume` read the shelf again, since what it holds is in doubt."""
+        """Has the next `resume` read the store again, since what it holds is in doubt."""
         self._loaded, self._history = False, None
 
     def start(self) -> int | None:
         starts = [cursor.start(self.timeframe) for cursor in self.cursors]
         return None if None in starts else min(start for start in starts if start is not None)
 
-    def digest(self, reply: Reply, now: int, read: Callable[[Feed], Bars]) -> list[BarUpdate]:
-        """What the reply adds to each feed. Nothing counts as delivered until it is recorded."""
+    def updates_from(self, reply: Reply, now: int, read: Callable[[Feed], Bars]) -> list[BarUpdate]:
+        """What the reply adds to each feed. Nothing counts as stored until it is recorded."""
         given = reply.timeframe or self.timeframe
-        self._digested = reply.bars if reply.whole else None
+        self._received = reply.bars if reply.whole else None
         rewritten = reply.whole and not _extends(reply.bars, self._history)
         if reply.whole and not rewritten and (first := self.start()) is not None:
             # A day's first bars may open on its eve.
@@ -94,7 +96,7 @@ class Subscription:
         bars = sound_bars(cleaned(reply, given, known), given)
         reply = replace(reply, market=self._overridden(reply.market))
         self.market = market = reply.market.fitted(bars.time, given)
-        self.lag.note_reply(reply, now)
+        self.delay.note_reply(reply, now)
         if not len(bars) and not len(known):
             raise NoBars(
                 f"The source has no {self.timeframe} bars for {self.symbol}. "
@@ -102,17 +104,17 @@ class Subscription:
             )
         updates = []
         for cursor in self.cursors:
-            closed = closed_bars(bars, given, cursor.feed.timeframe, market, self.lag, now)
+            closed = closed_bars(bars, given, cursor.feed.timeframe, market, self.delay, now)
             if cursor.out_of_reach(closed.bars):
                 if cursor.native is not self.timeframe:
-                    self.stranded.append(cursor)
+                    self.unreached.append(cursor)
                     continue
                 cursor.note_loss(closed.bars, market)
             start = None if rewritten else cursor.start(self.timeframe)
-            if update := cursor.news(closed, reply, start, read):
+            if update := cursor.new_update(closed, reply, start, read):
                 updates.append(update)
         if self.sampled and given is self.timeframe:
-            latest = closed_bars(bars[-SAMPLE_BARS:], given, given, market, self.lag, now).bars
+            latest = closed_bars(bars[-SAMPLE_BARS:], given, given, market, self.delay, now).bars
             self._sample = self._sample.merged(latest)[-SAMPLE_BARS:]
         self._time_arrival(updates, now)
         return updates
@@ -121,18 +123,18 @@ class Subscription:
         cursors = {cursor.feed: cursor for cursor in self.cursors}
         for update in updates:
             cursors[update.feed].record(update)
-        self._history = self._digested
+        self._history = self._received
 
     def next_fetch(self, poll_seconds: float | None) -> float:
         assert self.market is not None
         market, now = self.market, self.asked_at
         if poll_seconds is None:
-            return min(cursor.due(market, self.lag, now) for cursor in self.cursors)
+            return min(cursor.due(market, self.delay, now) for cursor in self.cursors)
         closes = [cursor.awaited_close(market) for cursor in self.cursors if len(cursor.known)]
-        ready = [self.lag.ready(market, close) for close in closes]
+        ready = [self.delay.ready(market, close) for close in closes]
         return min([now + poll_seconds, *(instant for instant in ready if instant > now)])
 
-    def can_carry(self, coarse: "Subscription") -> bool:
+    def can_build(self, coarse: "Subscription") -> bool:
         """Whether summing these bars has been seen to give the source's own coarser ones."""
         if (
             self.market is None
@@ -142,7 +144,7 @@ class Subscription:
             or not len(self._sample)
         ):
             return False
-        built = summed(self._sample, self.timeframe, coarse.timeframe, self.market)[1:-1]
+        built = resampled(self._sample, self.timeframe, coarse.timeframe, self.market)[1:-1]
         _, ours, theirs = np.intersect1d(built.time, coarse._sample.time, True, return_indices=True)
         mine, given = built.values[ours], coarse._sample.values[theirs]
         same = mine == given
@@ -162,11 +164,11 @@ class Subscription:
             for update in updates
             if len(update.bars)
         ]
-        # Bars that are revised, or that the shelf refused before, have not just arrived.
+        # Bars that are revised, or that the store refused before, have not just arrived.
         if closes and max(closes) > self._newest_close:
             self._newest_close = max(closes)
             if asked_before is not None:
-                self.lag.note_arrival(self._newest_close, asked_before, now)
+                self.delay.note_arrival(self._newest_close, asked_before, now)
 
 
 def _extends(bars: Bars, earlier: Bars | None) -> bool:
@@ -179,3 +181,18 @@ def _extends(bars: Bars, earlier: Bars | None) -> bool:
         and np.array_equal(bars.time[: kept + 1], earlier.time)
         and np.array_equal(bars.values[:kept], earlier.values[:kept], equal_nan=True)
     )
+
+
+def fetch_history(
+    source: Source, symbol: str, timeframe: Timeframe, now: int, market: Market | None = None
+) -> BarUpdate:
+    """The closed bars that a collector would first store. `market` is as in `Watch`."""
+    native = native_timeframe(source, timeframe)
+    subscription = Subscription("", symbol, native, market)
+    subscription.cursors.append(Cursor(Feed("", symbol, timeframe), native))
+    updates = subscription.updates_from(
+        source.fetch(symbol, native, None, now), now, lambda feed: Bars.empty()
+    )
+    if not updates:
+        raise NoBars(f"No {timeframe} bar of {symbol} has closed yet. Try a shorter timeframe.")
+    return updates[0]

@@ -7,9 +7,9 @@ import numpy as np
 
 from nextbar.bars import Bars
 from nextbar.clock import iso
-from nextbar.ingest.cursor import STALE_SECONDS, Cursor
-from nextbar.ingest.lag import PATIENCE_SECONDS
-from nextbar.ingest.subscription import Subscription
+from nextbar.ingest.closing import PATIENCE_SECONDS
+from nextbar.ingest.fetching.cursor import STALE_SECONDS, Cursor
+from nextbar.ingest.fetching.subscription import Subscription
 from nextbar.markets import Market
 from nextbar.timeframes import MINUTE, Timeframe
 
@@ -18,17 +18,17 @@ FEW_BARS = 10
 
 @dataclass(frozen=True)
 class FeedHealth:
-    """`behind`: a bar is overdue while the market trades. `delay_seconds`: None until known."""
+    """A feed's state. `behind`: a bar is overdue while the market trades."""
 
     error: str | None = None
     behind: bool = False
-    delay_seconds: float | None = None
+    delay_seconds: float | None = None  # None until known
     notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class SourceStats:
-    """Counts since the start, with errors by kind, and whether the source is backing off now."""
+    """A source's fetches and errors by kind since the start, and whether it is throttled now."""
 
     fetches: int = 0
     errors: Mapping[str, int] = field(default_factory=dict)
@@ -38,18 +38,21 @@ class SourceStats:
 def health_of(
     subscription: Subscription, cursor: Cursor, error: str | None, now: int
 ) -> FeedHealth:
-    market, lag, known = subscription.market, subscription.lag, cursor.known
-    delay = lag.seconds if lag.known else None
+    market, delay, known = subscription.market, subscription.delay, cursor.known
+    seconds = delay.seconds if delay.known else None
     if market is None or not len(known):
-        return FeedHealth(error, delay_seconds=delay)
-    overdue = now - lag.ready(market, cursor.awaited_close(market))
+        return FeedHealth(error, delay_seconds=seconds)
+    overdue = now - delay.ready(market, cursor.awaited_close(market))
     behind = market.calendar is not None and overdue > PATIENCE_SECONDS and market.trades_at(now)
-    notes = [*_delay_notes(lag.seconds, cursor.feed.timeframe), *_gap_notes(cursor, known, market)]
+    notes = [
+        *_delay_notes(delay.seconds, cursor.feed.timeframe),
+        *_gap_notes(cursor, known, market),
+    ]
     if overdue > STALE_SECONDS:
         notes.append(f"Stale: there has been no bar since {iso(known.time[-1])}.")
     if len(known) < FEW_BARS:
         notes.append(f"The source has given only {_counted(len(known), 'bar')}.")
-    return FeedHealth(error, behind, delay, tuple(notes))
+    return FeedHealth(error, behind, seconds, tuple(notes))
 
 
 def _delay_notes(seconds: float, timeframe: Timeframe) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Fetching bars from sources when they are due. It starts in `collector`."""
