@@ -12,11 +12,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from nextbar.article.comparison import Comparison, compare
-from nextbar.article.methods import BACKPROP, LITERAL, STABLE, Method
-from nextbar.article.runs import Run, Task
-from nextbar.article.summary import Summary, spread, summarise
-from nextbar.article.tables import setting, tables
-from nextbar.article.windows import TARGETS, Target, parts_of
+from nextbar.article.examples import TARGETS, Target, parts_of
+from nextbar.article.summary import Summary, setting, spread, summarise, tables
+from nextbar.article.training import BACKPROP, LITERAL, STABLE, Method, Run, Task
 from nextbar.research.dataset import load_dataset
 from nextbar_models import LogReturns
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from nextbar.bars import Bars, Feed
-from nextbar.cli import running
+from nextbar.cli import serve
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.settings import Settings
@@ -67,7 +67,7 @@ def _serve(folder: Path, count: int) -> None:
     time = clock()
     signal.signal(signal.SIGUSR1, lambda *_: setattr(time, "now", time.now + DAY))
     start_logging("text")
-    with running.serving(settings(folder, count), time, {}, running.TICK_SECONDS):
+    with serve.serving(settings(folder, count), time, {}, serve.TICK_SECONDS):
         pass
 
 

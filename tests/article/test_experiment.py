@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 
 from nextbar.article.comparison import compare
-from nextbar.article.methods import BACKPROP, METHODS, STABLE
+from nextbar.article.examples import Part, parts_of
 from nextbar.article.report import comparison_report
-from nextbar.article.runs import Run, Task
-from nextbar.article.summary import Spread, spread, summarise
-from nextbar.article.tables import tables
-from nextbar.article.windows import Part, parts_of
+from nextbar.article.summary import Spread, spread, summarise, tables
+from nextbar.article.training import BACKPROP, METHODS, STABLE, Run, Task
 from nextbar.errors import NextbarError
 from nextbar_models import LogReturns
 

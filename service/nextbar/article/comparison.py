@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from nextbar.article.methods import METHODS, Method
-from nextbar.article.runs import Run, Task
+from nextbar.article.training import METHODS, Method, Run, Task
 
 _FEWEST_TUNING_SEEDS = 3
 _SEEDS_APART = 1_000_000
@@ -33,6 +32,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Every method's runs on one task, and the common level of error."""
+
     task: Task
     level: float
     outcomes: dict[str, Outcome]
@@ -59,7 +60,7 @@ def compare(
         Outcome(method, _most_accurate(tried), [], _quickest(tried, task, level), [], [])
         for method, tried in trials.items()
     ]
-    # The methods take turns, so that a busy spell of the machine slows them all.
+    # The methods take turns, so that other load on the machine slows them all.
     for n in range(first, first + seeds):
         for item in outcomes:
             item.runs.append(task.run(item.method, item.rate, n))
@@ -91,7 +92,7 @@ def _most_accurate(trials: Trials) -> float:
 
 
 def _quickest(trials: Trials, task: Task, level: float) -> float:
-    def lateness(rate: float) -> tuple[float, float]:
+    def cost(rate: float) -> tuple[float, float]:
         return median(task.iterations_to(level, run) for run in trials[rate]), _error(trials[rate])
 
-    return min(trials, key=lateness)
+    return min(trials, key=cost)

@@ -1,4 +1,7 @@
-"""A comparison as medians and quartiles over its seeds. None stands for never, or overflow."""
+"""A comparison as medians and quartiles over its seeds, and as tables of text.
+
+None stands for never, or overflow.
+"""
 
 import math
 from dataclasses import dataclass
@@ -8,9 +11,17 @@ from numpy.typing import ArrayLike
 
 from nextbar.article.comparison import Comparison, Outcome
 
+LEGEND = (
+    "Errors are squared errors over those of forecasting the training mean: below 1 is better."
+    " Figures are medians over the seeds, with quartiles in brackets. An iteration presents one"
+    " example. Times are CPU times of training alone."
+)
+
 
 @dataclass(frozen=True)
 class Spread:
+    """The quartiles of a figure over the seeds."""
+
     q25: float | None
     median: float | None
     q75: float | None
@@ -18,7 +29,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Race:
-    """To the common level, at the rate that gets there soonest."""
+    """A method's cost of reaching the common level, at the rate that gets there soonest."""
 
     rate: float
     reached: int
@@ -31,6 +42,8 @@ class Race:
 
 @dataclass(frozen=True)
 class Result:
+    """One method's figures, at its most accurate rate."""
+
     label: str
     rate: float
     validation_error: Spread
@@ -44,6 +57,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Summary:
+    """Every method's figures on one target. Its fields are those of `compare --json`."""
+
     examples: dict[str, int]
     network: tuple[int, ...]
     seeds: int
@@ -100,3 +115,68 @@ def _race(comparison: Comparison, outcome: Outcome) -> Race:
         iteration_seconds=spread(outcome.iteration_seconds),
         unseen_error=spread([run.unseen_error for run in finishers]),
     )
+
+
+@dataclass(frozen=True)
+class Table:
+    """Formatted cells, the same for the terminal and the report."""
+
+    title: str
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def setting(summary: Summary) -> str:
+    examples = ", ".join(f"{count:,} {part}" for part, count in summary.examples.items())
+    network = "-".join(map(str, summary.network))
+    return f"Examples: {examples}. Network: {network}. Seeds: {summary.seeds}."
+
+
+def tables(summary: Summary) -> tuple[Table, Table]:
+    results = summary.methods.values()
+    trivial = ", no better than the naive forecast" if summary.level >= 1 else ""
+    return (
+        Table(
+            f"Accuracy within {summary.iterations:,} iterations",
+            ("Method", "Rate", "Validation error", "Unseen error", "Overshoot", "Diverged"),
+            [_accuracy_row(result) for result in results],
+        ),
+        Table(
+            f"Race to a validation error of {summary.level:.3f}{trivial}",
+            ("Method", "Rate", "Reached", "Iterations", "Time, ms", "ns each", "Unseen"),
+            [_race_row(result) for result in results],
+        ),
+    )
+
+
+def _accuracy_row(result: Result) -> tuple[str, ...]:
+    return (
+        result.label,
+        f"{result.rate:g}",
+        _with_quartiles(result.validation_error, ".3f", "overflow"),
+        _with_quartiles(result.unseen_error, ".3f", "overflow"),
+        _number(result.overshoot.median, ".0%", "overflow"),
+        str(result.diverged),
+    )
+
+
+def _race_row(result: Result) -> tuple[str, ...]:
+    race = result.race
+    return (
+        result.label,
+        f"{race.rate:g}",
+        str(race.reached),
+        _with_quartiles(race.iterations, ",.0f", "never"),
+        _with_quartiles(race.seconds, ".2f", "never", 1e3),
+        _number(race.iteration_seconds.median, ",.0f", "-", 1e9),
+        _number(race.unseen_error.median, ".3f", "-"),
+    )
+
+
+def _with_quartiles(spread: Spread, form: str, absent: str, unit: float = 1) -> str:
+    q25, median, q75 = (_number(value, form, absent, unit) for value in vars(spread).values())
+    return absent if spread.median is None else f"{median} ({q25}-{q75})"
+
+
+def _number(value: float | None, form: str, absent: str, unit: float = 1) -> str:
+    return absent if value is None else format(value * unit, form)

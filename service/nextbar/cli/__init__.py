@@ -1,4 +1,4 @@
-"""The `nextbar` command. Each command imports what it needs when run, so `--help` is instant."""
+"""The `nextbar` program. `commands` declares each command, and the file of its name runs it."""
 
 import atexit
 import gc
@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from nextbar.cli import histories, serving
+from nextbar.cli import commands
 from nextbar.errors import NextbarError
 
 app = typer.Typer(
@@ -17,14 +17,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    serving.serve,
-    serving.demo,
-    histories.check,
-    histories.replay,
-    histories.compare,
-    histories.bars,
-    serving.status,
-    serving.backup,
+    commands.serve,
+    commands.demo,
+    commands.check,
+    commands.replay,
+    commands.compare,
+    commands.bars,
+    commands.status,
+    commands.backup,
 ):
     app.command()(command)
 

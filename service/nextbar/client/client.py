@@ -25,7 +25,7 @@ LONGEST_PAUSE_SECONDS = 10
 
 
 class ServiceError(NextbarError):
-    """`status` is the HTTP status, or None if the service could not be reached."""
+    """A failed request. `status` is the HTTP status, or None if there was no reply."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -38,7 +38,7 @@ class ServiceError(NextbarError):
 
 
 class Client:
-    """`url` and `token` default to NEXTBAR_URL, or this machine, and NEXTBAR_TOKEN."""
+    """An HTTP client. `url` defaults to NEXTBAR_URL or this machine, `token` to NEXTBAR_TOKEN."""
 
     def __init__(
         self, url: str | None = None, token: str | None = None, timeout: float = 60

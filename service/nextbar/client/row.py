@@ -13,13 +13,15 @@ NUMBERS = [name for name, field in FIELDS.items() if field.kind is float]
 
 @dataclass
 class _Series:
+    """The fields that come first in a row."""
+
     symbol: str
     timeframe: str
 
 
 @dataclass(unsafe_hash=True)
 class Row(GenericForecast[datetime], _Series):
-    """Times are in UTC; returns and heights are natural logarithms."""
+    """One forecast. Times are in UTC; returns and heights are natural logarithms."""
 
     status: Status
 

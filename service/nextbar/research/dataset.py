@@ -1,4 +1,4 @@
-"""One series with its inputs, set up from a command line as the service would run it."""
+"""One series with its inputs, set up as the service would run it."""
 
 import logging
 import math
@@ -11,8 +11,7 @@ from nextbar.bars import Bars
 from nextbar.engine import PendingBars, Series, log_returns_of
 from nextbar.engine.series import series_of
 from nextbar.errors import NextbarError
-from nextbar.research.history import load
-from nextbar.research.naming import entry_of, fields_of
+from nextbar.research.history import entry_of, fields_of, load_history
 from nextbar.settings import Input, SeriesSettings, checked
 from nextbar.timeframes import Timeframe
 from nextbar_models import FIRST_FORECAST, LogReturns
@@ -22,6 +21,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Dataset:
+    """A series' settings and bars, with a reader that also holds the bars of its inputs."""
+
     series: Series
     bars: Bars
     reader: PendingBars
@@ -52,7 +53,7 @@ def load_dataset(
         log.info("--with files are in %s too, unless --with-timezone says", given["timezone"])
 
     remedy = "give --timezone" if entry.inputs else None
-    own = load(entry, entry.timeframes, settings, zone_remedy=remedy)
+    own = load_history(entry, entry.timeframes, settings, zone_remedy=remedy)
     if len(own.bars) < FIRST_FORECAST:
         raise NextbarError(
             f"{what} has {len(own.bars)} closed bars, and at least {FIRST_FORECAST} are needed;"
@@ -62,7 +63,7 @@ def load_dataset(
     for item in entry.inputs:
         # A file on the command line keeps its own timeframe. All else is as in the service.
         wanted = () if item.path and item in inputs else (item.timeframe or own.feed.timeframe,)
-        others.append(load(item, wanted, settings, zone_remedy="give --with-timezone"))
+        others.append(load_history(item, wanted, settings, zone_remedy="give --with-timezone"))
     # Two files may bear one name, so each input is known by its place in the list.
     others = [
         replace(item, feed=item.feed._replace(source=str(n))) for n, item in enumerate(others)

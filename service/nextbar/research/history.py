@@ -1,10 +1,13 @@
-"""Loads the whole history of a file, or of a symbol at a source."""
+"""Loads the whole history that a WHAT names: a file, a symbol at a source, or a listed series."""
 
 import logging
+import os
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from nextbar.bars import Bars, Feed
 from nextbar.errors import NextbarError
@@ -13,14 +16,74 @@ from nextbar.ingest.closing import FeedDelay, closed_bars
 from nextbar.ingest.fetching.subscription import fetch_history
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
-from nextbar.settings import Instrument, Settings
+from nextbar.settings import Instrument, SeriesSettings, Settings, checked, named
+from nextbar.settings import load as load_settings
 from nextbar.sources.file import check_fits, check_zone_known, options_of
 from nextbar.timeframes import Timeframe
 
 log = logging.getLogger(__name__)
 
+_SUFFIXES = re.compile(r"(\.(csv|tsv|txt|gz|zip|parquet|feather|json|xlsx?))+$", re.IGNORECASE)
+_FOLDER = re.compile(r"^[^:]*[/\\]")
+_TIMEFRAME = re.compile(rf"[_\-. ]({'|'.join(Timeframe)})$")
 
-def load(
+
+def load_bars(
+    what: str, timeframe: Timeframe | None = None, *, config: Path | None = None, **flags: Any
+) -> Bars:
+    """`flags` are fields of a `[[series]]` entry. With no timeframe, any spacing is accepted."""
+    settings = load_settings(config)
+    entry = entry_of(what, timeframe, settings, flags)
+    if entry.path and not entry.timeframes:
+        return _read(entry.path, entry, infer=False).bars
+    return load_history(entry, entry.timeframes, settings).bars
+
+
+def fields_of(what: str) -> dict[str, Any]:
+    """The fields of an instrument. A mistyped file name is never sent to Yahoo as a symbol."""
+    fields = named(what)
+    exists = os.path.isfile(what)  # noqa: PTH113, which raises on a name that is too long
+    if fields["source"] == "file":
+        path = Path(fields["path"])
+    elif exists or _SUFFIXES.search(what) or _FOLDER.search(what):
+        path = Path(what)
+    else:
+        return fields
+    symbol = _TIMEFRAME.sub("", _SUFFIXES.sub("", path.name)).strip() or "file"
+    return {"source": "file", "symbol": symbol, "path": path.absolute()}
+
+
+def entry_of(
+    what: str, timeframe: Timeframe | None, settings: Settings, flags: dict[str, Any]
+) -> SeriesSettings:
+    """The settings' entry for a name, under the flags. No timeframes means that none was named."""
+    fields = fields_of(what)
+    listed = _listed_entry(settings, fields, timeframe)
+    if listed:
+        by_symbol = fields["source"] != "file" and ":" not in what
+        fields = listed.model_dump() | ({} if by_symbol else fields) | {"symbol": listed.symbol}
+    entry = checked(SeriesSettings, fields | flags)
+    listed_timeframes = (
+        listed.timeframes if listed and "timeframes" in listed.model_fields_set else ()
+    )
+    return entry.model_copy(update={"timeframes": (timeframe,) if timeframe else listed_timeframes})
+
+
+def _listed_entry(
+    settings: Settings, fields: dict[str, Any], timeframe: Timeframe | None
+) -> SeriesSettings | None:
+    path = fields["path"].resolve() if "path" in fields else None
+    matching = [entry for entry in settings.series if entry.path and entry.path.resolve() == path]
+    matching = matching or [entry for entry in settings.series if entry.symbol == fields["symbol"]]
+    if not matching and path and len(settings.series) == 1:
+        matching = list(settings.series)
+    if settings.series and not matching:
+        symbols = ", ".join(entry.symbol for entry in settings.series[:10])
+        raise NextbarError(f"the settings have no series {fields['symbol']}; they list {symbols}")
+    return max(matching, key=lambda entry: timeframe in entry.timeframes, default=None)
+
+
+def load_history(
     instrument: Instrument,
     timeframes: Sequence[Timeframe],
     settings: Settings,
@@ -33,7 +96,7 @@ def load(
     """
     now, path = int(time.time()), instrument.path
     if path is None:
-        return _fetched(instrument, timeframes[0] if timeframes else Timeframe.D1, settings, now)
+        return _fetch(instrument, timeframes[0] if timeframes else Timeframe.D1, settings, now)
     found = _read(path, instrument, infer=not timeframes)
     if not isinstance(found, BarFile):  # its spacing alone does not tell
         found = read_bars(path, options_of(instrument, timeframes[0]))
@@ -51,11 +114,6 @@ def load(
     return BarUpdate(Feed("file", instrument.symbol, timeframe), market, bars)
 
 
-def read_loosely(path: Path, instrument: Instrument) -> Bars:
-    """A file's bars, whatever their spacing."""
-    return _read(path, instrument, infer=False).bars
-
-
 def _read(path: Path, instrument: Instrument, *, infer: bool) -> LooseBarFile:
     found = read_bars(path, options_of(instrument), infer=infer)
     for note in found.notes:
@@ -63,9 +121,7 @@ def _read(path: Path, instrument: Instrument, *, infer: bool) -> LooseBarFile:
     return found
 
 
-def _fetched(
-    instrument: Instrument, timeframe: Timeframe, settings: Settings, now: int
-) -> BarUpdate:
+def _fetch(instrument: Instrument, timeframe: Timeframe, settings: Settings, now: int) -> BarUpdate:
     from nextbar.sources.catalogue import sources_of  # slow to import, and files do not need it
 
     sources = sources_of(settings, cache=False)

@@ -1,4 +1,4 @@
-"""Runs the article's experiment, shows its progress, and prints its tables."""
+"""`nextbar compare`: runs the article's experiment, and prints its tables."""
 
 import json
 import logging
@@ -9,11 +9,10 @@ from pathlib import Path
 from textwrap import fill
 
 from nextbar.article.comparison import compare, rounds
-from nextbar.article.runs import Task
-from nextbar.article.summary import Summary, summarise
-from nextbar.article.tables import LEGEND, Table, setting, tables
-from nextbar.article.windows import TARGETS, Parts, StillSeriesError, Target, parts_of
-from nextbar.cli.outputs import progress_bar, written
+from nextbar.article.examples import TARGETS, ConstantTargetError, Parts, Target, parts_of
+from nextbar.article.summary import LEGEND, Summary, Table, setting, summarise, tables
+from nextbar.article.training import Task
+from nextbar.cli.output import output_file, progress_bar
 from nextbar.errors import NextbarError
 from nextbar.research.dataset import Dataset
 
@@ -35,7 +34,7 @@ def run_comparison(
     title = f"{feed.symbol} {feed.timeframe}: the fast method against backprop"
     examples = _examples(dataset, [target] if target else TARGETS, window)
     with (
-        written(report, dataset.files) if report else nullcontext() as report_file,
+        output_file(report, dataset.files) if report else nullcontext() as report_file,
         progress_bar("comparing", len(examples) * rounds(seeds), "rounds") as progress,
     ):
         summaries = {
@@ -59,7 +58,7 @@ def _examples(dataset: Dataset, targets: Sequence[Target], window: int) -> dict[
     for target in targets:
         try:
             examples[target] = parts_of(log_returns, target, window)
-        except StillSeriesError as error:
+        except ConstantTargetError as error:
             causes.append(str(error))
     if not examples:
         raise NextbarError(f"{causes[0]}; give bars whose open, high, low and close all move")

@@ -1,4 +1,4 @@
-"""Shows a running service's watchlist in the terminal."""
+"""`nextbar status`: prints a running service's watchlist."""
 
 from typing import Any
 
@@ -40,8 +40,8 @@ def _forecast(row: Row | None) -> list[str | Text]:
 
 def _record(series: dict[str, Any]) -> list[str]:
     """The live record once it is long enough to mean something, and until then the replayed one."""
-    for book in ("live", "replay") if series["record"] else ():
-        scores = series["record"][book]["recent"]
+    for origin in ("live", "replay") if series["record"] else ():
+        scores = series["record"][origin]["recent"]
         if scores and scores["bars"] >= 100 and scores["quantile_loss_ratio"] is not None:
-            return [f"{scores['quantile_loss_ratio']:.3f} {book}", f"{scores['coverage']:.0%}"]
+            return [f"{scores['quantile_loss_ratio']:.3f} {origin}", f"{scores['coverage']:.0%}"]
     return ["-"] * 2

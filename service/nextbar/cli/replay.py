@@ -1,16 +1,15 @@
-"""Runs a replay, shows its progress, and prints its scores."""
+"""`nextbar replay`: writes the rows and the report, and prints the scores."""
 
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from nextbar.cli.outputs import progress_bar, written
+from nextbar.cli.output import output_file, progress_bar
 from nextbar.engine import Step
 from nextbar.errors import NextbarError
 from nextbar.formats import csv_header, csv_lines
 from nextbar.research.dataset import Dataset
-from nextbar.research.replay import replay
-from nextbar.research.scorecard import scorecard
+from nextbar.research.replay import replay, scorecard
 
 
 def run_replay(
@@ -29,7 +28,7 @@ def run_replay(
     with ExitStack() as stack:
         # Both files are opened first, so that a wrong path shows before the work and not after.
         rows_file, report_file = (
-            stack.enter_context(written(path, dataset.files)) if path else None
+            stack.enter_context(output_file(path, dataset.files)) if path else None
             for path in (out, report)
         )
         progress = stack.enter_context(progress_bar("replaying", len(dataset.bars), "bars"))
@@ -41,7 +40,7 @@ def run_replay(
             steps.append(replace(step, forecasts=[]))
         card = scorecard(steps, dataset.series.config.cost)
         if report_file:
-            from nextbar.research.replay_report import replay_report
+            from nextbar.research.reports import replay_report
 
             report_file.write(replay_report(dataset, steps, card))
     print(f"{feed.symbol} {feed.timeframe}: {len(dataset.bars):,} bars replayed")

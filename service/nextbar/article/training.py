@@ -1,15 +1,18 @@
-"""Trains one network by one method. Every error is a share of the naive forecast's."""
+"""The methods that are compared, and the training of one network by one of them.
+
+Every error is a share of the naive forecast's.
+"""
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from nextbar.article.methods import Method
-from nextbar.article.windows import Part, Parts
-from nextbar_models import Activation, Perceptron, Trainer
+from nextbar.article.examples import Part, Parts
+from nextbar_models import SGD, Activation, Adam, Fast, LiteralFast, Perceptron, RProp, Trainer
 from nextbar_models.compiled import Float64s, Integers
 
 _CHECKS_A_DECADE = 16
@@ -17,7 +20,47 @@ _TIMED_ITERATIONS = 20_000
 
 
 @dataclass(frozen=True)
+class Method:
+    """A training method, and the learning rates that it is tuned over."""
+
+    name: str
+    label: str
+    trainer: Callable[..., Trainer]
+    rate_keyword: str
+    rates: tuple[float, ...]
+    entropy: bool = False
+    """Shares come from the operating system. The rates are tuned without, so they repeat."""
+
+    def start(self, network: Perceptron, rate: float, random: np.random.Generator) -> Trainer:
+        options = {self.rate_keyword: rate} | ({"entropy": True} if self.entropy else {})
+        return self.trainer(network, seed=random, **options)
+
+
+def _grid(largest: float) -> tuple[float, ...]:
+    """Eight rates, two to a decade."""
+    return tuple(float(f"{largest * 10 ** (-n / 2):.1g}") for n in range(8))
+
+
+LITERAL = Method("literal", "Literal fast", LiteralFast, "step", _grid(1.0))
+STABLE = Method("stable", "Stable fast", Fast, "step", _grid(1.0))
+BACKPROP = Method("sgd", "SGD", SGD, "rate", _grid(1.0))
+
+METHODS = (
+    replace(LITERAL, name="literal_full_step", label="Literal, full step", rates=(1.0,)),
+    LITERAL,
+    STABLE,
+    replace(STABLE, name="stable_entropy", label="Stable, entropy", entropy=True),
+    BACKPROP,
+    replace(BACKPROP, name="sgd_slow", label="SGD, slow", rates=(0.001,)),
+    Method("rprop", "RProp", RProp, "rate", _grid(1.0)),
+    Method("adam", "Adam", Adam, "rate", _grid(0.3162)),
+)
+
+
+@dataclass(frozen=True)
 class Run:
+    """The errors of one training run."""
+
     errors: Float64s
     """On the validation part, at each check. Infinite once the run has stopped or overflowed."""
     unseen_error: float
@@ -39,7 +82,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Task:
-    """A seed fixes the first weights and the order of examples, alike for every method."""
+    """The examples, the size of the network and the budget of iterations.
+
+    A seed fixes the first weights and the order of examples, alike for every method.
+    """
 
     parts: Parts
     hidden: int
@@ -100,6 +146,6 @@ class Task:
 def _error(trainer: Trainer, part: Part) -> float:
     if not np.isfinite(trainer.network.weights).all():
         return math.inf
-    misses = trainer.predict(part.inputs) - part.targets
-    error = float(np.square(misses).sum() / np.square(part.targets).sum())
+    residuals = trainer.predict(part.inputs) - part.targets
+    error = float(np.square(residuals).sum() / np.square(part.targets).sum())
     return error if math.isfinite(error) else math.inf

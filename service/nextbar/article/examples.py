@@ -17,10 +17,12 @@ TARGETS: tuple[Target, ...] = ("return", "height")
 _FEWEST_EXAMPLES = 200
 _TAIL = 0.005  # cut off at each end, or one crash would squeeze all other bars to nothing
 _LARGEST_TARGET = 0.9  # the fast method inverts tanh, which never reaches 1
-_STILL = 1e-12  # a log change this small is rounding
+_NO_CHANGE = 1e-12  # a log change this small is rounding
 
 
 class Part(NamedTuple):
+    """Consecutive examples, one a row."""
+
     inputs: Float64s
     targets: Float64s
 
@@ -34,7 +36,7 @@ class Parts:
     unseen: Part
 
 
-class StillSeriesError(NextbarError):
+class ConstantTargetError(NextbarError):
     """The target does not vary, as the height in a file of closes."""
 
 
@@ -52,11 +54,11 @@ def parts_of(log_returns: LogReturns, target: Target, window: int) -> Parts:
     inputs = np.hstack([sliding_window_view(values[:-1], window), extras])
     targets = values[window:, None]
     ends = [count * 3 // 5, count * 4 // 5]
-    if min(np.ptp(part) for part in np.split(_centred(targets, ends[0]), ends)) < _STILL:
-        raise StillSeriesError(f"the {target} hardly ever changes in a part of these bars")
+    if min(np.ptp(part) for part in np.split(_centred(targets, ends[0]), ends)) < _NO_CHANGE:
+        raise ConstantTargetError(f"the {target} hardly ever changes in a part of these bars")
 
     inputs, targets = _centred(inputs, ends[0]), _centred(targets, ends[0])
-    inputs /= np.maximum(inputs[: ends[0]].std(axis=0), _STILL)
+    inputs /= np.maximum(inputs[: ends[0]].std(axis=0), _NO_CHANGE)
     targets *= _LARGEST_TARGET / np.abs(targets[: ends[0]]).max()
     pairs = zip(np.split(inputs, ends), np.split(targets, ends), strict=True)
     return Parts(*(Part(dense(x, np.float32), dense(t, np.float32)) for x, t in pairs))

@@ -1,4 +1,4 @@
-"""What long commands show while they run, and how they write their files."""
+"""Progress bars and output files."""
 
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -32,8 +32,8 @@ def progress_bar(title: str, total: int, unit: str) -> Iterator[Callable[[int], 
 
 
 @contextmanager
-def written(path: Path, inputs: Collection[Path]) -> Iterator[TextIO]:
-    """A file that takes the place of an older one only once it is whole."""
+def output_file(path: Path, inputs: Collection[Path]) -> Iterator[TextIO]:
+    """Opens a file for an atomic write, unless it is one of the command's inputs."""
     if path.resolve() in {item.resolve() for item in inputs}:
         raise NextbarError(f"{path} is a file that this command reads; name another to write")
     direct = path.is_symlink() or (path.exists() and not path.is_file())  # such as /dev/stdout

@@ -1,4 +1,4 @@
-"""Puts the feasibility verdict into plain words."""
+"""`nextbar check`: prints the feasibility verdict."""
 
 import json
 from dataclasses import asdict

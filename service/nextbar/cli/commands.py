@@ -1,0 +1,293 @@
+"""The commands and their options. Each imports what it needs when run, so `--help` is instant."""
+
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Context, Option
+
+from nextbar.system.logs import start_logging
+from nextbar.timeframes import Timeframe
+
+if TYPE_CHECKING:
+    from nextbar.research.dataset import Dataset
+
+_SERIES_FLAGS = ("timezone", "calendar", "stamps", "dates", "decimal", "seed", "cost_bps")
+_FILES = "Reading files"
+
+What = Annotated[
+    str, Argument(metavar="WHAT", help="A file of bars, a Yahoo symbol, or source:symbol.")
+]
+TimeframeOption = Annotated[
+    Timeframe | None, Option(help="Worked out from a file when left out; 1d for a symbol.")
+]
+Timezone = Annotated[
+    str | None,
+    Option(metavar="ZONE", help="The market's zone, also of stamps with no offset. Files: UTC."),
+]
+Calendar = Annotated[
+    str | None, Option(metavar="NAME", help="The market's hours, such as XNYS or 24/7.")
+]
+Stamps = Annotated[
+    Literal["open", "close"] | None,
+    Option(help="Whether a bar is labelled by its open or its close.", rich_help_panel=_FILES),
+]
+Dates = Annotated[
+    Literal["dmy", "mdy"] | None,
+    Option(help="The order of day and month, if the file cannot tell.", rich_help_panel=_FILES),
+]
+Decimal = Annotated[
+    Literal["point", "comma"] | None,
+    Option(help="The decimal mark, if the file cannot tell.", rich_help_panel=_FILES),
+]
+With = Annotated[
+    list[str] | None, Option("--with", metavar="WHAT", help="An extra input. May be repeated.")
+]
+WithTimezone = Annotated[
+    str | None,
+    Option(
+        metavar="ZONE", help="The zone of --with files, if not --timezone.", rich_help_panel=_FILES
+    ),
+]
+WithDelay = Annotated[
+    int,
+    Option(metavar="SECONDS", min=0, help="How long after the series' bars those of --with come."),
+]
+Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same result.")]
+Config = Annotated[Path | None, Option(metavar="FILE", help="The service's settings, in TOML.")]
+ServiceConfig = Annotated[
+    Path | None, Option(metavar="FILE", envvar="NEXTBAR_CONFIG", help="Settings, in TOML.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write an offline report here.")]
+Host = Annotated[str | None, Option(help="The address to listen on; 127.0.0.1 by default.")]
+Port = Annotated[int | None, Option(help="The port to listen on; 8000 by default.")]
+DataDir = Annotated[
+    Path | None, Option(metavar="DIR", help="The data folder; ./nextbar-data by default.")
+]
+
+
+def serve(
+    symbols: Annotated[
+        list[str] | None,
+        Argument(metavar="[SYMBOL]...", help="Yahoo symbols or source:symbol, on 1h and 1d."),
+    ] = None,
+    config: ServiceConfig = None,
+    host: Host = None,
+    port: Port = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Run the service. With no symbols and no file it follows a small built-in watchlist."""
+    from nextbar.cli.serve import run_live
+
+    run_live(symbols or [], config, {"host": host, "port": port, "data_dir": data_dir})
+
+
+def demo(
+    files: Annotated[
+        list[Path] | None, Argument(metavar="[FILE]...", help="Files of bars to play.")
+    ] = None,
+    speed: Annotated[
+        float | None,
+        Option(
+            metavar="X", min=0.01, max=1e9, help="Times real time. Default: a bar in 2 seconds."
+        ),
+    ] = None,
+    host: Host = None,
+    port: Port = None,
+    timeframe: TimeframeOption = None,
+    timezone: Timezone = None,
+    calendar: Calendar = None,
+    stamps: Stamps = None,
+    dates: Dates = None,
+    decimal: Decimal = None,
+) -> None:
+    """Run the service with no network, on a fast clock, over files or a simulated market."""
+    from nextbar.cli.demo import run_demo
+
+    reading = {"timezone": timezone, "calendar": calendar, "dates": dates, "decimal": decimal}
+    reading["stamps"] = stamps or "open"
+    run_demo(files or [], timeframe, reading, speed, {"host": host, "port": port})
+
+
+def status(
+    url: Annotated[
+        str | None,
+        Option(envvar="NEXTBAR_URL", help="The service; http://127.0.0.1:8000 by default."),
+    ] = None,
+) -> None:
+    """Show a running service's watchlist. A token, if needed, comes from NEXTBAR_TOKEN."""
+    from nextbar.cli.status import show_status
+
+    show_status(url)
+
+
+def backup(
+    target: Annotated[Path, Argument(metavar="FILE", help="A new SQLite file to write.")],
+    config: ServiceConfig = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Copy the store as of one instant, while the service runs or not."""
+    from nextbar.settings import load
+    from nextbar.store.opening import back_up
+
+    settings = load(config, data_dir=data_dir)
+    back_up(settings.data_dir, settings.database, target)
+    print(f"copied the store to {target}")
+
+
+def check(
+    context: Context,
+    what: What,
+    json: Json = False,
+    timeframe: TimeframeOption = None,
+    timezone: Timezone = None,
+    calendar: Calendar = None,
+    extra: With = None,
+    seed: Seed = None,
+    config: Config = None,
+    stamps: Stamps = None,
+    dates: Dates = None,
+    decimal: Decimal = None,
+    with_timezone: WithTimezone = None,
+    with_delay: WithDelay = 0,
+) -> None:
+    """Say whether the next bar's return and height can be learned."""
+    from nextbar.cli.check import show_check
+
+    show_check(_dataset(context), as_json=json)
+
+
+def replay(
+    context: Context,
+    what: What,
+    retrain_every: Annotated[
+        int | None, Option(metavar="BARS", min=1, help="Retrain backprop so often, not nightly.")
+    ] = None,
+    cost_bps: Annotated[
+        float | None,
+        Option(metavar="X", help="A round trip's cost in basis points; 10 by default."),
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.csv", help="Write the rows here.")] = None,
+    report: Report = None,
+    live_from: Annotated[
+        datetime | None,
+        Option(
+            metavar="TIME",
+            formats=["%Y-%m-%dT%H:%M:%S%z"],
+            help="Retrain as a service did whose /v1/series gives this live_from.",
+        ),
+    ] = None,
+    timeframe: TimeframeOption = None,
+    timezone: Timezone = None,
+    calendar: Calendar = None,
+    extra: With = None,
+    seed: Seed = None,
+    config: Config = None,
+    stamps: Stamps = None,
+    dates: Dates = None,
+    decimal: Decimal = None,
+    with_timezone: WithTimezone = None,
+    with_delay: WithDelay = 0,
+) -> None:
+    """Walk forward through history with the live engine, and print the scores."""
+    from nextbar.cli.replay import run_replay
+
+    run_replay(
+        _dataset(context),
+        retrain_every,
+        int(live_from.timestamp()) if live_from else None,
+        out,
+        report,
+    )
+
+
+def compare(
+    context: Context,
+    what: What,
+    report: Report = None,
+    json: Json = False,
+    target: Annotated[
+        Literal["return", "height"] | None, Option(help="What to forecast; both by default.")
+    ] = None,
+    window: Annotated[
+        int, Option(metavar="BARS", min=1, max=500, help="How many bars the network sees.")
+    ] = 10,
+    hidden: Annotated[
+        int, Option(metavar="N", min=1, max=1_024, help="Neurons in the hidden layer.")
+    ] = 16,
+    seeds: Annotated[
+        int, Option(metavar="N", min=1, max=10_000, help="How often each method is run.")
+    ] = 11,
+    iterations: Annotated[
+        int, Option(metavar="N", min=100, max=10_000_000, help="Examples presented in a run.")
+    ] = 100_000,
+    timeframe: TimeframeOption = None,
+    timezone: Timezone = None,
+    calendar: Calendar = None,
+    extra: With = None,
+    seed: Seed = None,
+    config: Config = None,
+    stamps: Stamps = None,
+    dates: Dates = None,
+    decimal: Decimal = None,
+    with_timezone: WithTimezone = None,
+    with_delay: WithDelay = 0,
+) -> None:
+    """Race the fast method against backprop, with every rate tuned alike."""
+    from nextbar.cli.compare import run_comparison
+
+    run_comparison(
+        _dataset(context),
+        target,
+        window=window,
+        hidden=hidden,
+        iterations=iterations,
+        seeds=seeds,
+        report=report,
+        as_json=json,
+    )
+
+
+def bars(
+    context: Context,
+    what: What,
+    timeframe: TimeframeOption = None,
+    timezone: Timezone = None,
+    calendar: Calendar = None,
+    config: Config = None,
+    stamps: Stamps = None,
+    dates: Dates = None,
+    decimal: Decimal = None,
+) -> None:
+    """Print the bars as they were understood, as CSV."""
+    from nextbar.formats import bars_csv
+    from nextbar.research.history import load_bars
+
+    start_logging("plain")
+    loaded = load_bars(what, timeframe, config=config, **_series_flags(context))
+    sys.stdout.writelines(bars_csv(loaded))
+
+
+def _series_flags(context: Context) -> dict[str, object]:
+    flags = {name: context.params.get(name) for name in _SERIES_FLAGS}
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _dataset(context: Context) -> "Dataset":
+    from nextbar.engine.warmup import announce_compilation
+    from nextbar.research.dataset import load_dataset
+
+    start_logging("plain")
+    announce_compilation()
+    given = context.params
+    return load_dataset(
+        given["what"],
+        given["timeframe"] and Timeframe(given["timeframe"]),
+        config=given["config"] and Path(given["config"]),
+        extra=tuple(given["extra"] or ()),
+        extra_timezone=given["with_timezone"],
+        extra_delay=given["with_delay"],
+        **_series_flags(context),
+    )
