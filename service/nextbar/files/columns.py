@@ -1,24 +1,130 @@
-"""Which column holds what: by its name or, where there is none, by its content."""
+# ruff: noqa: RUF001
+"""Which column holds what: by its name, in many languages, or else by its content."""
 
 import re
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, permutations
 from typing import Literal
 
 import numpy as np
 
 from nextbar.bars import Float64s
-from nextbar.files import names
 from nextbar.files.dates import looks_like_stamp
 from nextbar.files.table import FileError, Integers, Table, distinct, matches, quoted
 
+PRICES = ("open", "high", "low", "close")
+
+_NAMES = {
+    "open": """open o opening openprice openingprice priceopen pxopen first
+        откр открытие ценаоткрытия eröffnung eröffn eröffnungskurs erster erstkurs
+        ouverture ouv ouvert premier apertura abertura otwarcie açılış pembukaan
+        始値 开盘 开盘价 開盤 開盤價 開市 시가""",
+    "high": """high h hi highprice pricehigh pxhigh highest max maximum maxprice
+        макс максимум hoch höchst höchstkurs tageshoch haut plushaut máximo máxima máx massimo
+        hoog najwyższy yüksek tertinggi 高値 最高 最高价 最高價 高 고가""",
+    "low": """low l lo lowprice pricelow pxlow lowest min minimum minprice
+        мин минимум tief tiefst tiefstkurs tagestief bas plusbas mínimo mínima
+        laag najniższy düşük terendah 安値 最低 最低价 最低價 低 저가""",
+    "close": """close c closing closeprice closingprice priceclose closelast
+        закр закрытие ценазакрытия schluss schlusskurs clôture clot fermeture cierre fechamento
+        chiusura slot zamknięcie kapanış 終値 收盘 收盘价 收盤 收盤價 收市 종가
+        last lastprice pxlast latest ltp посл zuletzt letzter dernier último laatste ostatnio
+        şimdi terakhir settle price цена kurs cours precio""",
+    "volume": """volume vol v realvolume basevolume totalvolume tradedvolume volumefrom
+        sharestraded tottrdqty totaltradedquantity объём stück stücke stuecke umsatzinstück
+        volumen volumi wolumen hacim hac 出来高 売買高 成交量 交易量 成交股數 거래량""",
+    "ticks": "tickvol tickvolume tickqty",
+    "up": "up upvolume",
+    "down": "down downvolume",
+    "symbol": """symbol ticker instrumentname secid tscode code pair instrument тикер
+        symbole símbolo コード 銘柄コード 代码 股票代码 name""",
+    "start": """opentime timeopen opentimestamp opendate starttime startdate start begin
+        timeperiodstart periodstart windowstart""",
+    "stamp": """unix unixtime unixtimestamp epoch datetime timestamp gmttime localtime tsevent
+        date tradedate day dtyyyymmdd дата датаивремя datum fecha data tarih tanggal
+        日時 日付 日付け 年月日 日期 交易日期 날짜 일자 ts t""",
+    "clock": "time время zeit uhrzeit heure hora ora czas 時刻 時間 时间",
+    "end": "closetime timeclose closetimestamp closedate endtime enddate end timeperiodend",
+}
+_MONEY = r"usd|eur|gbp|jpy|quote"
+_QUOTE_SIDES = ("mid", "bid", "ask")
 _SAMPLE_ROWS = 200
 _CLOCK = r"^(\d{1,2}:\d\d.*|([01]?\d|2[0-4])?([0-5]?\d){1,2})$"
 
 
+@lru_cache(maxsize=4096)
+def _folded(name: str) -> str:
+    """Without case, accents, numbering ('1. open'), units in brackets or punctuation."""
+    name = unicodedata.normalize("NFKD", name[:100].casefold().replace("ı", "i"))
+    name = re.sub(r"^\d+[a-z]?\. |(?<=[^(\[])[(\[].*", "", name)
+    return "".join(filter(str.isalnum, name))
+
+
+_MEANINGS = {
+    _folded(name): (role, rank)
+    for role, names in _NAMES.items()
+    for rank, name in enumerate(names.split())
+}
+
+
+def columns_named(names: Sequence[str], role: str) -> list[int]:
+    """The columns that can play a role, best first."""
+    meanings = [_MEANINGS.get(_folded(name), ("", 0)) for name in names]
+    found = [(rank, column) for column, (its, rank) in enumerate(meanings) if its == role]
+    return [column for _, column in sorted(found)]
+
+
+def is_symbol(name: str) -> bool:
+    return bool(columns_named([name], "symbol"))
+
+
+def time_columns(names: Sequence[str]) -> list[int]:
+    return [c for role in ("start", "stamp", "clock", "end") for c in columns_named(names, role)]
+
+
+def volume_columns(names: Sequence[str], close: int) -> list[int]:
+    """Named outright, in the manner of the close ('AAPL.Volume'), or with a unit ('Volume BTC')."""
+    folded = [_folded(name) for name in names]
+    alike = folded[close].replace("close", "volume")
+    with_unit = [c for c, name in enumerate(names) if re.fullmatch(r"(?i)volume[ _]\w{3,5}", name)]
+    return (
+        columns_named(names, "volume")
+        or [c for c, name in enumerate(folded) if name == alike and c != close]
+        or sorted(with_unit, key=lambda c: bool(re.search(_MONEY, folded[c])))
+    )
+
+
+def price_names(names: Sequence[str]) -> dict[str, list[int]]:
+    """For each price that the header names, the columns with an equal claim to be it."""
+    found = {}
+    for role in PRICES:
+        if columns := columns_named(names, role):
+            best = _folded(names[columns[0]])
+            found[role] = [column for column in columns if _folded(names[column]) == best]
+    return found if len(found) == len(PRICES) else _affixed(names) or found
+
+
+def _affixed(names: Sequence[str]) -> dict[str, list[int]]:
+    """Four names that share a prefix or a suffix, such as 'BidOpen' or 'Close_AAPL'."""
+    columns = {_folded(name): column for column, name in enumerate(names)}
+    opens = [
+        name
+        for name in columns
+        if "open" in name and all(name.replace("open", role, 1) in columns for role in PRICES)
+    ]
+    for side in _QUOTE_SIDES:
+        opens = [name for name in opens if name.replace("open", "") == side] or opens
+    if not opens:
+        return {}
+    return {role: [columns[name.replace("open", role, 1)] for name in opens] for role in PRICES}
+
+
 @dataclass(frozen=True)
 class Roles:
-    """Column numbers. `volumes` are alternatives, each the sum of its columns."""
+    """Which column holds what. `volumes` are alternatives, each the sum of its columns."""
 
     stamp: int
     clock: int | None
@@ -38,18 +144,18 @@ def _by_name(table: Table) -> Roles:
     header = table.names
     prices = _named_prices(table)
     stamp, clock = _named_time(table, prices)
-    real = names.volume_columns(header, prices[-1])[:1] + names.columns_named(header, "ticks")[:1]
-    sides = (*names.columns_named(header, "up")[:1], *names.columns_named(header, "down")[:1])
+    real = volume_columns(header, prices[-1])[:1] + columns_named(header, "ticks")[:1]
+    sides = (*columns_named(header, "up")[:1], *columns_named(header, "down")[:1])
     volumes = tuple((column,) for column in real) or ((sides,) if len(sides) == 2 else ())
-    symbol = next((c for c in names.columns_named(header, "symbol") if c != stamp), None)
+    symbol = next((c for c in columns_named(header, "symbol") if c != stamp), None)
     edges: dict[Literal["open", "close"], str] = {"open": "start", "close": "end"}
-    edge = next((e for e in edges if stamp in names.columns_named(header, edges[e])), None)
+    edge = next((e for e in edges if stamp in columns_named(header, edges[e])), None)
     return Roles(stamp, clock, prices, volumes, symbol, edge)
 
 
 def _named_prices(table: Table) -> tuple[int, ...]:
-    found = names.price_names(table.names)
-    if missing := [role for role in names.PRICES if role not in found]:
+    found = price_names(table.names)
+    if missing := [role for role in PRICES if role not in found]:
         raise _header_error(
             table, f"has no column for the {', '.join(missing)}", "A bar needs all four."
         )
@@ -59,11 +165,11 @@ def _named_prices(table: Table) -> tuple[int, ...]:
             raise _header_error(
                 table, f"has both {rivals} for the {role}", "Keep one symbol in each file."
             )
-    return tuple(found[role][0] for role in names.PRICES)
+    return tuple(found[role][0] for role in PRICES)
 
 
 def _named_time(table: Table, prices: tuple[int, ...]) -> tuple[int, int | None]:
-    named = names.time_columns(table.names)
+    named = time_columns(table.names)
     dated = [column for column in named if _mostly_stamps(table, column)]
     others = (c for c in range(len(table.names)) if c not in prices and _is_dated(table, c))
     serial = [0] if 0 not in prices and _share(table, 0, r"^[2-6]\d{4}([.,]\d+)?$") == 1 else []
@@ -73,7 +179,7 @@ def _named_time(table: Table, prices: tuple[int, ...]) -> tuple[int, int | None]
     if _has_time_of_day(table, stamp):
         return stamp, None
     # A bare date gives way to a fuller stamp, and is completed by a column of clock times.
-    ends = names.columns_named(table.names, "end")
+    ends = columns_named(table.names, "end")
     for column in dated:
         if column not in ends and _has_time_of_day(table, column):
             return column, None

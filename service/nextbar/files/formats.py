@@ -13,9 +13,8 @@ import numpy as np
 import pyarrow as pa
 from charset_normalizer import from_bytes
 
-from nextbar.files import limits
 from nextbar.files.delimited import split_text
-from nextbar.files.table import Column, FileError, Table
+from nextbar.files.table import MAX_BYTES, Column, FileError, Table, check_bytes, check_cells
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "cp1251", "cp932", "gb18030"]
 _UNPACKED_AT_ONCE = 96 * 2**20
@@ -51,13 +50,13 @@ def _utf8(data: bytes) -> bytes:
 def _content(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            limits.check_bytes(path.stat().st_size)
+            check_bytes(path.stat().st_size)
             if file.peek(4).startswith((b"\x1f\x8b", b"PK\x03\x04")):
                 return _unpacked(file)
-            data = file.read(path.stat().st_size if path.is_file() else limits.MAX_BYTES + 1)
+            data = file.read(path.stat().st_size if path.is_file() else MAX_BYTES + 1)
     except OSError as error:
         raise FileError(f"it cannot be read ({error.strerror}). Check the path.") from error
-    limits.check_bytes(len(data))
+    check_bytes(len(data))
     return data
 
 
@@ -84,7 +83,7 @@ def _only_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
     ]
     if len(members) != 1:
         raise FileError(f"the archive holds {len(members)} files. Unpack it and name one of them.")
-    limits.check_bytes(members[0].file_size)
+    check_bytes(members[0].file_size)
     return members[0]
 
 
@@ -93,12 +92,12 @@ def _bounded(stream: IO[bytes] | BufferedIOBase) -> bytes:
     data = stream.read(_UNPACKED_AT_ONCE)
     size = len(data)
     if size < _UNPACKED_AT_ONCE:
-        limits.check_bytes(size)
+        check_bytes(size)
         return data
     del data
     while block := stream.read(2**20):
         size += len(block)
-        limits.check_bytes(size)
+        check_bytes(size)
     stream.seek(0)
     return stream.read(size)
 
@@ -116,7 +115,7 @@ def _columnar(data: bytes) -> Table:
     kind = ds.ParquetFileFormat() if data.startswith(b"PAR1") else ds.IpcFileFormat()
     try:
         fragment = kind.make_fragment(pa.py_buffer(data))
-        limits.check_cells(fragment.count_rows(), len(fragment.physical_schema))
+        check_cells(fragment.count_rows(), len(fragment.physical_schema))
         table = fragment.to_table(use_threads=False)
         table.validate(full=True)
         names = tuple(table.column_names)

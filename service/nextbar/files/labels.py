@@ -1,23 +1,34 @@
-"""From a file's stamps to the bars' labels: the open in UTC, or the market's date at 00:00Z."""
+"""From a file's stamps to its timeframe and bar times: the open in UTC, or the date at 00:00Z."""
 
 from dataclasses import dataclass
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from nextbar.bars import Float64s
 from nextbar.files.options import FileOptions
-from nextbar.files.spacing import check_timeframe, find_spacing, gaps_between, known_timeframe
-from nextbar.files.stamps import Stamps
-from nextbar.files.table import FileError, Integers, Table, commonest
-from nextbar.files.zones import find_zone, spelled, to_utc, to_wall
+from nextbar.files.stamps import Stamps, checked_zone
+from nextbar.files.table import (
+    FileError,
+    Integers,
+    Table,
+    commonest,
+    counted,
+    first,
+    time_text,
+)
 from nextbar.ingest.labels import SATURDAY, week_labels, weekdays
+from nextbar.markets.zones import to_instants, to_local
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
+
+# Clock changes and half days bring daily stamps a few hours closer.
+_SHORTEST_DAY = 19 * HOUR
+_REMEDY = "Correct --timeframe, or leave it out."
+_KNOWN = {timeframe.seconds: timeframe for timeframe in Timeframe}
 
 
 @dataclass(frozen=True)
 class Labels:
-    """`time` has an entry for each row. `spacing` is in seconds, and None if nothing shows it."""
+    """Each row's bar time, and the bars' spacing in seconds: None if nothing shows it."""
 
     time: Integers
     spacing: int | None
@@ -33,7 +44,7 @@ class Labels:
 
 def label_bars(table: Table, stamps: Stamps, values: Float64s, options: FileOptions) -> Labels:
     name = stamps.zone or options.timezone
-    zone = find_zone(name) if name else None
+    zone = checked_zone(name) if name else None
     closes = options.stamps == "close"
     wall = stamps.wall
     if (wall % MINUTE == MINUTE - 1).all():  # a bar's last second, as in 09:59:59.999
@@ -48,7 +59,7 @@ def label_bars(table: Table, stamps: Stamps, values: Float64s, options: FileOpti
     if stamps.offset is not None:
         time = wall - stamps.offset
     else:
-        time = to_utc(table, wall, values, zone) if zone else wall
+        time = _instants(table, wall, values, zone) if zone else wall
     return Labels(_opens(time, spacing) if closes else time, spacing)
 
 
@@ -63,14 +74,14 @@ def _opens(closes: Integers, spacing: int | None) -> Integers:
 
 
 def _market_days(
-    wall: Integers, stamps: Stamps, zone: ZoneInfo | None, *, closes: bool, daily: bool
+    wall: Integers, stamps: Stamps, zone: str | None, *, closes: bool, daily: bool
 ) -> Integers:
     """Days since 1970. A stamp may fall on the eve of its trading day, or just after its end."""
     if not stamps.timed:
         return wall // DAY
     in_utc = stamps.offset is not None and not stamps.offset.any()
     if in_utc and zone and (wall % DAY).any():
-        wall = to_wall(wall, zone)
+        wall = to_local(wall, zone)
     hour = commonest(wall % DAY)
     # Counting from the usual hour keeps a clock change from moving a stamp across midnight.
     days = (wall - hour + DAY // 2) // DAY
@@ -82,7 +93,7 @@ def _market_days(
     shifted = _fits_week_better(days + 1, days) if daily else None
     if shifted is None and daily and in_utc and not zone and hour < 20 * HOUR:
         raise FileError(
-            f"a daily bar at {spelled(wall[0])} UTC may belong to that date or to the next. "
+            f"a daily bar at {time_text(wall[0])} UTC may belong to that date or to the next. "
             "Give the market's zone with --timezone."
         )
     all_week = _weekend_days(days) > len(days) / 5
@@ -100,3 +111,103 @@ def _fits_week_better(moved: Integers, days: Integers) -> bool | None:
 
 def _weekend_days(days: Integers) -> int:
     return int((weekdays(days * DAY) >= SATURDAY).sum())
+
+
+def _instants(table: Table, wall: Integers, values: Float64s, zone: str) -> Integers:
+    """An hour that the clocks repeat is told apart by the order of the rows."""
+    early, late = to_instants(wall, zone, early=True), to_instants(wall, zone)
+    # The moment at which the clocks jump may be written by the old clock, as the end of a bar.
+    skipped = to_local(late, zone) != wall
+    if skipped.any():
+        early[skipped] = late[skipped]
+        at_jump = to_local(late - 1, zone) == wall - 1
+        impossible = skipped & (~at_jump | np.isin(early, early[~skipped]))
+        if impossible.any():
+            row = first(impossible)
+            raise table.error(
+                row,
+                f"{time_text(wall[row])} did not exist in {zone}, where the clocks went forward. "
+                "Give the zone that the file was written in with --timezone.",
+            )
+    repeated = np.flatnonzero(early != late)
+    if (np.diff(wall) < 0).sum() > (np.diff(wall) > 0).sum():
+        repeated = repeated[::-1]
+    second = _second_pass(repeated.tolist(), wall, values)
+    early[second] = late[second]
+    return early
+
+
+def _second_pass(rows: list[int], wall: Integers, values: Float64s) -> list[int]:
+    """The rows that come after the clock has stepped back. A copy stays with its original."""
+    latest: dict[int, int] = {}
+    is_second: dict[tuple[int, bytes], bool] = {}
+    second = []
+    for row in rows:
+        time = int(wall[row])
+        stepped_back = time <= latest.get(time // DAY, time - 1)
+        if is_second.setdefault((time, values[row].tobytes()), stepped_back):
+            second.append(row)
+        latest[time // DAY] = max(time, latest.get(time // DAY, time))
+    return second
+
+
+def gaps_between(time: Integers) -> Integers:
+    ordered = np.sort(time, kind="stable")
+    gaps = ordered[1:] - ordered[:-1]
+    return gaps[gaps > 0]
+
+
+def find_spacing(gaps: Integers) -> int | None:
+    """Seconds from one bar to the next where none is missing; None without two bars."""
+    if not len(gaps):
+        return None
+    within_day = gaps[gaps < _SHORTEST_DAY]
+    if len(within_day) <= 0.2 * len(gaps):
+        days = int(np.quantile(np.round(gaps / DAY).clip(1), 0.4, method="lower"))
+        return DAY if days <= 4 else WEEK if days <= 8 else days * DAY
+    # In a thin market most bars may be missing, so a shorter gap wins if it is frequent too.
+    lengths, counts = np.unique(within_day, return_counts=True)
+    usual = lengths[counts.argmax()]
+    frequent = (2 * counts > counts.max()) & (counts > 2) & (usual % lengths == 0)
+    return int(lengths[frequent].min(initial=usual))
+
+
+def known_timeframe(spacing: int | None) -> Timeframe | None:
+    return _KNOWN.get(spacing or 0)
+
+
+def unknown_timeframe(spacing: int | None) -> FileError:
+    if spacing is None:
+        return FileError("one bar does not show its timeframe. Give it with --timeframe.")
+    return FileError(
+        f"its bars are {_duration(spacing)} apart, which is none of the timeframes "
+        f"{' '.join(Timeframe)}. Export one of those or, if bars are missing, give --timeframe."
+    )
+
+
+def check_timeframe(given: Timeframe, gaps: Integers, *, timed: bool) -> None:
+    """Missing bars and a session's short last bar do not contradict a timeframe."""
+    if given.intraday and not timed:
+        raise FileError(f"it has dates but no times of day, so it is not {given}. {_REMEDY}")
+    spacing = find_spacing(gaps)
+    if spacing is None or spacing == given.seconds:
+        return
+    if spacing < given.seconds:
+        short = (gaps < given.seconds).sum()
+        fits = given.intraday and short <= (len(gaps) + 1) / 2 and _has_room(gaps, given)
+    else:
+        exact = gaps if given.intraday else np.round(gaps / DAY).astype(np.int64) * DAY
+        fits = (exact == given.seconds).any() or (exact == commonest(exact)).sum() < 3
+    if not fits:
+        raise FileError(f"its bars are {_duration(spacing)} apart, not {given}. {_REMEDY}")
+
+
+def _has_room(gaps: Integers, given: Timeframe) -> bool:
+    """Two bars a session, the second of them short, are no sign of a shorter timeframe."""
+    return len(gaps) > 1 and bool((gaps[1:] + gaps[:-1] > given.seconds).all())
+
+
+def _duration(seconds: int) -> str:
+    units = {"day": DAY, "hour": HOUR, "minute": MINUTE, "second": 1}
+    name = next(name for name, unit in units.items() if seconds % unit == 0)
+    return counted(seconds // units[name], name)

@@ -8,7 +8,7 @@ from nextbar.timeframes import Timeframe
 
 @dataclass(frozen=True)
 class FileOptions:
-    """`timezone` is the market's zone; without it, stamps that carry no offset are UTC."""
+    """How to read a file. Without the market's `timezone`, stamps with no offset are UTC."""
 
     timeframe: Timeframe | None = None
     timezone: str | None = None

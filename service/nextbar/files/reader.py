@@ -1,24 +1,28 @@
-"""Reading a file of bars, step by step."""
+"""Reads a file into one series: one symbol, one bar for each time, oldest first."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, overload
 
-from nextbar.bars import VOLUME, Bars
+import numpy as np
+
+from nextbar.bars import COLUMNS, OPEN, VOLUME, Bars, Float64s
 from nextbar.errors import NextbarError
-from nextbar.files.columns import find_roles, price_order
+from nextbar.files.columns import PRICES, find_roles, price_order
 from nextbar.files.formats import load_table
-from nextbar.files.labels import label_bars
-from nextbar.files.names import PRICES
+from nextbar.files.labels import Labels, label_bars, unknown_timeframe
 from nextbar.files.options import FileOptions
-from nextbar.files.series import in_order, jump_notes, only_symbol
-from nextbar.files.spacing import unknown_timeframe
 from nextbar.files.stamps import read_stamps
-from nextbar.files.table import FileError, Table
+from nextbar.files.table import FileError, Table, counted, distinct, first, quoted, time_text
 from nextbar.files.values import enclosed, read_values
-from nextbar.timeframes import Timeframe
+from nextbar.ingest import sanity
+from nextbar.timeframes import MINUTE, Timeframe
 
 _DEFAULTS = FileOptions()
+# A three-for-two split, the smallest of the usual ones, is a little more than this.
+_JUMP = np.log(1.4)
+_JUMPS_LISTED = 10
+_CLOCK_HINT = " or, if the clocks went back then, give the file's zone with --timezone"
 
 
 @dataclass(frozen=True)
@@ -84,12 +88,8 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
     notes = [*table.notes, *dropped]
     symbol = only_symbol(table, roles.symbol)
     stamps = read_stamps(table, roles, options.dates)
-    if not table.names and (order := price_order(table, values[:, :VOLUME], stamps.wall)) != [
-        0,
-        1,
-        2,
-        3,
-    ]:
+    usual = list(range(VOLUME))
+    if not table.names and (order := price_order(table, values[:, :VOLUME], stamps.wall)) != usual:
         values = values[:, [*order, VOLUME]]
         found = ", ".join(PRICES[order.index(column)] for column in range(VOLUME))
         notes.append(f"The file has no header; its prices show that the order is {found}.")
@@ -103,3 +103,72 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
         raise unknown_timeframe(labels.spacing)
     notes += [*widened, *merged, *jump_notes(bars, intraday=labels.intraday)]
     return LooseBarFile(bars, labels.timeframe, symbol, stamps.zoned, tuple(notes))
+
+
+def only_symbol(table: Table, column: int | None) -> str | None:
+    if column is None:
+        return table.symbol
+    texts, rows = distinct(table.text(column))
+    symbols = [text for text in texts if text]
+    for symbol in symbols:
+        if symbol.casefold() != symbols[0].casefold():
+            raise table.error(
+                first(rows == texts.index(symbol)),
+                f"the file mixes the symbols {quoted(symbols[0])} and {quoted(symbol)}. "
+                "Keep one symbol in each file.",
+            )
+    return symbols[0] if symbols else table.symbol
+
+
+def in_order(
+    table: Table, stamp: int, labels: Labels, values: Float64s, *, zone_known: bool
+) -> tuple[Bars, list[str]]:
+    """The bars in order of time, with exact copies merged."""
+    try:
+        rows = sanity.distinct_rows(labels.time, values)
+    except sanity.DuplicateError as error:
+        old, new = values[[error.earlier, error.row], error.column]
+        hint = "" if zone_known or not labels.intraday else _CLOCK_HINT
+        raise table.error(
+            error.row,
+            f"the bar of {table.quote(error.row, stamp)} is also at {table.place(error.earlier)}, "
+            f"with the {COLUMNS[error.column]} {old:.15g} there and {new:.15g} here. "
+            f"Remove one of the conflicting duplicates{hint}.",
+        ) from None
+    bars, copies = Bars(labels.time, values), len(table) - len(rows)
+    if copies or (rows[1:] < rows[:-1]).any():
+        bars = bars[rows]
+    if labels.timeframe and labels.intraday:
+        if (stray := sanity.inside_another(bars.time, labels.timeframe)).any():
+            row = rows[first(stray)]
+            raise table.error(
+                row,
+                f"the row of {table.quote(row, stamp)} falls inside another bar of "
+                f"{counted(labels.timeframe.seconds // MINUTE, 'minute')}. "
+                "Keep whole bars of one timeframe in a file.",
+            )
+    elif labels.timeframe:
+        try:
+            sanity.check_closes(bars, labels.timeframe)
+        except sanity.BarError as error:
+            raise table.error(rows[error.row], f"{error}.") from None
+    return bars, [f"Merged {counted(copies, 'repeated row')}."] if copies else []
+
+
+def jump_notes(bars: Bars, *, intraday: bool) -> list[str]:
+    """A split shows between one bar and the next, not within a bar; but so can a crash."""
+    close = np.log(bars.close)
+    moves = np.diff(close)
+    large = np.flatnonzero(np.abs(moves) > _JUMP)
+    jumps = large[np.abs(np.log(bars.values[large + 1, OPEN]) - close[large]) > 0.8 * _JUMP]
+    if not len(jumps):
+        return []
+    listed = ", ".join(
+        f"{time_text(bars.time[jump + 1], timed=intraday)} ({np.expm1(min(moves[jump], 99)):+.0%})"
+        for jump in jumps[:_JUMPS_LISTED]
+    )
+    more = f" and {len(jumps) - _JUMPS_LISTED:,} more" if len(jumps) > _JUMPS_LISTED else ""
+    return [
+        f"The price jumps on {listed}{more}. Such a jump may be a real move or a split that the "
+        "file is not adjusted for; the prices are left as they are."
+    ]

@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextbar.errors import NextbarError
 from nextbar.files.columns import Roles, is_utc
 from nextbar.files.dates import YEARS, read_dates
-from nextbar.files.table import Column, Integers, Table, distinct, first, matches, quoted
-from nextbar.files.zones import find_zone, to_wall
+from nextbar.files.table import Column, FileError, Integers, Table, distinct, first, matches, quoted
+from nextbar.markets.zones import check_zone, to_local
 from nextbar.timeframes import DAY, HOUR, MINUTE
 
 _EARLIEST, _LATEST = ((year - 1970) * 365 * DAY for year in (YEARS.start, YEARS.stop))
@@ -56,8 +57,9 @@ _ZONES = {"ET": "America/New_York", "CT": "America/Chicago"}
 
 @dataclass(frozen=True)
 class Stamps:
-    """`wall` is seconds since 1970 on the file's clock, which is `offset` seconds ahead of UTC.
+    """A file's time stamps.
 
+    `wall` is seconds since 1970 on the file's clock, which is `offset` seconds ahead of UTC.
     Stamps without offsets may still name their `zone`. `timed` is false for bare dates.
     """
 
@@ -86,6 +88,16 @@ def read_stamps(table: Table, roles: Roles, order: str | None) -> Stamps:
     return stamps
 
 
+def checked_zone(name: str) -> str:
+    try:
+        check_zone(name)
+    except NextbarError:
+        raise FileError(
+            f"{quoted(name)} is not a time zone. Use a name such as Europe/Moscow or UTC."
+        ) from None
+    return name
+
+
 def _typed(table: Table, column: Column) -> Stamps:
     if column.null_count:
         raise table.error(first(column.is_null().to_numpy(False)), "the time is empty. Fill it in.")
@@ -95,7 +107,7 @@ def _typed(table: Table, column: Column) -> Stamps:
     if re.fullmatch(r"[-+][01]\d:[0-5]\d", column.type.tz):
         wall = utc + int(_time_of_day(f"00:00{column.type.tz}")[1] or 0)
     else:
-        wall = to_wall(utc.clip(2 * _EARLIEST, 2 * _LATEST), find_zone(column.type.tz))
+        wall = to_local(utc.clip(2 * _EARLIEST, 2 * _LATEST), checked_zone(column.type.tz))
     return Stamps(wall, wall - utc)
 
 

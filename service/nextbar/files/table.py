@@ -1,4 +1,4 @@
-"""A file's cells, with the way back from each row to its line."""
+"""A file's cells, each row with its line number, and the limits on their size."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
@@ -13,6 +13,10 @@ from nextbar.errors import NextbarError
 Column: TypeAlias = Any  # a pyarrow array, which has no type stubs
 Mask = NDArray[np.bool_]
 Integers = NDArray[np.int64]
+# Ten years of one-minute bars, round the clock, fit both limits.
+MAX_BYTES = 512 * 2**20
+MAX_CELLS = 100_000_000
+_REMEDY = "Split it, or export a shorter period."
 
 
 class FileError(NextbarError):
@@ -25,7 +29,10 @@ class FileError(NextbarError):
 
 @dataclass(frozen=True)
 class Table:
-    """`names` is empty without a header. `separator` is None for Parquet and Feather."""
+    """A file's cells by column.
+
+    `names` is empty without a header. `separator` is None for Parquet and Feather.
+    """
 
     names: tuple[str, ...]
     columns: tuple[Column, ...]
@@ -70,6 +77,12 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
+def time_text(seconds: int, *, timed: bool = True) -> str:
+    return str(np.datetime64(int(seconds), "s").astype("M8[m]" if timed else "M8[D]")).replace(
+        "T", " "
+    )
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -93,3 +106,16 @@ def distinct(cells: Column) -> tuple[list[str], Integers]:
     """The different strings in order of appearance, and each row's index among them."""
     encoded = cells.dictionary_encode()
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def check_bytes(count: int) -> None:
+    if count > MAX_BYTES:
+        raise FileError(f"it holds more than the limit of {MAX_BYTES // 2**20} MiB. {_REMEDY}")
+
+
+def check_cells(rows: int, columns: int) -> None:
+    """Empty or repeated cells cost little on disk and a lot in memory, so they are counted too."""
+    if rows * columns > MAX_CELLS:
+        raise FileError(
+            f"{rows:,} rows of {columns:,} columns pass the limit of {MAX_CELLS:,} cells. {_REMEDY}"
+        )

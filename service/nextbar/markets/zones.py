@@ -1,8 +1,9 @@
-"""Wall-clock time for whole arrays, from cached tables of each zone's clock changes."""
+"""Converts between UTC and a zone's clocks, by cached tables of its clock changes."""
 
 from bisect import bisect_left
 from datetime import datetime
 from functools import lru_cache
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -10,6 +11,9 @@ import numpy as np
 from nextbar.bars import Times
 from nextbar.errors import NextbarError
 from nextbar.timeframes import DAY
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 YEAR = 365 * DAY
 DECADE = 10 * YEAR
@@ -44,10 +48,20 @@ def to_local(times: Times, zone: str) -> Times:
     return times + offsets[changes.searchsorted(times, "right")]
 
 
-def to_instants(readings: Times, zone: str) -> Times:
-    """When the zone's clocks read so. A reading that a change skips or repeats is taken late."""
+def to_instants(readings: Times, zone: str, *, early: bool = False) -> Times:
+    """When the zone's clocks read so. A reading that a change skips or repeats is taken late.
+
+    `early` takes the earlier of its two instants instead.
+    """
     changes, offsets = _changes(zone, span_of(readings))
-    return readings - offsets[(changes + offsets[1:]).searchsorted(readings, "right")]
+    at_changes = changes + (offsets[:-1] if early else offsets[1:])
+    return readings - offsets[at_changes.searchsorted(readings, "right")]
+
+
+def index_times(index: "pd.DatetimeIndex", *, local: bool) -> Times:
+    """A zoned index in seconds: its instants or, if `local`, what its zone's clocks read."""
+    naive = index.tz_localize(None) if local else index.tz_convert(None)
+    return naive.to_numpy("datetime64[s]").astype(np.int64)
 
 
 @lru_cache(maxsize=256)

@@ -59,6 +59,8 @@ class FollowedFile:
 
 
 class FileSource:
+    """The source of the series whose settings name a `path`."""
+
     poll_seconds = 2.0
 
     def __init__(self) -> None:

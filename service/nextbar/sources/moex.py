@@ -47,6 +47,8 @@ class Fetched(NamedTuple):
 
 
 class MoexSource:
+    """The Moscow Exchange as a source."""
+
     timeframes = tuple(INTERVALS)
 
     def __init__(self, timeout_seconds: float = 10.0) -> None:

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from nextbar.bars import HIGH, LOW, VOLUME, Bars, Times
+from nextbar.bars import HIGH, LOW, VOLUME, Bars
 from nextbar.markets import Market
+from nextbar.markets.zones import index_times
 from nextbar.sources.protocol import (
     Reply,
     SourceError,
@@ -44,7 +45,7 @@ ROUND_THE_CLOCK = re.compile(r".*(=X|=F|-(USDT?|EUR|GBP|JPY|CAD|AUD|INR|BTC|ETH)
 
 
 class YahooSource:
-    """`cache_dir` holds yfinance's cookie and the symbols' zones, which saves requests."""
+    """Yahoo as a source. `cache_dir` saves requests: it holds yfinance's cookie and zones."""
 
     timeframes = tuple(LOOK_BACK_DAYS)
 
@@ -207,8 +208,7 @@ def _reply(symbol: str, frame: Any, meta: Mapping[str, Any]) -> Reply:
 
 def _table(frame: Any, timeframe: Timeframe) -> tuple[Bars, tuple[Split, ...]]:
     # Daily rows stand at local midnight, and it is the local date that names them.
-    stamps = frame.index.tz_convert(None) if timeframe.intraday else frame.index.tz_localize(None)
-    times: Times = stamps.to_numpy("datetime64[s]").astype(np.int64)
+    times = index_times(frame.index, local=not timeframe.intraday)
     if not timeframe.intraday:
         times = times // DAY * DAY
     values = frame[["Open", "High", "Low", "Close", "Volume"]].to_numpy(np.float64, copy=True)

@@ -6,7 +6,7 @@ from nextbar.timeframes import MINUTE
 
 
 class Exchange(NamedTuple):
-    """The defaults suit most of the world: late quotes, and an auction after the close.
+    """An exchange's calendar and delays. Most have late quotes and an auction after the close.
 
     The delay is only a first guess; the collector measures it.
     """
