@@ -5,9 +5,15 @@ from hypothesis import settings
 
 from tests.support.clock import ManualClock
 from tests.support.postgres import postgres_server
+from tests.support.shared import require_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("needs_data"):
+        require_data()
 
 
 @pytest.fixture(autouse=True)

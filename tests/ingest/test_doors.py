@@ -25,7 +25,7 @@ from nextbar.timeframes import DAY, HOUR, Timeframe
 from tests.support.clock import at
 from tests.support.market import as_csv, as_json
 from tests.support.running import BEARER, opened, pushed, serving, settings_for
-from tests.support.shared import DATA, needs_data
+from tests.support.shared import DATA, listed, needs_data
 
 # Too few for a forecast, so that nothing is trained.
 BARS, OTHER = simulated_bars(280), simulated_bars(280, seed=1)
@@ -328,7 +328,7 @@ def test_every_door_gives_the_same_bars_and_rows(tmp_path, clock, seed, name):
 
 @needs_data
 def test_no_real_series_is_refused_when_pushed(tmp_path, clock, monkeypatch):
-    files = {path.name: read_bars(path) for path in sorted(DATA.glob("bars/*.csv.gz"))}
+    files = {path.name: read_bars(path) for path in listed("bars")}
     series = [pushed(name, found.timeframe) for name, found in files.items()]
     clock.now = at("2027-01-01T00:00Z")
     with serving(settings_for(tmp_path, *series), clock) as served:
