@@ -55,7 +55,7 @@ def main() -> None:
     summaries: dict[str, Summary] = {}
     claims: dict[Row, list[Row]] = {}
     for case in CASES:
-        log_returns = _moves(case)
+        log_returns = _log_returns(case)
         for target in TARGETS:
             name = f"{case.name} {target}"
             task = Task(parts_of(log_returns, target, WINDOW), HIDDEN, ITERATIONS)
@@ -71,7 +71,7 @@ def main() -> None:
     _draw(summaries)
 
 
-def _moves(case: Case) -> LogReturns:
+def _log_returns(case: Case) -> LogReturns:
     def entry(table: str, file: str, calendar: str | None) -> str:
         fields = {"symbol": file, "source": "file", "path": str(BARS / f"{file}.csv.gz")}
         fields |= {"calendar": calendar} if calendar else {"timezone": "UTC"}
@@ -90,14 +90,14 @@ def _moves(case: Case) -> LogReturns:
 def _claims(found: Comparison, log_returns: LogReturns, target: Target) -> dict[Row, list[Row]]:
     """Each claim's rows, under its title and header."""
     races = (found, compare(found.task, SEEDS, margin=LOOSE_MARGIN))
-    reach = ("Fast reached", "SGD too", "SGD in the end", "Fast missed", "Yet SGD reached")
+    reach = ("Fast reached", "SGD too", "SGD in the end", "Fast did not", "Yet SGD reached")
     return {
         ("A", "Literal / SGD", "Stable / SGD", "Stable, entropy / SGD"): [_cost(found)],
         ("B", "Level", *(item.method.label for item in found.outcomes.values())): [
             _times(race) for race in races
         ],
         ("C", "Form", "Weights", "Pairs", "Unseen error, fast / SGD", "p"): [*_accuracy(*races)],
-        ("D", "Form", *reach): [*_foresight(found, log_returns, target)],
+        ("D", "Form", *reach): [*_feasibility(found, log_returns, target)],
         ("E", "Form", "Validation error, entropy / seeded", "p", "Unseen", "p"): [*_entropy(found)],
     }
 
@@ -124,7 +124,7 @@ def _accuracy(strict: Comparison, loose: Comparison) -> Iterator[Row]:
         yield form.label, f"at {loose.level:.3f}", str(both.sum()), *ratio
 
 
-def _foresight(found: Comparison, log_returns: LogReturns, target: Target) -> Iterator[Row]:
+def _feasibility(found: Comparison, log_returns: LogReturns, target: Target) -> Iterator[Row]:
     """Backprop starts from other weights than the fast method."""
     tasks = [Task(parts_of(log_returns, target, w), hidden, ITERATIONS) for w, hidden in D_SHAPES]
     by_rate = np.array([_least_errors(tasks, BACKPROP, rate, 100) for rate in BACKPROP.rates])

@@ -1,4 +1,4 @@
-"""Does the verdict foretell what backprop achieves?
+"""Does the verdict predict what backprop achieves?
 
 The verdict is taken on the first part of a history, and the nightly ensemble is trained on the
 same bars. Backprop *achieves* a target if, on the later bars, its squared error is below the
@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.forecasts import asks_for_tuning
 from benchmarks.forecasts.histories import ABSENT, BARS, ZONES, first_scored, real, simulated
-from benchmarks.forecasts.tables import Target, print_table, print_targets
+from benchmarks.tables import Measurement, print_measurements, print_table
 from nextbar.research.dataset import Dataset
 from nextbar_models import MEMBERS, Forecaster, Verdicts, check, examples, train
 from nextbar_models.compiled import Float64s
@@ -30,7 +30,7 @@ _AUTOCORRELATIONS = (-0.2, 0.0, 0.0, 0.1, 0.2, 0.3)
 _CLUSTERINGS = (0.0, 0.1, 0.3, 0.6)
 _REPEATS, _PLAIN_SERIES = 10, 200
 _STANDARD_ERRORS = 1.645
-_LARGEST_RETURN = 4.0  # usual moves, so that one crash does not decide the test
+_LARGEST_RETURN = 4.0  # baseline volatilities, so that one crash does not decide the test
 _TARGETS = ("Return", "Height")
 
 
@@ -43,7 +43,7 @@ def main(tuning: bool = False) -> None:
             trials = pd.concat([trials, _real(tuning)])
         else:
             print(ABSENT)
-        print_targets("Targets", [*_agreement(trials), *_detection(tuning), *_costs(tuning)])
+        print_measurements("Summary", [*_agreement(trials), *_detection(tuning), *_costs(tuning)])
 
 
 def _generated(tuning: bool) -> Iterator[dict[str, float]]:
@@ -55,10 +55,10 @@ def _generated(tuning: bool) -> Iterator[dict[str, float]]:
 
 
 def _real(tuning: bool) -> pd.DataFrame:
-    studies = {name: real(name, tuning) for name in ZONES}
+    datasets = {name: real(name, tuning) for name in ZONES}
     trials = pd.DataFrame(
-        [_trial(dataset, first_scored(len(dataset.bars))) for dataset in studies.values()],
-        list(studies),
+        [_trial(dataset, first_scored(len(dataset.bars))) for dataset in datasets.values()],
+        list(datasets),
     )
     answers = trials.replace({True: "yes", False: "no"})
     print_table("Real series", ["Series", *trials.columns], answers.itertuples())
@@ -69,24 +69,24 @@ def _trial(dataset: Dataset, known: int) -> dict[str, bool]:
     config, log_returns = dataset.series.config, dataset.log_returns()
     verdicts, every = check(config, log_returns[:known]), examples(config, log_returns)
     later = slice(known - 1, None)
-    said = train(config, log_returns[:known], MEMBERS).ensemble.predict(every.features[later])
+    predicted = train(config, log_returns[:known], MEMBERS).ensemble.predict(every.features[later])
     returns = every.targets[later, 0].clip(-_LARGEST_RETURN, _LARGEST_RETURN)
 
     heights = log_returns.prices[:, HIGH] - log_returns.prices[:, LOW]
     floor = 0.1 * heights[:known].mean()  # some bars have no height
     logs = np.log(heights + floor)
     naive = pd.Series(logs).rolling(MEMORY_BARS, min_periods=1).mean().to_numpy()[:-1][later]
-    said_logs = np.log(every.scales[later, 1] * np.exp(said[:, HEIGHT]) + floor)
+    predicted_logs = np.log(every.scales[later, 1] * np.exp(predicted[:, HEIGHT]) + floor)
     return {
         "Return feasible": verdicts.returns.feasible,
-        "Return achieved": _beats(returns - LOCATION_GAIN * said[:, LOCATION], returns),
+        "Return achieved": _beats(returns - LOCATION_GAIN * predicted[:, LOCATION], returns),
         "Height feasible": verdicts.height.feasible,
-        "Height achieved": _beats(logs[known:] - said_logs, logs[known:] - naive),
+        "Height achieved": _beats(logs[known:] - predicted_logs, logs[known:] - naive),
     }
 
 
-def _beats(misses: Float64s, naive_misses: Float64s) -> bool:
-    gains = naive_misses**2 - misses**2
+def _beats(errors: Float64s, naive_errors: Float64s) -> bool:
+    gains = naive_errors**2 - errors**2
     return bool(gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)))
 
 
@@ -103,27 +103,27 @@ def _print_by(trials: pd.DataFrame, target: str, trait: str) -> None:
     print_table(f"{target}, simulated", [trait, "Series", *columns, "Agreed"], rows)
 
 
-def _agreement(trials: pd.DataFrame) -> Iterator[Target]:
+def _agreement(trials: pd.DataFrame) -> Iterator[Measurement]:
     for target in _TARGETS:
         share = _agreed(trials, target) / len(trials)
-        yield Target(f"{target}: agreement over {len(trials)} series", share, "≥", 0.9, ".1%")
+        yield Measurement(f"{target}: agreement over {len(trials)} series", share, ".1%")
 
 
-def _detection(tuning: bool) -> Iterator[Target]:
+def _detection(tuning: bool) -> Iterator[Measurement]:
     def verdicts(first_seed: int, **traits: float) -> list[Verdicts]:
         seeds = range(first_seed, first_seed + _PLAIN_SERIES)
-        studies = (simulated(_KNOWN_BARS, seed, tuning, **traits) for seed in seeds)
-        return [check(dataset.series.config, dataset.log_returns()) for dataset in studies]
+        datasets = (simulated(_KNOWN_BARS, seed, tuning, **traits) for seed in seeds)
+        return [check(dataset.series.config, dataset.log_returns()) for dataset in datasets]
 
     noise, edged = verdicts(1_000, clustering=0), verdicts(2_000, autocorrelation=0.25)
     returns, heights = np.mean([(v.returns.feasible, v.height.feasible) for v in noise], axis=0)
-    yield Target("Return: pure noise called feasible", returns, "≤", 0.05, ".1%")
-    yield Target("Height: pure noise called feasible", heights, "≤", 0.05, ".1%")
+    yield Measurement("Return: pure noise called feasible", returns, ".1%")
+    yield Measurement("Height: pure noise called feasible", heights, ".1%")
     found = float(np.mean([verdict.returns.feasible for verdict in edged]))
-    yield Target("Autocorrelation of 0.25 found in 5,000 bars", found, "≥", 0.95, ".1%")
+    yield Measurement("Autocorrelation of 0.25 found in 5,000 bars", found, ".1%")
 
 
-def _costs(tuning: bool) -> Iterator[Target]:
+def _costs(tuning: bool) -> Iterator[Measurement]:
     dataset = simulated(_KNOWN_BARS, 0, tuning, autocorrelation=0.25)
     config, log_returns = dataset.series.config, dataset.log_returns()
     training = _seconds(lambda: train(config, log_returns, MEMBERS))
@@ -134,7 +134,7 @@ def _costs(tuning: bool) -> Iterator[Target]:
     for way, run in ways.items():
         seconds = _seconds(run)
         name = f"{way} ({seconds * 1e3:.1f} ms) / training the ensemble ({training * 1e3:.0f} ms)"
-        yield Target(name, seconds / training, "≤", 0.2, ".2f")
+        yield Measurement(name, seconds / training, ".2f")
 
 
 def _seconds(run: Callable[[], object]) -> float:

@@ -15,6 +15,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.learners_peers import Contestant, Task, installed
+from benchmarks.tables import print_table
 from nextbar_models import SGD, Activation, Fast, LiteralFast, ModelConfig, Perceptron
 from nextbar_models.compiled import Float32s
 from nextbar_models.forecast.ensemble import new_member
@@ -57,7 +58,7 @@ def _time_iterations() -> None:
         cells = [f"{form:.0f} ({form / sgd:.2f}x)" for form in forms]
         rows.append([_name(sizes), f"{sgd:.0f}", *cells])
     title = "One iteration on a tanh network: nanoseconds (and against SGD)"
-    _print_table(title, ["Network", "SGD", "Fast", "LiteralFast"], rows)
+    print_table(title, ["Network", "SGD", "Fast", "LiteralFast"], rows)
 
 
 def _time_adam() -> None:
@@ -67,11 +68,11 @@ def _time_adam() -> None:
     for sizes, batch in networks:
         for count in _EXAMPLES:
             task = Task(sizes, batch, *_simulate(sizes, count))
-            goal, results = _race(task, list(contestants.values()))
+            target_loss, results = _race(task, list(contestants.values()))
             cells = [_cell(seconds, epochs, results[0][0]) for seconds, epochs in results]
-            rows.append([_name(sizes), str(batch), f"{count:,}", f"{goal:.4f}", *cells])
+            rows.append([_name(sizes), str(batch), f"{count:,}", f"{target_loss:.4f}", *cells])
     title = "Adam on a ReLU network, to the same training loss: milliseconds (against us, epochs)"
-    _print_table(title, ["Network", "Batch", "Examples", "Loss", *contestants], rows)
+    print_table(title, ["Network", "Batch", "Examples", "Loss", *contestants], rows)
     for name in absent:
         print(f"{name} is not installed, so it was not measured.")
 
@@ -80,19 +81,21 @@ def _race(
     task: Task, starts: Sequence[Callable[[Task], Contestant]]
 ) -> tuple[float, list[tuple[float, int]]]:
     """The loss to reach, and each contestant's least seconds to it, with the epochs it took."""
-    goal = _TOLERANCE * min(loss for _, loss in islice(_epochs(task, starts[0]), _EPOCHS))
+    target_loss = _TOLERANCE * min(loss for _, loss in islice(_epochs(task, starts[0]), _EPOCHS))
     for start in starts:
         next(_epochs(task, start))  # compiles
     with threadpool_limits(1):  # now that every peer has loaded its BLAS
-        rounds = [[_time_to(goal, task, start) for start in starts] for _ in range(_ROUNDS)]
-    return goal, [min(results) for results in zip(*rounds, strict=True)]
+        rounds = [[_time_to(target_loss, task, start) for start in starts] for _ in range(_ROUNDS)]
+    return target_loss, [min(results) for results in zip(*rounds, strict=True)]
 
 
-def _time_to(goal: float, task: Task, start: Callable[[Task], Contestant]) -> tuple[float, int]:
+def _time_to(
+    target_loss: float, task: Task, start: Callable[[Task], Contestant]
+) -> tuple[float, int]:
     total = 0.0
     for epochs, (seconds, loss) in enumerate(islice(_epochs(task, start), 3 * _EPOCHS), start=1):
         total += seconds
-        if loss <= goal:
+        if loss <= target_loss:
             return total, epochs
     return math.inf, 3 * _EPOCHS
 
@@ -129,13 +132,6 @@ def _cell(seconds: float, epochs: int, ours: float) -> str:
 
 def _name(sizes: Sequence[int]) -> str:
     return "-".join(map(str, sizes))
-
-
-def _print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
-    print(f"{title}\n")
-    for cells in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(cells)} |")
-    print(flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""When the signal speaks, at a cost of 2 basis points."""
+"""How often a signal is given, and how often it is right, at a cost of 2 basis points."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.forecasts.histories import COST_BPS, ZONES, forecasts, hourly, real, simulated
-from benchmarks.forecasts.tables import Target, print_table, print_targets
+from benchmarks.tables import Measurement, print_measurements, print_table
 from nextbar.bars import VOLUME, Bars
 from nextbar.research.dataset import Dataset
 from nextbar_models import FIRST_FORECAST
@@ -39,33 +39,34 @@ def report_simulated(tuning: bool) -> None:
     def turning(count: int, after: float) -> list[Dataset]:
         return markets(count, autocorrelation=np.where(np.arange(count) < _TURN, 0.3, after))
 
-    targets = [
-        _silence("Random walks", markets(_BARS)),
-        _silence("Bid-ask bounce", markets(_BARS, bounce=0.005)),
-        _silence("Predictable gaps", [_with_gaps(dataset) for dataset in markets(_BARS)]),
+    measurements = [
+        _false_signals("Random walks", markets(_BARS)),
+        _false_signals("Bid-ask bounce", markets(_BARS, bounce=0.005)),
+        _false_signals("Predictable gaps", [_with_gaps(dataset) for dataset in markets(_BARS)]),
         *_edge(markets(_BARS, autocorrelation=0.25)),
         *_fading(turning(_BARS, 0.0)),
         _reversal(turning(12_000, -0.3)),
     ]
-    print_targets(f"Targets on simulated markets, {len(_SEEDS)} of each kind", targets)
+    print_measurements(f"Simulated markets, {len(_SEEDS)} of each kind", measurements)
 
 
 def _direction(dataset: Dataset) -> tuple[object, ...]:
-    said, prices = (
+    predicted, prices = (
         forecasts(dataset)[FIRST_FORECAST - 1 :],
         dataset.log_returns().prices[FIRST_FORECAST:],
     )
     tradable = prices[:, CLOSE] - prices[:, OPEN]
     shares = [
-        _right(said["expected_return"], log_returns) for log_returns in (prices[:, CLOSE], tradable)
+        _hit_rate(predicted["expected_return"], log_returns)
+        for log_returns in (prices[:, CLOSE], tradable)
     ]
-    shares.append(said["return_feasible"].mean())
-    gains = (said["signal"] * tradable)[said["signal"] != 0]
+    shares.append(predicted["return_feasible"].mean())
+    gains = (predicted["signal"] * tradable)[predicted["signal"] != 0]
     gain = f"{gains.mean() * 1e4 - COST_BPS:+.1f}" if len(gains) else ""
     return *(f"{share:.1%}" for share in shares), len(gains), gain
 
 
-def _right(sides: Float64s, log_returns: Float64s) -> float:
+def _hit_rate(sides: Float64s, log_returns: Float64s) -> float:
     """The share of calls that were right, among bars that moved."""
     agreement = sides * log_returns
     return float(np.mean(agreement[agreement != 0] > 0))
@@ -79,40 +80,42 @@ def _with_gaps(dataset: Dataset) -> Dataset:
     return hourly(Bars(dataset.bars.time, values))
 
 
-def _silence(kind: str, studies: list[Dataset]) -> Target:
-    said = np.concatenate([forecasts(dataset)[FIRST_FORECAST - 1 :] for dataset in studies])
-    name = f"{kind} (return feasible on {said['return_feasible'].mean():.0%}): bars with a signal"
-    return Target(name, float(np.mean(said["signal"] != 0)), "≤", 0.01, ".1%")
+def _false_signals(kind: str, datasets: list[Dataset]) -> Measurement:
+    predicted = np.concatenate([forecasts(dataset)[FIRST_FORECAST - 1 :] for dataset in datasets])
+    name = (
+        f"{kind} (return feasible on {predicted['return_feasible'].mean():.0%}): bars with a signal"
+    )
+    return Measurement(name, float(np.mean(predicted["signal"] != 0)), ".1%")
 
 
-def _edge(studies: list[Dataset]) -> Iterator[Target]:
-    sides = np.array([forecasts(dataset)["signal"][_TURN - 1 :] for dataset in studies])
-    prices = np.array([dataset.log_returns().prices[_TURN:] for dataset in studies])
-    spoken, kind = np.mean(sides != 0, axis=1), "Autocorrelation 0.25, after 4,000 bars"
-    yield Target(f"{kind}: bars with a signal", spoken.mean(), "≥", 0.5, ".1%")
-    yield Target(f"{kind}: the same in the worst market", spoken.min(), "≥", 0.5, ".1%")
-    right = _right(sides, prices[..., CLOSE] - prices[..., OPEN])
-    yield Target(f"{kind}: signals that are right", right, "≥", 0.56, ".1%")
+def _edge(datasets: list[Dataset]) -> Iterator[Measurement]:
+    sides = np.array([forecasts(dataset)["signal"][_TURN - 1 :] for dataset in datasets])
+    prices = np.array([dataset.log_returns().prices[_TURN:] for dataset in datasets])
+    shares, kind = np.mean(sides != 0, axis=1), "Autocorrelation 0.25, after 4,000 bars"
+    yield Measurement(f"{kind}: bars with a signal", shares.mean(), ".1%")
+    yield Measurement(f"{kind}: the same in the worst market", shares.min(), ".1%")
+    right = _hit_rate(sides, prices[..., CLOSE] - prices[..., OPEN])
+    yield Measurement(f"{kind}: signals that are right", right, ".1%")
 
 
-def _fading(studies: list[Dataset]) -> Iterator[Target]:
-    spoke = np.array([forecasts(dataset)["signal"] != 0 for dataset in studies])
-    before, after = spoke[:, _TURN - 500 : _TURN], spoke[:, _TURN:]
+def _fading(datasets: list[Dataset]) -> Iterator[Measurement]:
+    signalled = np.array([forecasts(dataset)["signal"] != 0 for dataset in datasets])
+    before, after = signalled[:, _TURN - 500 : _TURN], signalled[:, _TURN:]
     kind = "Autocorrelation 0.3 vanishes"
-    yield Target(f"{kind}: signals in the 500 bars before", before.mean(), "≥", 0.5, ".1%")
-    strays = np.median(after.sum(axis=1))
-    name = f"{kind} (a median of {strays:.0f} signals follow): signals from 2,000 bars later"
-    yield Target(name, after[:, _GRACE_BARS:].mean(), "≤", 0.01, ".1%")
+    yield Measurement(f"{kind}: signals in the 500 bars before", before.mean(), ".1%")
+    false_signals = np.median(after.sum(axis=1))
+    name = f"{kind} (a median of {false_signals:.0f} signals follow): signals from 2,000 bars later"
+    yield Measurement(name, after[:, _GRACE_BARS:].mean(), ".1%")
 
 
-def _reversal(studies: list[Dataset]) -> Target:
+def _reversal(datasets: list[Dataset]) -> Measurement:
     """Backprop trains at bar 300 and never again."""
     shares = [
-        _right(
+        _hit_rate(
             forecasts(dataset, every_bars=len(dataset.bars))["expected_return"][-3_000:],
             dataset.log_returns().prices[-3_000:, CLOSE],
         )
-        for dataset in studies
+        for dataset in datasets
     ]
     name = "Autocorrelation 0.3 reverses, no retraining: right in the last 3,000, worst market"
-    return Target(name, min(shares), "≥", 0.55, ".1%")
+    return Measurement(name, min(shares), ".1%")

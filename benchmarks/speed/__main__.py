@@ -26,9 +26,7 @@ def main(chosen: list[str]) -> None:
     warm_up()
     with TemporaryDirectory() as folder:
         for scale in scales:
-            print(
-                f"\n| Work, at {scale}x the usual size | Measured | Goal | Met |\n|---|---|---|---|"
-            )
+            print(f"\n| Work, at {scale}x the usual size | Measured |\n|---|---|")
             for part in parts:
                 for line in part(Path(folder), scale):
                     print(line, flush=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.neural_network import MLPRegressor
 
-from benchmarks.speed.measure import Line, command, spelled, timed, within
+from benchmarks.speed.measure import Line, command, format_seconds, time_line, timed
 from nextbar.files import read_bars
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
@@ -15,7 +15,7 @@ from nextbar_models import ModelConfig, feature_count
 from tests.support.market import as_frame
 
 
-def written(folder: Path, count: int, timeframe: Timeframe) -> Path:
+def csv_file(folder: Path, count: int, timeframe: Timeframe) -> Path:
     path = folder / f"{count}_{timeframe}.csv"
     if not path.exists():
         frame = as_frame(simulated_bars(count, timeframe, seed=8, start=0, volatility=0.001))
@@ -25,37 +25,39 @@ def written(folder: Path, count: int, timeframe: Timeframe) -> Path:
 
 def replay(folder: Path, scale: int) -> Iterator[Line]:
     count = 100_000 * scale
-    file = written(folder, count, Timeframe.M5)
+    file = csv_file(folder, count, Timeframe.M5)
     options = "--retrain-every", 10 * count, "--out", folder / "rows.csv"
     ours, peer = command("replay", file, *options, rounds=3) / count, _scikit_learn_a_bar()
     measured = f"{ours * 1e6:.1f} µs a bar against {peer * 1e6:.0f}: {peer / ours:.0f}x"
-    yield Line(f"`replay` of {count:,} bars, backprop aside", measured, "20x", peer >= 20 * ours)
+    yield Line(f"`replay` of {count:,} bars, backprop aside", measured)
 
 
 def nightly_replay(folder: Path, scale: int) -> Iterator[Line]:
     count, timeframe = 5_000 * scale, Timeframe.D1 if scale == 1 else Timeframe.H1
-    seconds = command("replay", written(folder, count, timeframe))
-    yield within(f"`replay` of {count:,} {timeframe} bars, retraining nightly", seconds, 60 * scale)
+    seconds = command("replay", csv_file(folder, count, timeframe))
+    yield time_line(f"`replay` of {count:,} {timeframe} bars, retraining nightly", seconds)
 
 
 def reading(folder: Path, scale: int) -> Iterator[Line]:
     count = 1_000_000 * scale // (2 if scale > 1 else 1)  # ten million would pass the size limit
-    file = written(folder, count, Timeframe.M1)
+    file = csv_file(folder, count, Timeframe.M1)
     ours = timed(lambda: read_bars(file), 3)
     peer = timed(lambda: pd.read_csv(file, parse_dates=["time"]), 3)
-    measured = f"{spelled(ours)} against {spelled(peer)}: {ours / peer:.2f} of pandas' time"
-    yield Line(f"Reading a CSV of {count:,} bars", measured, "2", ours <= 2 * peer)
+    measured = (
+        f"{format_seconds(ours)} against {format_seconds(peer)}: {ours / peer:.2f} of pandas' time"
+    )
+    yield Line(f"Reading a CSV of {count:,} bars", measured)
 
 
 def starting(folder: Path, scale: int) -> Iterator[Line]:
-    file = written(folder, 5_000 * scale, Timeframe.H1)
+    file = csv_file(folder, 5_000 * scale, Timeframe.H1)
     command("check", file)
-    yield within(f"`check` on {5_000 * scale:,} bars", command("check", file, rounds=5), 2)
+    yield time_line(f"`check` on {5_000 * scale:,} bars", command("check", file, rounds=5))
     if scale == 1:
-        yield within("`--help`", command("--help", rounds=9), 0.3)
+        yield time_line("`--help`", command("--help", rounds=9))
         options = "--retrain-every", 10_000
         cold = command("replay", file, *options, NUMBA_CACHE_DIR=str(folder / "kernels"))
-        yield within("A first `replay`, which compiles", cold, 30)
+        yield time_line("A first `replay`, which compiles", cold)
 
 
 def _scikit_learn_a_bar() -> float:

@@ -45,7 +45,7 @@ def clock() -> ManualClock:
     return ManualClock(int(market(0).time[HISTORY]) + 1)
 
 
-def stocked(parent: Path, count: int) -> Path:
+def prepared_store(parent: Path, count: int) -> Path:
     folder = parent / f"fleet-{count}"
     if folder.exists():
         return folder

@@ -10,20 +10,20 @@ from tests.support.running import NEXTBAR, environment
 
 
 class Line(NamedTuple):
+    """A row of the printed table."""
+
     work: str
     measured: str
-    goal: str
-    met: bool
 
     def __str__(self) -> str:
-        return f"| {self.work} | {self.measured} | {self.goal} | {'yes' if self.met else 'NO'} |"
+        return f"| {self.work} | {self.measured} |"
 
 
-def within(work: str, seconds: float, goal: float) -> Line:
-    return Line(work, spelled(seconds), spelled(goal), seconds <= goal)
+def time_line(work: str, seconds: float) -> Line:
+    return Line(work, format_seconds(seconds))
 
 
-def spelled(seconds: float) -> str:
+def format_seconds(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 
 

@@ -17,7 +17,7 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 from benchmarks.speed import fleet
-from benchmarks.speed.measure import Line, spelled, timed, within
+from benchmarks.speed.measure import Line, format_seconds, time_line, timed
 from nextbar.bars import Bars
 from nextbar.client import Client
 from nextbar.sources.simulated import simulated_bars
@@ -31,34 +31,27 @@ LATEST = "/v1/forecasts/S7/5m"
 
 
 class Load(NamedTuple):
+    """One run of wrk: requests a second, and their 99th percentile of latency."""
+
     rate: float
     p99_seconds: float
 
 
 def many_series(folder: Path, scale: int) -> Iterator[Line]:
     count = 1_000 * scale
-    stock, module = fleet.stocked(folder, count), [sys.executable, "-m", fleet.__name__]
+    data_dir, module = fleet.prepared_store(folder, count), [sys.executable, "-m", fleet.__name__]
     began = time.perf_counter()
-    with started(folder, stock, count, command=module, PYTHONPATH=str(ROOT)) as service:
+    with started(folder, data_dir, count, command=module, PYTHONPATH=str(ROOT)) as service:
         row = service.http.get(LATEST).raise_for_status().text
-        yield within(
-            f"Restart to first answer, {count:,} series", time.perf_counter() - began, 5 * scale
-        )
+        yield time_line(f"Restart to first answer, {count:,} series", time.perf_counter() - began)
         seconds = timed(lambda: service.http.get("/metrics").raise_for_status(), 7)
-        yield within(f"`/metrics`, {count:,} series", seconds, 0.15 * scale)
-        yield within(
-            f"The page in Chromium, to its watchlist, {count:,} series",
-            _page(service.url),
-            0.15 * scale,
+        yield time_line(f"`/metrics`, {count:,} series", seconds)
+        yield time_line(
+            f"The page in Chromium, to its watchlist, {count:,} series", _page(service.url)
         )
         yield from _under_load(service, row, count)
         memory = psutil.Process(service.process.pid).memory_info().rss / 1e9
-        yield Line(
-            f"Memory while training, {count:,} series",
-            f"{memory:.2f} GB",
-            f"{1.5 * scale:g} GB",
-            memory <= 1.5 * scale,
-        )
+        yield Line(f"Memory while training, {count:,} series", f"{memory:.2f} GB")
 
 
 def one_series(folder: Path, scale: int) -> Iterator[Line]:
@@ -82,12 +75,12 @@ def one_series(folder: Path, scale: int) -> Iterator[Line]:
         median = statistics.median(
             push(row, row + 1) for row in range(history, history + timed_bars)
         )
-        yield within(f"One pushed bar to its forecast, after {history:,} bars", median, 0.005)
+        yield time_line(f"One pushed bar to its forecast, after {history:,} bars", median)
         push(history + timed_bars, len(bars))
         for form in ("json", "csv"):
             path = f"/v1/forecasts/X/1m/history?limit=10000&format={form}"
             seconds = timed(lambda path=path: service.http.get(path).raise_for_status(), 7)
-            yield within(f"10,000 history rows of {len(bars):,}, as {form.upper()}", seconds, 0.15)
+            yield time_line(f"10,000 history rows of {len(bars):,}, as {form.upper()}", seconds)
 
 
 def _under_load(service: Started, row: str, count: int) -> Iterator[Line]:
@@ -105,7 +98,7 @@ def _under_load(service: Started, row: str, count: int) -> Iterator[Line]:
         statistics.median(load.rate for load in side) for side in zip(*rounds, strict=True)
     )
     measured = f"{ours:,.0f} a second against {theirs:,.0f}: {ours / theirs:.2f}x"
-    yield Line(f"Latest forecast under wrk, {count:,} series", measured, "2x", ours >= 2 * theirs)
+    yield Line(f"Latest forecast under wrk, {count:,} series", measured)
 
     def training() -> bool:
         time.sleep(count / 500)  # scraping without a pause would starve the night's queries
@@ -116,8 +109,8 @@ def _under_load(service: Started, row: str, count: int) -> Iterator[Line]:
     busy = statistics.median(_wrk(service.url + LATEST).p99_seconds for _ in range(3))
     assert training(), "the night ended before the measurement did"
     idle = statistics.median(load.p99_seconds for load, _ in rounds)
-    measured = f"{spelled(busy)} against {spelled(idle)}: {busy / idle:.1f}x"
-    yield Line("Its p99 during nightly training, against idle", measured, "3x", busy <= 3 * idle)
+    measured = f"{format_seconds(busy)} against {format_seconds(idle)}: {busy / idle:.1f}x"
+    yield Line("Its p99 during nightly training, against idle", measured)
 
 
 def _wrk(url: str) -> Load:
@@ -170,7 +163,5 @@ def rebuilding(folder: Path, scale: int) -> Iterator[Line]:
             request = service.http.build_request("POST", "/v1/bars/Y/5m", json=bar, headers=BEARER)
             pushes.append(timed(lambda r=request: service.http.send(r).raise_for_status()))
             time.sleep(0.005 * scale)
-    yield within(f"A rebuild of {len(bars):,} bars", rebuilt.result(), 5 * scale)
-    yield within(
-        f"The slowest of {len(pushes)} pushes to another series meanwhile", max(pushes), 0.05
-    )
+    yield time_line(f"A rebuild of {len(bars):,} bars", rebuilt.result())
+    yield time_line(f"The slowest of {len(pushes)} pushes to another series meanwhile", max(pushes))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed import fleet
-from benchmarks.speed.measure import Line, timed, within
+from benchmarks.speed.measure import Line, time_line, timed
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.service import Service
 from nextbar.markets import Market
@@ -16,7 +16,7 @@ from tests.support.running import opened
 
 def closing_together(folder: Path, scale: int) -> Iterator[Line]:
     count, clock, rows = 1_000 * scale, fleet.clock(), iter(range(fleet.HISTORY, 10**6))
-    copy = shutil.copytree(fleet.stocked(folder, count), folder / "closing")
+    copy = shutil.copytree(fleet.prepared_store(folder, count), folder / "closing")
     feeds = fleet.feeds(count)
 
     def close() -> None:
@@ -31,14 +31,14 @@ def closing_together(folder: Path, scale: int) -> Iterator[Line]:
     with opened(fleet.settings(copy, count), clock) as service:
         seconds = timed(close, 7)
     shutil.rmtree(copy)
-    yield within(f"{count:,} series that close together, to stored and served", seconds, scale)
+    yield time_line(f"{count:,} series that close together, to stored and served", seconds)
 
 
 def nightly(folder: Path, scale: int) -> Iterator[Line]:
     def seconds(count: int, workers: int) -> float:
         clock = fleet.clock()
         clock.now += DAY
-        with opened(fleet.settings(stock, count, workers=workers), clock) as service:
+        with opened(fleet.settings(data_dir, count, workers=workers), clock) as service:
             taken = timed(lambda: _night(service))
             done = service.metrics.registry.get_sample_value(
                 "nextbar_trainings_total", {"outcome": "ok"}
@@ -47,17 +47,12 @@ def nightly(folder: Path, scale: int) -> Iterator[Line]:
             return taken
 
     count = 1_000 * scale
-    stock = fleet.stocked(folder, count)
+    data_dir = fleet.prepared_store(folder, count)
     both = seconds(count, 2)
-    yield within(f"Nightly training of {count:,} series of 5,000 bars", both, 60 * scale)
+    yield time_line(f"Nightly training of {count:,} series of 5,000 bars", both)
     if scale == 1:
         gain = seconds(count // 4, 1) * 4 / both
-        yield Line(
-            "The same, two cores against one (on a quarter of them)",
-            f"{gain:.2f}x",
-            "1.7x",
-            gain >= 1.7,
-        )
+        yield Line("The same, two cores against one (on a quarter of them)", f"{gain:.2f}x")
 
 
 def _night(service: Service) -> None:

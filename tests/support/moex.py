@@ -33,12 +33,12 @@ LISTED = {
 def minutes_of(symbol):
     """Every minute with a trade, by Moscow's clock."""
     _, weekdays, weekends = LISTED[symbol]
-    spells = [
+    periods = [
         pd.date_range(f"{day.date()} {first}", f"{day.date()} {last}", freq="min")
         for day in pd.date_range(FIRST_DAY, LAST_DAY)
         for first, last in (weekdays if day.day_of_week < 5 else weekends)
     ]
-    index = spells[0].append(spells[1:])
+    index = periods[0].append(periods[1:])
     bars = simulated_bars(len(index), Timeframe.M1, seed=ord(symbol[1]), volatility=0.0005)
     return pd.DataFrame(bars.values.round(2), index, ["open", "high", "low", "close", "volume"])
 
