@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from nextbar.formats import FIELDS
+from nextbar.schema import FIELDS
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
 from tests.support.market import as_csv, as_json
@@ -42,7 +42,8 @@ def test_replay_prints_scores_and_the_same_seed_gives_the_same_bytes(file, tmp_p
         done = nextbar("replay", file, "--retrain-every", 200, "--seed", seed, "--out", out)
     assert outs[0].read_bytes() == outs[1].read_bytes() != outs[2].read_bytes()
     rows = list(csv.DictReader(outs[0].read_text().splitlines()))
-    assert (len(rows), tuple(rows[0]), rows[0]["symbol"]) == (601, FIELDS, "SIM")
+    assert list(rows[0]) == ["symbol", "timeframe", *FIELDS]
+    assert (len(rows), rows[0]["symbol"]) == (601, "SIM")
     assert {row["origin"] for row in rows} == {"replay"}
     assert len({row["model"] for row in rows}) == 4
     assert "Quantile loss" in done.stdout
