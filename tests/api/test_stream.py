@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from nextbar.api import routing
+from nextbar.api import dependencies
 from nextbar.clock import iso
 from nextbar.sources.simulated import simulated_bars
 from tests.support.running import eventually, pushed, serving, settings_for
@@ -75,7 +75,7 @@ def test_a_listener_that_reads_nothing_holds_up_nobody(served):
 
 
 def test_listeners_past_the_limit_are_refused(served, monkeypatch):
-    monkeypatch.setattr(routing, "MAX_LISTENERS", 1)
+    monkeypatch.setattr(dependencies, "MAX_LISTENERS", 1)
     with served.http.stream("GET", "/v1/stream"):
         eventually(lambda: served.service.cache.listeners)
         assert served.http.get("/v1/stream").status_code == 429

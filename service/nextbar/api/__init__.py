@@ -1,5 +1,1 @@
 """The HTTP interface."""
-
-from nextbar.api.app import create_app
-
-__all__ = ["create_app"]

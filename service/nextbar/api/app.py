@@ -1,62 +1,91 @@
-"""Puts the routes behind the gate."""
+"""The application: request metrics, then the access check, then the routes and the web page."""
 
-from functools import cache
-from typing import Any
+import time
+from importlib.metadata import version
+from pathlib import Path
 
-from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route, Router
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi import FastAPI, Request, Response, Security
+from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import FileResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from nextbar.api import bars, forecasts, monitoring, page, stored_bars, stream
-from nextbar.api.gate import Gate
-from nextbar.api.routing import JSONReply, Operation, refusal
+from nextbar.api import bars, forecasts, monitoring, stream
+from nextbar.api.auth import BEARER, AuthMiddleware
+from nextbar.api.responses import error_response, errors
 from nextbar.errors import NextbarError
-from nextbar.live.gauges import Gauges
 from nextbar.live.service import Service
 
-_DOCUMENTED = [
-    *forecasts.routes,
-    *bars.routes,
-    *stored_bars.routes,
-    *stream.routes,
-    *monitoring.routes,
-]
+_STATIC = Path(__file__).with_name("static")
+_PAGE_FILES = {"/": _STATIC / "index.html"} | {
+    f"/static/{file.name}": file for file in _STATIC.iterdir()
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'none'",
+    "Cache-Control": "no-cache",
+}
+# These hold no data, so they need no token: the page asks for one.
+_PUBLIC_PATHS = {"/healthz", "/readyz", *_PAGE_FILES}
 
 
 def create_app(service: Service, token: str) -> ASGIApp:
-    about = Operation("GET", "/openapi.json", openapi), Operation("GET", "/docs", docs)
-    operations = [*_DOCUMENTED, *page.routes, *about]
-    routes = [Route(item.path, item, methods=[item.method]) for item in operations]
-    router = Router(routes, redirect_slashes=False)
+    app = FastAPI(
+        title="nextbar",
+        version=version("nextbar"),
+        summary="Next-bar forecasts. Times are UTC; returns and heights are natural logarithms.",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses=errors(400),
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={RequestValidationError: _bad_parameter, NextbarError: _unavailable},
+    )
+    app.state.service = service
+    for router in (bars.router, forecasts.router, stream.router, monitoring.router):
+        app.include_router(router, dependencies=[Security(BEARER)], responses=errors(401))
+    app.include_router(monitoring.probes)
+    app.add_route("/docs", docs, include_in_schema=False)
+    for path in _PAGE_FILES:
+        app.add_route(path, page, include_in_schema=False)
+    # They wrap the app, since add_middleware would put FastAPI's own layers before the fast path.
+    routes = forecasts.LatestRowMiddleware(app, service)
+    guarded = AuthMiddleware(routes, service.settings.host, token, _PUBLIC_PATHS)
+    return MetricsMiddleware(guarded, service)
 
-    async def routed(scope: Scope, receive: Receive, send: Send) -> None:
-        scope["app"] = service
-        try:
-            await router(scope, receive, send)
-        except HTTPException as error:
-            await refusal(error.status_code, error.detail, error.headers)(scope, receive, send)
-        except NextbarError as error:
-            await refusal(503, str(error), {"Retry-After": "5"})(scope, receive, send)
 
-    service.metrics.registry.register(Gauges(service))
-    return Gate(routed, service.settings.host, token, service.metrics.requests)
+class MetricsMiddleware:
+    """ASGI middleware that times each request to its first byte, by route and status."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+
+        async def timed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = scope["endpoint"].__name__ if "endpoint" in scope else "other"
+                self._service.count_request(route, message["status"], time.perf_counter() - began)
+            await send(message)
+
+        await self._app(scope, receive, timed)
 
 
-async def openapi(request: Request) -> Response:
-    return JSONReply(await run_in_threadpool(_document))
+async def page(request: Request) -> Response:
+    return FileResponse(_PAGE_FILES[request.scope["path"]], headers=_PAGE_HEADERS)
 
 
 async def docs(request: Request) -> Response:
-    from nextbar.api.openapi import viewer
+    """FastAPI's own page would take its icon from another site, and fail under a proxy's prefix."""
+    return get_swagger_ui_html(
+        openapi_url="openapi.json", title="nextbar", swagger_favicon_url="static/icon.svg"
+    )
 
-    return viewer()
+
+async def _bad_parameter(request: Request, error: RequestValidationError) -> Response:
+    first = error.errors()[0]
+    return error_response(422, f"{first['loc'][1]}: {first['msg']}")
 
 
-@cache
-def _document() -> dict[str, Any]:
-    from nextbar.api.openapi import document  # FastAPI is slow to import, and only this needs it
-
-    return document(_DOCUMENTED)
+async def _unavailable(request: Request, error: NextbarError) -> Response:
+    return error_response(503, str(error), {"Retry-After": "5"})

@@ -1,36 +1,118 @@
-"""The route that takes bars."""
+"""The routes that take a series' bars, give them back and delete them."""
 
-from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+import math
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
 
-from nextbar.api.pushed import BODY_SCHEMA, PushQuery, store_pushed
-from nextbar.api.routing import JSON, SERIES, Routes, feed_of, query_of, service_of
-from nextbar.api.schemas import Row
+import numpy as np
+import orjson
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field, TypeAdapter, ValidationError
+from starlette.requests import ClientDisconnect
 
-routes = Routes()
+from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep
+from nextbar.api.responses import CSV, JSON, TAGGED, errors, next_page, tagged
+from nextbar.api.schemas import (
+    MAX_ROWS,
+    NEWEST_BARS,
+    PAGE_ROWS,
+    Bar,
+    BarsQuery,
+    Deleted,
+    PushedBar,
+    Row,
+    SpanQuery,
+    seconds,
+)
+from nextbar.bars import COLUMNS, Bars, Feed
+from nextbar.clock import iso
+from nextbar.formats import bars_csv
+from nextbar.ingest.revisions import ConflictError
+from nextbar.ingest.sanity import BarError
+from nextbar.live.service import Service
+from nextbar.timeframes import Timeframe
+
+router = APIRouter(prefix=f"/v1/bars/{SERIES}", responses=errors(404, 422, 503))
 
 MAX_BODY_BYTES = 8 * 2**20
+EARLIEST, LATEST = -2_208_988_800, 7_258_118_400  # 1900 and 2200
+# Objects, arrays and values in a body. Counting them is quick, and bounds what parsing may build.
+MAX_PARTS = 32 * MAX_ROWS
 
-
-@routes.add(
-    "POST",
-    f"/v1/bars/{SERIES}",
-    Row | None,
-    refuses=(409, 413, 422, 503),
-    body=BODY_SCHEMA,
-    query=PushQuery,
+_BATCH = TypeAdapter[list[PushedBar]](
+    Annotated[list[PushedBar], Field(max_length=MAX_ROWS, fail_fast=True)]
 )
-async def push(request: Request) -> Response:
-    """Stores closed bars, all or none, and gives the latest row; null while there is none yet."""
-    service, feed = service_of(request), feed_of(request)
+_BODY = {"type": "array", "maxItems": MAX_ROWS, "items": TypeAdapter(PushedBar).json_schema()}
+
+
+async def _pushable(feed: FeedDep) -> Feed:
     if feed.source != "push":
         raise HTTPException(409, f'{feed} is fetched; set source = "push" to send it bars')
-    replace = query_of(request, PushQuery).replace
-    await run_in_threadpool(store_pushed, service, feed, await _body(request), replace=replace)
-    cached = service.cache.latest.get(feed)
+    return feed
+
+
+async def _deletable(feed: FeedDep) -> Feed:
+    if feed.source != "push":
+        raise HTTPException(409, f"{feed} follows its source; only pushed bars can be deleted")
+    return feed
+
+
+@router.post(
+    "",
+    response_model=Row | None,
+    responses=errors(409, 413),
+    # The body is read here, to limit it before parsing and to take any Content-Type.
+    openapi_extra={"requestBody": {"required": True, "content": {JSON: {"schema": _BODY}}}},
+)
+async def push(
+    request: Request,
+    service: ServiceDep,
+    feed: Annotated[Feed, Depends(_pushable)],
+    replace: Annotated[
+        bool, Query(description="First delete the stored bars in the batch's span.")
+    ] = False,
+) -> Response:
+    """Stores closed bars, all or none, and gives the latest row; null while there is none yet."""
+    await run_in_threadpool(_store, service, feed, await _body(request), replace=replace)
+    cached = service.latest(feed)
     return Response(cached.json(service.clock()) if cached else b"null", media_type=JSON)
+
+
+@router.get("", response_model=list[Bar], responses=TAGGED)
+def stored_bars(
+    request: Request, service: ServiceDep, feed: FeedDep, query: Annotated[BarsQuery, Query()]
+) -> Response:
+    """Stored bars, oldest first: the newest, or with `start` or `end` the first of that span.
+
+    `Link: rel="next"` leads to any of the span that remain.
+    """
+    if query.start is None and query.end is None:
+        bars = found = service.newest_bars(feed, query.limit or NEWEST_BARS)
+    else:
+        limit = query.limit or PAGE_ROWS
+        found = service.bars(feed, seconds(query.start), seconds(query.end), limit + 1)
+        bars = found[:limit]
+    if query.format == "csv":
+        response = tagged(request, "".join(bars_csv(bars)).encode(), CSV)
+    else:
+        response = tagged(request, _json(bars), JSON)
+    if len(found) > len(bars):
+        response.headers["Link"] = next_page(request, query, int(found.time[-1]))
+    return response
+
+
+@router.delete("", responses=errors(409))
+def delete_bars(
+    service: ServiceDep,
+    feed: Annotated[Feed, Depends(_deletable)],
+    span: Annotated[SpanQuery, Query()],
+) -> Deleted:
+    """Deletes a push series' bars from `start` to `end`, both included. Issued rows stay."""
+    if span.start > span.end:
+        raise HTTPException(422, "start is after end; swap them")
+    start, end = math.ceil(span.start.timestamp()), math.floor(span.end.timestamp())
+    return Deleted(deleted=service.delete_bars(feed, start, end))
 
 
 async def _body(request: Request) -> bytes:
@@ -48,3 +130,53 @@ async def _body(request: Request) -> bytes:
     except ClientDisconnect:
         raise HTTPException(400, "the body was cut short") from None
     return bytes(body)
+
+
+def _store(service: Service, feed: Feed, body: bytes, *, replace: bool) -> None:
+    rows = _parsed(body)
+    if not rows:
+        return
+    stamps = [_stamp(row["time"], at, feed.timeframe) for at, row in enumerate(rows)]
+    instants, offsets = np.array(stamps).T
+    values = np.array([list(map(row.get, COLUMNS)) for row in rows], float)
+    try:
+        service.push_bars(feed, (instants, offsets), values, replace=replace)
+    except BarError as error:
+        raise _bad_row(error.row, f"{iso(instants[error.row])}: {error}") from None
+    except ConflictError as error:
+        remedy = "if the stored bars are the wrong ones, send these with ?replace=true"
+        raise HTTPException(409, f"{error}; nothing was stored; {remedy}") from None
+
+
+def _parsed(body: bytes) -> list[PushedBar]:
+    if body.count(b",") + body.count(b"[") + body.count(b"{") > MAX_PARTS:
+        raise HTTPException(413, f"the body holds too much; send at most {MAX_ROWS} bars at once")
+    try:
+        return _BATCH.validate_json(body)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        if not first["loc"]:
+            raise HTTPException(422, f"expected a JSON array of bars: {first['msg']}") from None
+        row, *field = first["loc"]
+        raise _bad_row(int(row), ": ".join([*map(str, field), first["msg"]])) from None
+
+
+def _stamp(stamp: datetime, row: int, timeframe: Timeframe) -> tuple[int, int]:
+    """The instant, and the offset from UTC that it was written with, in seconds."""
+    if stamp.tzinfo is None and timeframe.intraday:
+        raise _bad_row(row, "time has no offset; end it with Z if it is UTC")
+    seconds = int(stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp())
+    if not EARLIEST <= seconds < LATEST:
+        raise _bad_row(row, "time is not between the years 1900 and 2200")
+    return seconds, int((stamp.utcoffset() or timedelta()).total_seconds())
+
+
+def _bad_row(index: int, cause: str) -> HTTPException:
+    return HTTPException(422, f"row {index + 1} (index {index}): {cause}; nothing was stored")
+
+
+def _json(bars: Bars) -> bytes:
+    rows = zip(bars.time.tolist(), bars.values.tolist(), strict=True)
+    return orjson.dumps(
+        [{"time": iso(time), **dict(zip(COLUMNS, row, strict=True))} for time, row in rows]
+    )

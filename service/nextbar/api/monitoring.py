@@ -1,70 +1,62 @@
 """The routes that say how the service and its series are doing."""
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
-from starlette.responses import Response
+from typing import Annotated
 
-from nextbar.api.routing import SERIES, JSONReply, Routes, feed_of, query_of, service_of
-from nextbar.api.schemas import PromotionRow, SeriesQuery
+from fastapi import APIRouter, Query, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep
+from nextbar.api.responses import errors, json_response
+from nextbar.api.schemas import PromotionRow
 from nextbar.clock import iso
-from nextbar.live.service import Service
-from nextbar.live.status import (
-    Readiness,
-    SeriesStatus,
-    SeriesSummary,
-    readiness,
-    series_status,
-    series_summary,
-)
+from nextbar.live.status import Readiness, SeriesStatus, SeriesSummary
 
-routes = Routes()
+router, probes = APIRouter(), APIRouter()
 
 PROMOTIONS_SHOWN = 100
 
 
-@routes.add("GET", "/v1/series", list[SeriesStatus | SeriesSummary], query=SeriesQuery)
-async def all_series(request: Request) -> Response:
+@router.get("/v1/series", response_model=list[SeriesStatus | SeriesSummary], responses=errors(422))
+def all_series(
+    service: ServiceDep,
+    brief: Annotated[bool, Query(description="Only each series' name and state.")] = False,
+) -> Response:
     """Each series' state, last error, feasibility, model, and record against the naive forecast."""
-    return await run_in_threadpool(_all_series, service_of(request), query_of(request, SeriesQuery))
+    return json_response(service.statuses(brief=brief))
 
 
-@routes.add("GET", f"/v1/series/{SERIES}/promotions", list[PromotionRow], refuses=(503,))
-async def promotions(request: Request) -> Response:
+@router.get(
+    f"/v1/series/{SERIES}/promotions",
+    response_model=list[PromotionRow],
+    responses=errors(404, 422, 503),
+)
+def promotions(service: ServiceDep, feed: FeedDep) -> Response:
     """The last hundred decisions on newly trained models, newest first."""
-    store = service_of(request).store
-    rows = await run_in_threadpool(store.promotions, feed_of(request), PROMOTIONS_SHOWN)
-    return JSONReply([row._asdict() | {"bar_time": iso(row.bar_time)} for row in rows])
+    rows = service.promotions(feed, PROMOTIONS_SHOWN)
+    return json_response([row._asdict() | {"bar_time": iso(row.bar_time)} for row in rows])
 
 
-@routes.add("GET", f"/v1/series/{SERIES}", SeriesStatus)
-async def one_series(request: Request) -> Response:
+@router.get(f"/v1/series/{SERIES}", response_model=SeriesStatus, responses=errors(404, 422))
+async def one_series(service: ServiceDep, feed: FeedDep) -> Response:
     """One entry of /v1/series."""
-    service = service_of(request)
-    return JSONReply(series_status(service, service.registry.series[feed_of(request)]))
+    return json_response(service.status(feed))
 
 
-@routes.add("GET", "/metrics", responses={200: {"content": {"text/plain": {}}}})
-async def metrics(request: Request) -> Response:
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def metrics(service: ServiceDep) -> Response:
     """For Prometheus."""
-    text = await run_in_threadpool(generate_latest, service_of(request).metrics.registry)
-    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(service.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-@routes.add("GET", "/healthz", dict[str, bool], responses={503: {"model": dict[str, bool]}})
-async def alive(request: Request) -> Response:
+@probes.get("/healthz", response_model=dict[str, bool], responses={503: {"model": dict[str, bool]}})
+async def alive(service: ServiceDep) -> Response:
     """Fails only when a restart would help."""
-    stalled = service_of(request).scheduler.stalled
-    return JSONReply({"alive": not stalled}, 503 if stalled else 200)
+    healthy = service.alive
+    return json_response({"alive": healthy}, 200 if healthy else 503)
 
 
-@routes.add("GET", "/readyz", Readiness, responses={503: {"model": Readiness}})
-async def ready(request: Request) -> Response:
+@probes.get("/readyz", response_model=Readiness, responses={503: {"model": Readiness}})
+async def ready(request: Request, service: ServiceDep) -> Response:
     """Fails while no series can get new forecasts. One series' trouble is only a warning."""
-    report = readiness(service_of(request), causes=request.scope["may_read"])
-    return JSONReply(report, 200 if report.ready else 503)
-
-
-def _all_series(service: Service, query: SeriesQuery) -> Response:
-    describe = series_summary if query.brief else series_status
-    return JSONReply([describe(service, live) for live in service.registry.series.values()])
+    report = service.readiness(causes=request.scope["may_read"])
+    return json_response(report, 200 if report.ready else 503)

@@ -1,11 +1,12 @@
-"""The shapes of requests and replies."""
+"""The shapes of requests and responses."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, create_model
+from typing_extensions import TypedDict
 
-from nextbar.schema import Origin, Status
+from nextbar.schema import FIELDS, TIMES, Status
 
 MAX_ROWS = 10_000
 PAGE_ROWS = 1_000
@@ -31,10 +32,14 @@ def seconds(time: datetime | None) -> int | None:
 
 
 class FormatQuery(BaseModel):
+    """The query of a route that gives JSON or CSV."""
+
     format: Literal["json", "csv"] = "json"
 
 
 class LatestQuery(FormatQuery):
+    """The query for a latest row."""
+
     after: Instant | None = Field(None, description="Wait for a row with a later bar_time.")
     wait: float = Field(
         0, ge=0, le=MAX_WAIT_SECONDS, description="For so many seconds; then give the row there is."
@@ -42,12 +47,16 @@ class LatestQuery(FormatQuery):
 
 
 class HistoryQuery(FormatQuery):
+    """The query for a page of issued rows."""
+
     start: Instant | None = Field(None, description="The first bar_time to include.")
     end: Instant | None = Field(None, description="The last bar_time to include.")
     limit: Limit = PAGE_ROWS
 
 
 class BarsQuery(FormatQuery):
+    """The query for a page of stored bars."""
+
     start: Instant | None = Field(None, description="The first bar's time to include.")
     end: Instant | None = Field(None, description="The last bar's time to include.")
     limit: Limit | None = Field(
@@ -56,47 +65,49 @@ class BarsQuery(FormatQuery):
 
 
 class SpanQuery(BaseModel):
+    """The span of bars to delete."""
+
     start: Instant = Field(description="The first bar's time to delete.")
     end: Instant = Field(description="The last bar's time to delete.")
 
 
-class SeriesQuery(BaseModel):
-    brief: bool = Field(False, description="Only each series' name and state.")
-
-
 class StreamQuery(BaseModel):
-    symbol: str | None = Field(None, description="Only this symbol. May be repeated.")
-    timeframe: str | None = Field(None, description="Only this timeframe. May be repeated.")
-    series: str | None = Field(None, description="Only this SYMBOL/TIMEFRAME. May be repeated.")
+    """The stream's filters. Each may be repeated."""
+
+    symbol: list[str] = Field([], description="Only these symbols.")
+    timeframe: list[str] = Field([], description="Only these timeframes.")
+    series: list[str] = Field([], description="Only these, each as SYMBOL/TIMEFRAME.")
 
 
-class IssuedRow(BaseModel):
+def _not_a_flag(value: object) -> object:
+    return None if isinstance(value, bool) else value
+
+
+# Exchanges spell prices as strings, so those are read too.
+Price = Annotated[
+    float, Field(ge=1e-15, le=1e15, allow_inf_nan=False), BeforeValidator(_not_a_flag)
+]
+
+
+class PushedBar(TypedDict):
+    """A closed bar. `time` is its open: ISO 8601 with an offset, or an epoch in s or ms."""
+
+    time: datetime
+    open: Price
+    high: Price
+    low: Price
+    close: Price
+    volume: NotRequired[Annotated[float, Field(ge=0, le=1e30, allow_inf_nan=False)] | None]
+
+
+_ROW_FIELDS: dict[str, Any] = {"symbol": str, "timeframe": str} | {
+    name: (datetime if name in TIMES else field.annotation, Field(description=field.description))
+    for name, field in FIELDS.items()
+}
+
+
+class IssuedRow(create_model("RowFields", **_ROW_FIELDS)):  # type: ignore[misc]
     """A forecast as it was issued."""
-
-    symbol: str
-    timeframe: str
-    bar_time: datetime = Field(description="Open of the last closed bar that the forecast saw.")
-    target_time: datetime = Field(description="When the forecast bar is expected to open.")
-    expires_at: datetime = Field(description="When the forecast bar is expected to close.")
-    issued_at: datetime = Field(description="When it was published; in replay, the bar's close.")
-    close: float = Field(description="Close of the bar at bar_time.")
-    expected_return: float = Field(description="The next bar's ln(close / previous close).")
-    expected_close: float
-    q05: float
-    q10: float
-    q25: float
-    q50: float
-    q75: float
-    q90: float
-    q95: float
-    p_up: float = Field(description="Probability of a higher close, given that it moves.")
-    expected_height: float = Field(description="Median of the next bar's ln(high / low).")
-    signal: Literal[-1, 0, 1] = Field(description="From the next bar's open to its close.")
-    reason: str
-    return_feasible: bool
-    height_feasible: bool
-    model: str | None
-    origin: Origin
 
 
 class Row(IssuedRow):
@@ -106,6 +117,8 @@ class Row(IssuedRow):
 
 
 class Bar(BaseModel):
+    """A stored bar. `time` is its open."""
+
     time: datetime
     open: float
     high: float
@@ -115,10 +128,14 @@ class Bar(BaseModel):
 
 
 class Deleted(BaseModel):
+    """The result of deleting bars."""
+
     deleted: int = Field(description="How many bars the span held.")
 
 
 class PromotionRow(BaseModel):
+    """The decision on a newly trained model, with the figures behind it."""
+
     bar_time: datetime
     model: str
     members: int
@@ -130,4 +147,6 @@ class PromotionRow(BaseModel):
 
 
 class Problem(BaseModel):
+    """The body of every error."""
+
     detail: str

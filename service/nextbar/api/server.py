@@ -31,7 +31,7 @@ def listening_socket(settings: Settings) -> socket.socket:
 
 
 class _Protocol(HttpToolsProtocol):
-    """uvicorn would keep a request's headers however long they ran, before any token is checked."""
+    """HTTP with a limit on a request's headers, which uvicorn would buffer without end."""
 
     _head_bytes = 0
 
@@ -51,6 +51,8 @@ class _Protocol(HttpToolsProtocol):
 
 
 class Server(uvicorn.Server):
+    """The uvicorn server of one service."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         config = uvicorn.Config(
@@ -67,7 +69,7 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._service.cache.close()  # ends streams and waits, which would hold the stop up
+        self._service.end_listeners()  # streams and waits would hold the stop up
         await super().shutdown(sockets)
 
 

@@ -1,56 +1,54 @@
 """Server-sent events: each new row once, in order, resumable."""
 
 from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Annotated
 
+from fastapi import APIRouter, Header, HTTPException, Query, Response
 from sse_starlette import EventSourceResponse
-from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import Response
 
-from nextbar.api.routing import Routes, admit_listener, service_of
+from nextbar.api.dependencies import ServiceDep, admit_listener
+from nextbar.api.responses import errors
 from nextbar.api.schemas import StreamQuery
 from nextbar.bars import Feed
-from nextbar.live.cache import CachedForecast
 from nextbar.live.service import Service
 from nextbar.store.database import StoreError
 
-routes = Routes()
+router = APIRouter()
 
 PING_SECONDS = 15
 STALLED_SECONDS = 30  # a listener that takes nothing for so long is dropped, and may resume
-PAGE_EVENTS = 500
 
 
-@routes.add(
-    "GET",
+@router.get(
     "/v1/stream",
-    query=StreamQuery,
-    refuses=(404, 429),
-    responses={200: {"content": {"text/event-stream": {}}}},
+    response_class=Response,
+    responses={200: {"content": {"text/event-stream": {}}}} | errors(404, 422, 429),
 )
-async def stream(request: Request) -> Response:
+async def stream(
+    service: ServiceDep,
+    query: Annotated[StreamQuery, Query()],
+    last_event_id: Annotated[str, Header()] = "",
+) -> Response:
     """A row for each event. Send the last `id` as `Last-Event-ID` to get what you missed."""
-    service, chosen = service_of(request), _chosen(request)
+    chosen, start = _chosen(service, query), service.last_event
     admit_listener(service)
-    start = service.cache.last_event
-    if resumed := request.headers.get("last-event-id"):
-        if not (resumed.isascii() and resumed.isdigit() and len(resumed) < 19):
+    if last_event_id:
+        if not (last_event_id.isascii() and last_event_id.isdigit() and len(last_event_id) < 19):
             raise HTTPException(400, "Last-Event-ID must be the id of an event")
-        start = min(start, int(resumed))
+        start = min(start, int(last_event_id))
     events = _events(service, chosen, start)
     return EventSourceResponse(events, ping=PING_SECONDS, send_timeout=STALLED_SECONDS, sep="\n")
 
 
-def _chosen(request: Request) -> set[Feed] | None:
+def _chosen(service: Service, query: StreamQuery) -> set[Feed] | None:
     """The series that the query names; None for all, also those added later."""
-    symbols, timeframes, names = map(request.query_params.getlist, StreamQuery.model_fields)
+    symbols, timeframes, names = query.symbol, query.timeframe, query.series
     if not (symbols or timeframes or names):
         return None
-    feeds = service_of(request).feeds.values()
     chosen = {
         feed
-        for feed in feeds
+        for feed in service.feeds.values()
         if (not symbols or feed.symbol in symbols)
         and (not timeframes or feed.timeframe in timeframes)
         and (not names or f"{feed.symbol}/{feed.timeframe}" in names)
@@ -68,30 +66,9 @@ def _chosen(request: Request) -> set[Feed] | None:
 async def _events(
     service: Service, chosen: set[Feed] | None, position: int
 ) -> AsyncIterator[bytes]:
-    with service.cache.listening() as posted:
-        # With this id, a listener that is cut off before its first row can still resume.
-        yield b"id: %d\nretry: 2000\n\n" % position
-        while not service.cache.closed:
-            posted.clear()
-            try:
-                postings, position = await _after(service, chosen, position)
-            except StoreError:
-                return  # the listener reconnects, and loses nothing
-            for number, cached in postings:
-                if chosen is None or cached.feed in chosen:
-                    yield b"id: %d\ndata: %b\n\n" % (number, cached.json(service.clock()))
-            if position >= service.cache.last_event:
-                await posted.wait()
-
-
-async def _after(
-    service: Service, chosen: set[Feed] | None, position: int
-) -> tuple[list[tuple[int, CachedForecast]], int]:
-    """Some of the postings after a position, and the position that they lead to."""
-    newest = service.cache.last_event
-    if (recent := service.cache.after(position)) is not None:
-        return recent, recent[-1][0] if recent else position
-    feeds = chosen or service.feeds.values()
-    events = await run_in_threadpool(service.store.events, feeds, position, PAGE_EVENTS)
-    postings = [(event.number, CachedForecast(event.feed, event.forecast)) for event in events]
-    return postings, events[-1].number if events else newest
+    # With this id, a listener that is cut off before its first row can still resume.
+    yield b"id: %d\nretry: 2000\n\n" % position
+    with suppress(StoreError):  # the listener reconnects, and loses nothing
+        async with aclosing(service.events(chosen, position)) as events:
+            async for number, cached in events:
+                yield b"id: %d\ndata: %b\n\n" % (number, cached.json(service.clock()))

@@ -1,4 +1,4 @@
-"""What bots are being told: the latest rows, ready to send, and word of new ones."""
+"""The latest forecasts as ready JSON, and the listeners that wait for new ones."""
 
 import asyncio
 import threading
@@ -20,13 +20,13 @@ _Listener = tuple[asyncio.AbstractEventLoop, asyncio.Event]
 
 
 class CachedForecast:
-    """A forecast that is spelled once for each of its two statuses."""
+    """A forecast with its JSON, serialised once for each of its two statuses."""
 
     __slots__ = ("_expired", "_ok", "feed", "forecast", "withdrawn")
 
     def __init__(self, feed: Feed, forecast: Forecast) -> None:
         self.feed, self.forecast = feed, forecast
-        self._ok = self._spelled("ok")
+        self._ok = self._serialised("ok")
         self._expired = b""
         self.withdrawn = False
         """Set if the row's bar has since been deleted, or corrected to quite another close."""
@@ -37,48 +37,51 @@ class CachedForecast:
     def json(self, now: float) -> bytes:
         if self.status(now) == "ok":
             return self._ok
-        self._expired = self._expired or self._spelled("expired")
+        self._expired = self._expired or self._serialised("expired")
         return self._expired
 
-    def _spelled(self, status: Status) -> bytes:
+    def _serialised(self, status: Status) -> bytes:
         # A copy, since orjson's own bytes keep a buffer of 8 kB and thousands of these are kept.
         return bytes(memoryview(orjson.dumps(as_dict(self.feed, self.forecast, status))))
 
 
 class ForecastCache:
-    """Any thread may post. Listeners fetch rows themselves, so a slow one holds up nobody."""
+    """Each series' latest forecast, and the stream's recent events.
+
+    Any thread may publish. Listeners fetch rows themselves, so a slow one holds up nobody.
+    """
 
     def __init__(self, last_event: int) -> None:
         self.latest: dict[Feed, CachedForecast] = {}
         self.last_event = last_event
         self.closed = False
-        self._forgotten_through = last_event
+        self._evicted_through = last_event
         self._recent: deque[tuple[int, CachedForecast]] = deque()
         self._listeners: dict[Feed | None, set[_Listener]] = defaultdict(set)
         self._lock = threading.Lock()
 
-    def post(self, events: Iterable[Event]) -> None:
-        postings = [(event.number, CachedForecast(event.feed, event.forecast)) for event in events]
-        if not postings:
+    def publish(self, events: Iterable[Event]) -> None:
+        added = [(event.number, CachedForecast(event.feed, event.forecast)) for event in events]
+        if not added:
             return
         with self._lock:
-            self._recent.extend(postings)
+            self._recent.extend(added)
             while len(self._recent) > RECENT_EVENTS:
-                self._forgotten_through = self._recent.popleft()[0]
-            self.latest.update((cached.feed, cached) for _, cached in postings)
-            self.last_event = postings[-1][0]
-            self._wake({None, *(cached.feed for _, cached in postings)})
+                self._evicted_through = self._recent.popleft()[0]
+            self.latest.update((cached.feed, cached) for _, cached in added)
+            self.last_event = added[-1][0]
+            self._wake({None, *(cached.feed for _, cached in added)})
 
     def after(self, event: int) -> list[tuple[int, CachedForecast]] | None:
-        """The postings since an event, or None if only the store still has them all."""
+        """The numbered forecasts since an event, or None if only the store still has them all."""
         with self._lock:
-            if event < self._forgotten_through:
+            if event < self._evicted_through:
                 return None
             return list(takewhile(lambda item: item[0] > event, reversed(self._recent)))[::-1]
 
     @contextmanager
     def listening(self, feed: Feed | None = None) -> Iterator[asyncio.Event]:
-        """An event that is set by each cached for a feed, or for any, and by closing."""
+        """An event that is set by each new forecast of a feed, or of any, and by closing."""
         listener = asyncio.get_running_loop(), asyncio.Event()
         with self._lock:
             self._listeners[feed].add(listener)

@@ -68,7 +68,7 @@ class Registry:
             events = self.store.commit(batches)
             for live, state in states.items():
                 live.state, live.error = state, None
-            self.cache.post(events)
+            self.cache.publish(events)
             for batch in batches:
                 self._note_stored(batch)
         except BaseException:
@@ -81,7 +81,7 @@ class Registry:
         """Reads back what a failed commit may have stored all the same, and streams it."""
         if self._in_doubt:
             feeds = [live.feed for live in self._in_doubt]
-            self.cache.post(self.store.events(feeds, self.cache.last_event))
+            self.cache.publish(self.store.events(feeds, self.cache.last_event))
             for live in self._in_doubt:
                 self._restore(live)
             self._in_doubt = set()

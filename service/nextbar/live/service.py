@@ -1,28 +1,47 @@
 """The parts of a running service, and the one function that wires them together."""
 
+import asyncio
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
-from nextbar.bars import Feed
+import numpy as np
+from numpy.typing import NDArray
+from prometheus_client import generate_latest
+
+from nextbar.bars import Bars, Feed
 from nextbar.clock import Clock
 from nextbar.errors import NextbarError
+from nextbar.ingest.check import batch_update
+from nextbar.ingest.closing import PATIENCE_SECONDS
 from nextbar.ingest.fetching.collector import Collector
 from nextbar.ingest.fetching.registry import Watch
 from nextbar.ingest.update import BarUpdate
+from nextbar.live.cache import CachedForecast
 from nextbar.live.jobs import Jobs
-from nextbar.live.metrics import Metrics
+from nextbar.live.metrics import Gauges, Metrics
 from nextbar.live.nightly import Cluster, NightlyTrainer
 from nextbar.live.pipeline import Pipeline
 from nextbar.live.registry import Registry
 from nextbar.live.scheduler import Scheduler
+from nextbar.live.status import (
+    Readiness,
+    SeriesStatus,
+    SeriesSummary,
+    readiness,
+    series_status,
+    series_summary,
+)
 from nextbar.live.watchlist import Watchlist, watchlist_of
 from nextbar.markets import Market
+from nextbar.schema import Forecast
 from nextbar.settings import Settings
 from nextbar.sources.file import FileSource
 from nextbar.sources.protocol import Source
 from nextbar.store.opening import open_store
+from nextbar.store.records import Promotion
 from nextbar.store.store import Store
 from nextbar.system.pool import CORES
 from nextbar.timeframes import DAY
@@ -30,6 +49,7 @@ from nextbar.timeframes import DAY
 log = logging.getLogger(__name__)
 
 ROW_SECONDS = 45  # how long a push waits for its row; clients give up after a minute
+PAGE_EVENTS = 500  # read from the store at once, for a stream that resumes
 
 _FIXED = (
     *("host", "port", "token", "token_file", "data_dir", "database_url"),
@@ -51,6 +71,7 @@ class Service:
     ) -> None:
         self.settings, self.clock, self.store = settings, clock, store
         self.metrics = Metrics()
+        self.metrics.registry.register(Gauges(self))
         workers = settings.workers or CORES
         self.trainer = NightlyTrainer(workers, cluster, clock, self.metrics.trained)
         self.registry = Registry(store, self.trainer, self.metrics, clock)
@@ -108,6 +129,88 @@ class Service:
                 self.reload_error = None
                 log.info("reloaded: following %d series", len(self.feeds))
 
+    def latest(self, feed: Feed, after: int | None = None) -> CachedForecast | None:
+        """A series' latest forecast, if it has one with a `bar_time` later than `after`."""
+        cached = self.cache.latest.get(feed)
+        return cached if cached and (after is None or cached.forecast.bar_time > after) else None
+
+    def latest_of_all(self) -> list[CachedForecast]:
+        return list(filter(None, map(self.cache.latest.get, self.feeds.values())))
+
+    def history(self, feed: Feed, start: int | None, end: int | None, limit: int) -> list[Forecast]:
+        return self.store.forecasts(feed, start, end, limit)
+
+    async def wait_for_forecast(self, feed: Feed, after: int | None) -> None:
+        with self.cache.listening(feed) as published:
+            while not (self.latest(feed, after) or self.cache.closed):
+                await published.wait()
+                published.clear()
+
+    async def events(
+        self, feeds: set[Feed] | None, position: int
+    ) -> AsyncGenerator[tuple[int, CachedForecast]]:
+        """The numbered forecasts after an event, of these feeds or of all, as they are issued."""
+        with self.cache.listening() as published:
+            while not self.cache.closed:
+                published.clear()
+                newest = self.last_event
+                if (found := self.cache.after(position)) is None:
+                    wanted = feeds or self.feeds.values()
+                    rows = await asyncio.to_thread(self.store.events, wanted, position, PAGE_EVENTS)
+                    found = [(row.number, CachedForecast(row.feed, row.forecast)) for row in rows]
+                position = found[-1][0] if found else max(position, newest)
+                for number, cached in found:
+                    if feeds is None or cached.feed in feeds:
+                        yield number, cached
+                if position >= self.last_event:
+                    await published.wait()
+
+    @property
+    def last_event(self) -> int:
+        return self.cache.last_event
+
+    @property
+    def listeners(self) -> int:
+        return self.cache.listeners
+
+    def end_listeners(self) -> None:
+        self.cache.close()
+
+    def bars(self, feed: Feed, start: int | None, end: int | None, limit: int) -> Bars:
+        return self.store.bars(feed, start=start, end=end, first=limit)
+
+    def newest_bars(self, feed: Feed, limit: int) -> Bars:
+        return self.store.bars(feed, last=limit)
+
+    def push_bars(
+        self,
+        feed: Feed,
+        stamps: tuple[NDArray[np.int64], NDArray[np.int64]],
+        values: NDArray[np.float64],
+        *,
+        replace: bool,
+    ) -> None:
+        """Checks and stores a batch, all or none. `stamps` are its instants and UTC offsets."""
+
+        def checked() -> BarUpdate:
+            market, read = self.pushed_market(feed), partial(self.store.bars, feed)
+            return batch_update(feed, market, stamps, values, read, self.clock(), overwrite=replace)
+
+        self.change_bars(checked)
+
+    def delete_bars(self, feed: Feed, start: int, end: int) -> int:
+        """Deletes the bars of a span, both ends included, and returns how many there were."""
+        count = 0
+
+        def deletion() -> BarUpdate:
+            nonlocal count
+            count = len(self.store.bars(feed, start=start, end=end))
+            span = (start, end) if count else None  # an empty span must not set off a rebuild
+            return BarUpdate(feed, self.pushed_market(feed), Bars.empty(), deleted=span)
+
+        self.change_bars(deletion)
+        return count
+
     def change_bars(self, checked: Callable[[], BarUpdate]) -> None:
         """Stores the update that `checked` returns, and waits for the row of the newest bar.
 
@@ -118,6 +221,45 @@ class Service:
             if len(update.bars) or update.deleted or update.adjustment:
                 self.pipeline.write([update])
         self.pipeline.wait_for(update.feed, ROW_SECONDS)
+
+    def status(self, feed: Feed) -> SeriesStatus:
+        return series_status(self, self.registry.series[feed])
+
+    def statuses(self, *, brief: bool) -> list[SeriesSummary]:
+        describe = series_summary if brief else series_status
+        return [describe(self, live) for live in self.registry.series.values()]
+
+    def why_no_forecast(self, feed: Feed) -> str | None:
+        live = self.registry.series.get(feed)
+        return series_summary(self, live).detail if live else "it was just removed"
+
+    def promotions(self, feed: Feed, limit: int) -> list[Promotion]:
+        return self.store.promotions(feed, limit)
+
+    @property
+    def alive(self) -> bool:
+        return not self.scheduler.stalled
+
+    def readiness(self, *, causes: bool) -> Readiness:
+        return readiness(self, causes=causes)
+
+    def scrape(self) -> bytes:
+        """The metrics, as Prometheus reads them."""
+        return generate_latest(self.metrics.registry)
+
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self.metrics.requests(route, status).observe(seconds)
+
+    def push_overdue(self, feed: Feed) -> bool:
+        """Whether a pushed series' next bar is overdue while its market trades."""
+        cached, now = self.cache.latest.get(feed), self.clock()
+        if (
+            feed.source != "push"
+            or cached is None
+            or now < cached.forecast.expires_at + PATIENCE_SECONDS
+        ):
+            return False
+        return (self.market(feed) or Market()).trades_at(int(now))
 
     def market(self, feed: Feed) -> Market | None:
         """The hours that a series is forecast by, without a look at the store."""

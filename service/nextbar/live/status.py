@@ -1,23 +1,25 @@
 """How each series and the service are doing, worked out at the moment of asking."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from nextbar.bars import Feed
 from nextbar.clock import iso
-from nextbar.ingest.closing import PATIENCE_SECONDS
 from nextbar.live.series import LiveSeries
-from nextbar.live.service import Service
 from nextbar.markets import Market
 from nextbar_models import FIRST_FORECAST, Record, Scores, Verdict
+
+if TYPE_CHECKING:  # the service imports this module
+    from nextbar.live.service import Service
 
 Condition = Literal["ok", "warming_up", "rebuilding", "behind", "failing", "expired"]
 
 
 @dataclass(frozen=True)
 class Book:
-    """Scores of the forecasts that have met their bar. None until there are any."""
+    """Scores of live or of replayed forecasts whose bar has closed. None until there are any."""
 
     recent: Scores | None
     overall: Scores | None
@@ -25,6 +27,8 @@ class Book:
 
 @dataclass(frozen=True)
 class SeriesSummary:
+    """A series' name and state."""
+
     symbol: str
     timeframe: str
     source: str
@@ -34,6 +38,8 @@ class SeriesSummary:
 
 @dataclass(frozen=True)
 class SeriesStatus(SeriesSummary):
+    """A series' state, settings, model and record."""
+
     inputs: list[str]
     input_delay_seconds: list[int]
     timezone: str | None
@@ -52,7 +58,10 @@ class SeriesStatus(SeriesSummary):
 
 @dataclass(frozen=True)
 class Readiness:
-    """`problems` stop all series; `warnings` only some. Anyone may ask, so neither names one."""
+    """The readiness probe's report. Anyone may ask for it, so it names no series.
+
+    `problems` stop all series; `warnings` only some.
+    """
 
     ready: bool
     problems: list[str]
@@ -74,25 +83,13 @@ def condition(service: Service, live: LiveSeries) -> tuple[Condition, str | None
         cause = "; its source has no older ones" if bars and feed.source != "push" else ""
         needed = f"{FIRST_FORECAST} bars needed for a forecast"
         return "warming_up", f"it has {bars} of the {needed}{cause}"
-    if health.behind or unpushed(service, feed):
+    if health.behind or service.push_overdue(feed):
         return "behind", "a closed bar is overdue"
     if cached.withdrawn:
         return "expired", "the last forecast's bar has since been corrected or deleted"
     if cached.status(service.clock()) == "expired":
         return "expired", "the last forecast has expired, and no newer bar has come"
     return "ok", None
-
-
-def unpushed(service: Service, feed: Feed) -> bool:
-    """Whether a pushed series' next bar is overdue while its market trades."""
-    cached, now = service.cache.latest.get(feed), service.clock()
-    if (
-        feed.source != "push"
-        or cached is None
-        or now < cached.forecast.expires_at + PATIENCE_SECONDS
-    ):
-        return False
-    return (service.market(feed) or Market()).trades_at(int(now))
 
 
 def series_summary(service: Service, live: LiveSeries) -> SeriesSummary:
