@@ -3,6 +3,7 @@ import stat
 import pytest
 
 from nextbar.errors import NextbarError
+from nextbar.sources.simulated import simulated_bars
 from tests.support.running import BEARER, TOKEN, serving, settings_for
 
 READS = ["/v1/forecasts", "/v1/series", "/v1/bars/X/1h", "/metrics", "/openapi.json", "/docs"]
@@ -68,3 +69,21 @@ def test_strangers_do_not_get_the_databases_own_words(tmp_path, clock):
         served.service.store.write_error = "no route to db.internal"
         assert served.http.get("/readyz").json()["problems"] == ["the store cannot be written"]
         assert "db.internal" in served.http.get("/readyz", headers=BEARER).text
+
+
+def test_the_latest_rows_fast_path_is_guarded_counted_and_answers_as_its_route(tmp_path, clock):
+    path = "/v1/forecasts/X/1h"
+    with serving(settings_for(tmp_path, host="0.0.0.0"), clock) as served:
+        served.push(simulated_bars(400))
+        assert served.http.get(path).status_code == 401
+        fast = served.http.get(path, headers=BEARER)
+        routed = served.http.get(f"{path}?format=json", headers=BEARER)
+        head = served.http.head(path, headers=BEARER)
+        assert (fast.content, head.content) == (routed.content, b"")
+        for name in ("etag", "cache-control", "content-type", "content-length"):
+            assert fast.headers[name] == routed.headers[name] == head.headers[name]
+        assert served.http.put(path, headers=BEARER).status_code == 405
+        count = served.service.metrics.registry.get_sample_value
+        assert (
+            count("nextbar_http_request_seconds_count", {"route": "latest", "status": "200"}) == 3
+        )

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
+from nextbar.schema import FIELDS
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
 from tests.support.running import TOKEN
@@ -45,3 +46,11 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(served, tmp_path, mo
     count = served.service.metrics.registry.get_sample_value
     for route in ("history", "latest", "push", "stored_bars", "delete_bars"):
         assert count("nextbar_http_request_seconds_count", {"route": route, "status": "200"}) > 2
+
+
+def test_the_rows_schema_lists_what_is_served_with_its_declared_descriptions(served):
+    row = served.push(simulated_bars(400)).json()
+    schema = served.http.get("/openapi.json").json()["components"]["schemas"]["Row"]
+    assert list(schema["properties"]) == schema["required"] == list(row)
+    assert schema["properties"]["bar_time"]["format"] == "date-time"
+    assert schema["properties"]["p_up"]["description"] == FIELDS["p_up"].description

@@ -64,8 +64,9 @@ class MetricsMiddleware:
 
         async def timed(message: Message) -> None:
             if message["type"] == "http.response.start":
-                route = scope["endpoint"].__name__ if "endpoint" in scope else "other"
-                self._service.count_request(route, message["status"], time.perf_counter() - began)
+                status, endpoint = message["status"], scope.get("endpoint")
+                route = endpoint.__name__ if endpoint and status != 405 else "other"
+                self._service.count_request(route, status, time.perf_counter() - began)
             await send(message)
 
         await self._app(scope, receive, timed)
