@@ -55,8 +55,8 @@ def test_csv_has_the_same_names_and_values_as_json(served, path):
 @pytest.mark.parametrize("symbol", ["^GSPC", "BZ=F", "BTC/USDT", "=1+1,\"<b>';--"])
 def test_any_symbol_stays_text(served, symbol):
     assert served.push(BARS[:302], quote(symbol)).json()["symbol"] == symbol
-    for spelled in (quote(symbol), quote(symbol, safe="")):
-        assert served.http.get(f"/v1/forecasts/{spelled}/1h").json()["symbol"] == symbol
+    for written in (quote(symbol), quote(symbol, safe="")):
+        assert served.http.get(f"/v1/forecasts/{written}/1h").json()["symbol"] == symbol
     first = served.http.get(f"/v1/forecasts/{quote(symbol)}/1h/history?limit=2&format=csv")
     (cells,) = csv.DictReader(served.http.get(first.links["next"]["url"]).text.splitlines())
     assert cells["symbol"] == (f"'{symbol}" if symbol.startswith("=") else symbol)

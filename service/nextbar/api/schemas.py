@@ -83,7 +83,7 @@ def _not_a_flag(value: object) -> object:
     return None if isinstance(value, bool) else value
 
 
-# Exchanges spell prices as strings, so those are read too.
+# Exchanges send prices as strings, so those are read too.
 Price = Annotated[
     float, Field(ge=1e-15, le=1e15, allow_inf_nan=False), BeforeValidator(_not_a_flag)
 ]
