@@ -8,7 +8,7 @@ import pytest
 
 from nextbar.errors import NextbarError
 from nextbar.markets import Market, market_of
-from nextbar.sources.yahoo_exchanges import EXCHANGES
+from nextbar.sources.yahoo import EXCHANGES
 from nextbar.timeframes import DAY, Timeframe
 from tests.support.clock import at
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextbar.bars import Float64s
-from nextbar.files.options import FileOptions
 from nextbar.files.stamps import Stamps, checked_zone
 from nextbar.files.table import (
     FileError,
@@ -42,17 +41,24 @@ class Labels:
         return self.spacing < DAY if self.spacing else bool((self.time % DAY).any())
 
 
-def label_bars(table: Table, stamps: Stamps, values: Float64s, options: FileOptions) -> Labels:
-    name = stamps.zone or options.timezone
+def label_bars(
+    table: Table,
+    stamps: Stamps,
+    values: Float64s,
+    timeframe: Timeframe | None,
+    timezone: str | None,
+    *,
+    closes: bool,
+) -> Labels:
+    name = stamps.zone or timezone
     zone = checked_zone(name) if name else None
-    closes = options.stamps == "close"
     wall = stamps.wall
     if (wall % MINUTE == MINUTE - 1).all():  # a bar's last second, as in 09:59:59.999
         wall, closes = wall + 1, True
     gaps = gaps_between(wall if stamps.offset is None else wall - stamps.offset)
-    if options.timeframe:
-        check_timeframe(options.timeframe, gaps, timed=stamps.timed)
-    spacing = options.timeframe.seconds if options.timeframe else find_spacing(gaps)
+    if timeframe:
+        check_timeframe(timeframe, gaps, timed=stamps.timed)
+    spacing = timeframe.seconds if timeframe else find_spacing(gaps)
     if spacing >= DAY if spacing else not (wall % DAY).any():
         dates = _market_days(wall, stamps, zone, closes=closes, daily=spacing == DAY) * DAY
         return Labels(week_labels(dates, closes=closes) if spacing == WEEK else dates, spacing)

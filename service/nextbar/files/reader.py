@@ -1,6 +1,6 @@
 """Reads a file into one series: one symbol, one bar for each time, oldest first."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, overload
 
@@ -11,18 +11,30 @@ from nextbar.errors import NextbarError
 from nextbar.files.columns import PRICES, find_roles, price_order
 from nextbar.files.formats import load_table
 from nextbar.files.labels import Labels, label_bars, unknown_timeframe
-from nextbar.files.options import FileOptions
 from nextbar.files.stamps import read_stamps
 from nextbar.files.table import FileError, Table, counted, distinct, first, quoted, time_text
 from nextbar.files.values import enclosed, read_values
 from nextbar.ingest import sanity
 from nextbar.timeframes import MINUTE, Timeframe
 
-_DEFAULTS = FileOptions()
 # A three-for-two split, the smallest of the usual ones, is a little more than this.
 _JUMP = np.log(1.4)
 _JUMPS_LISTED = 10
 _CLOCK_HINT = " or, if the clocks went back then, give the file's zone with --timezone"
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """How to read a file. Without the market's `timezone`, stamps with no offset are UTC."""
+
+    timeframe: Timeframe | None = None
+    timezone: str | None = None
+    stamps: Literal["open", "close"] = "open"
+    dates: Literal["dmy", "mdy"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+
+
+_DEFAULTS = FileOptions()
 
 
 @dataclass(frozen=True)
@@ -94,9 +106,8 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
         found = ", ".join(PRICES[order.index(column)] for column in range(VOLUME))
         notes.append(f"The file has no header; its prices show that the order is {found}.")
     values, widened = enclosed(table, values)
-    labels = label_bars(
-        table, stamps, values, replace(options, stamps=roles.stamps or options.stamps)
-    )
+    closes = (roles.stamps or options.stamps) == "close"
+    labels = label_bars(table, stamps, values, options.timeframe, options.timezone, closes=closes)
     zone_known = stamps.zoned or options.timezone is not None
     bars, merged = in_order(table, roles.stamp, labels, values, zone_known=zone_known)
     if infer and labels.timeframe is None:
