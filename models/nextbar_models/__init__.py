@@ -12,14 +12,15 @@ The learners work alone, and share the verbs `learn`, `fit`, `predict` and `erro
 [-0.8, 0.8, 0.8, -0.8]
 [-0.8, 0.8, 0.8, -0.8]
 
-A `Forecaster` takes each bar through `features`, `follower` (the fast method), `ensemble` (what
-`nightly` trained) and `forecasts`. A `Record` scores what was issued.
+A `Forecaster` takes each bar through `features`, then through the online model (the fast method)
+and the nightly ensemble in `forecast`. `evaluation` scores the result. `nn` holds the networks.
 """
 
 from nextbar_models.evaluation.feasibility import Verdict, Verdicts
 from nextbar_models.evaluation.record import RECENT_BARS, Record, Scores
 from nextbar_models.evaluation.signal_test import REASONS
-from nextbar_models.features.extractor import Examples, examples, feature_count
+from nextbar_models.features.columns import feature_count
+from nextbar_models.features.extractor import Examples, examples
 from nextbar_models.forecast.distribution import QUANTILES
 from nextbar_models.forecast.ensemble import (
     MEMBERS,

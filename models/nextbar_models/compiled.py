@@ -1,5 +1,9 @@
-"""How kernels are compiled, and how they see parts of a flat array."""
+"""How kernels are compiled, and how they see parts of a flat array.
 
+With NUMBA_DISABLE_JIT=1 they run as plain Python, slowly, so that a debugger can step into them.
+"""
+
+import functools
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -20,8 +24,11 @@ Rows: TypeAlias = NDArray[Any]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+INTERPRETED = bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
+
 # numba checks a cached kernel against its own file alone, though it holds copies of the kernels
-# and constants that it uses from others. An upgrade would leave it stale, so check them all.
+# and constants that it uses from others. So a checksum of them all goes into each kernel's name,
+# which names its cache file.
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
 
 
@@ -41,12 +48,44 @@ def counted_kernel(function: _Function) -> _Function:
 
 
 def _compile(function: _Function, **overrides: Any) -> _Function:
-    # Callers allocate every buffer, so kernels need no reference counts (`_nrt`), which would
-    # cost more than the arithmetic of a small layer.
-    options: Any = {"fastmath": False, "_nrt": False, "no_cfunc_wrapper": True, **overrides}
-    compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-    compiled._cache._cache_file._source_stamp = _SOURCES
+    if INTERPRETED:
+        return cast(_Function, _interpreted(function))
+    function.__qualname__ += f"_{_SOURCES:08x}"
+    # Callers allocate every buffer, so kernels need no reference counts (`_nrt`). With them, an
+    # iteration of `Fast` or `SGD` on an 8-16-2 network takes about 15% longer.
+    options: Any = {"fastmath": False, "_nrt": False, **overrides}
+    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
     return cast(_Function, compiled)
+
+
+def _interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function as numba would run it: fields are attributes, and overflow is silent."""
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return function(*map(_with_attributes, arguments))
+
+    return run
+
+
+def _with_attributes(value: Any) -> Any:
+    structured = isinstance(value, np.ndarray | np.void) and value.dtype.names
+    return value.view(_record_type(value.dtype)) if structured else value
+
+
+@functools.cache
+def _record_type(dtype: Any) -> Any:
+    """The same layout, made of `np.record` at every depth."""
+    if dtype.subdtype:
+        return np.dtype((_record_type(dtype.base), dtype.shape))
+    if not dtype.names:
+        return dtype
+    formats, offsets = zip(
+        *((_record_type(kind), at) for kind, at in dtype.fields.values()), strict=True
+    )
+    fields = {"names": dtype.names, "formats": formats, "offsets": offsets}
+    return np.dtype((np.record, cast(Any, fields | {"itemsize": dtype.itemsize})))
 
 
 def dense(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
@@ -80,7 +119,12 @@ def _view(_: Any, array: Any, start: Any, shape: Any) -> Any:
     return result(array, numba.types.intp, shape), generate
 
 
-view: Any = intrinsic(_view)
+def _numpy_view(array: Any, start: int, shape: tuple[int, ...]) -> Any:
+    strides = np.empty(shape, array.dtype).strides
+    return np.lib.stride_tricks.as_strided(array.ravel()[start:], shape, strides)
+
+
+view: Any = _numpy_view if INTERPRETED else intrinsic(_view)
 """In a kernel, `view(a, start, shape)` is `a.ravel()[start:][:size].reshape(shape)` at no cost."""
 
 

@@ -1,4 +1,4 @@
-"""All the online state of one series, and the one way to move it forward."""
+"""The forecaster of one series, and the feasibility check that takes the same steps."""
 
 import zlib
 from dataclasses import astuple, dataclass, replace
@@ -11,10 +11,10 @@ from nextbar_models.compiled import Rows, dense
 from nextbar_models.evaluation.feasibility import Verdicts
 from nextbar_models.evaluation.signal_test import rerun
 from nextbar_models.features.extractor import Features
-from nextbar_models.forecast.distribution import COUNT, OUTPUTS
+from nextbar_models.forecast.distribution import OUTPUTS, QUANTILE_COUNT
 from nextbar_models.forecast.ensemble import Challenger, Decision, Ensemble, decide
-from nextbar_models.forecast.online import WIDTH, Follower
-from nextbar_models.forecast.prediction import ISSUER, PREDICTION, issue
+from nextbar_models.forecast.online import WIDTH, OnlineModel
+from nextbar_models.forecast.prediction import PREDICTION, PREDICTOR, predict
 from nextbar_models.series import LogReturns, ModelConfig
 
 FORMAT = 2
@@ -24,20 +24,23 @@ _CHUNK_BARS = 2_048  # keeps a chunk's features in the processor's cache
 
 
 class Forecaster:
-    """Its forecasts depend neither on how bars are batched nor on being saved and restored."""
+    """All the online state of one series, and the one way to move it forward.
+
+    Its forecasts depend neither on how bars are batched nor on being saved and restored.
+    """
 
     def __init__(self, config: ModelConfig, state: bytes | None = None) -> None:
         layout, stamp = _layout(config)
         if state is None:
             state = stamp.ljust(layout.itemsize, b"\0")
         if len(state) != layout.itemsize or state[: len(stamp)] != stamp:
-            raise ValueError("the state was saved with another recipe or in another format")
+            raise ValueError("the state was saved with another config or in another format")
         self.config = config
         self._bytes = bytearray(state)
         memory = np.frombuffer(self._bytes, layout)
         self._features = Features(config, memory["features"])
-        self._follower = Follower(config, memory["follower"])
-        self._issuer = memory["issuer"]
+        self._online = OnlineModel(config, memory["online"])
+        self._predictor = memory["predictor"]
 
     def __reduce__(self) -> tuple[type["Forecaster"], tuple[ModelConfig, bytes]]:
         """Pickle and deepcopy would otherwise part the views from the bytes beneath them."""
@@ -54,9 +57,9 @@ class Forecaster:
         return Forecaster(self.config, self.to_bytes())
 
     def advance(self, log_returns: LogReturns, ensemble: Ensemble | None) -> Rows:
-        """For each bar: score the last forecast, learn, and forecast the next. Gives FORECAST[n].
+        """For each bar: score the last forecast, learn, and forecast the next. Gives PREDICTION[n].
 
-        Without an ensemble, the fast network corrects the running sizes alone.
+        Without an ensemble, the online model corrects the baseline alone.
         """
         if ensemble is not None and not ensemble.fits(self.config):
             raise ValueError("the ensemble is not finite, or is for another window or inputs")
@@ -72,7 +75,7 @@ class Forecaster:
     def retest(
         self, expected_return: ArrayLike, quantiles: ArrayLike, open_to_close: ArrayLike
     ) -> None:
-        """Run the signal's test afresh, at the recipe's cost, over all n issued forecasts.
+        """Run the signal's test afresh, at the config's cost, over all n issued forecasts.
 
         The shapes are [n], [n, 7] and [n]. `open_to_close` is ln(close / open) of the bar after
         each forecast, or NaN if there is none. The last forecast stays pending.
@@ -81,42 +84,42 @@ class Forecaster:
             dense(values, np.float64) for values in (expected_return, quantiles, open_to_close)
         )
         n = len(means)
-        if not (means.shape == outcomes.shape == (n,) and bands.shape == (n, COUNT)):
+        if not (means.shape == outcomes.shape == (n,) and bands.shape == (n, QUANTILE_COUNT)):
             shapes = means.shape, bands.shape, outcomes.shape
-            raise ValueError(f"expected the shapes [n], [n, {COUNT}] and [n], not {shapes}")
-        rerun(self._issuer["evidence"], means, bands, outcomes, float(self.config.cost))
+            raise ValueError(f"expected shapes [n], [n, {QUANTILE_COUNT}] and [n], not {shapes}")
+        rerun(self._predictor["e_process"], means, bands, outcomes, float(self.config.cost))
 
     def verdicts(self) -> Verdicts:
-        return self._follower.verdicts()
+        return self._online.verdicts()
 
     def judge(self, challenger: Challenger) -> Decision:
         """Compare a challenger with the nightly model that has been serving."""
-        return decide(self._issuer["losses"][0], challenger)
+        return decide(self._predictor["losses"][0], challenger)
 
     def _advance(self, log_returns: LogReturns, ensemble: Ensemble | None, forecasts: Rows) -> None:
-        features, facts = self._features.advance(log_returns)
-        predictions = self._follower.advance(features, facts)
+        features, bars = self._features.advance(log_returns)
+        predictions = self._online.advance(features, bars)
         if ensemble is None:
             nightly = np.zeros((len(log_returns), OUTPUTS), np.float32)
         else:
             nightly = ensemble.predict(features)
-        speakers = (ensemble is not None, self.config.fast_say)
-        issue(
-            self._issuer, facts, predictions, nightly, *speakers, float(self.config.cost), forecasts
+        used = (ensemble is not None, self.config.fast_say)
+        predict(
+            self._predictor, bars, predictions, nightly, *used, float(self.config.cost), forecasts
         )
 
 
 @cache
 def _layout(config: ModelConfig) -> tuple[np.dtype[np.void], bytes]:
-    """The state's type, and the stamp at its start that ties it to the recipe and FORMAT.
+    """The state's type, and the stamp at its start that ties it to the config and FORMAT.
 
     The cost is left out: only the signal's test depends on it, and `retest` redoes that.
     """
     fields = [
         ("stamp", "V8"),
         ("features", Features.layout(config)),
-        ("follower", Follower.layout(config)),
-        ("issuer", ISSUER),
+        ("online", OnlineModel.layout(config)),
+        ("predictor", PREDICTOR),
     ]
     settings = np.hstack(astuple(replace(config, cost=0.0))).astype("<f8").tobytes()
     stamp = np.array([FORMAT, zlib.crc32(settings)], "<u4").tobytes()
@@ -136,14 +139,14 @@ class Check(Verdicts):
 
 def check(config: ModelConfig, log_returns: LogReturns) -> Check:
     """One pass of the fast method over the bars, each scored before it is learned."""
-    described = Features(config).advance(log_returns)
+    extracted = Features(config).advance(log_returns)
     tried: dict[int, Verdicts] = {}
 
     def verdicts(width: int) -> Verdicts:
         if width not in tried:
-            follower = Follower(config, width=width)
-            follower.advance(*described)
-            tried[width] = follower.verdicts()
+            online = OnlineModel(config, width=width)
+            online.advance(*extracted)
+            tried[width] = online.verdicts()
         return tried[width]
 
     def smallest(target: str) -> int | None:

@@ -1,4 +1,4 @@
-"""What the package is told about a series: how to model it, and its bars without a price level."""
+"""The package's inputs: a series' model config, and its bars as log returns."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,7 @@ class ModelConfig:
     cost: float = 0.001
     """Of a round trip, in log units."""
     fast_say: bool = True
-    """False serves the nightly model alone. The fast method still gives its verdicts."""
+    """False serves the nightly model alone. The online model still gives its verdicts."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hidden", tuple(self.hidden))

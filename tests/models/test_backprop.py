@@ -48,8 +48,8 @@ def test_gradients_match_finite_differences(hidden, output, loss):
         network.weights[:] = weights
         return trainer.error(inputs, targets)
 
-    nudges = 1e-3 * np.eye(len(start))
-    measured = [(error_at(start + nudge) - error_at(start - nudge)) / 2e-3 for nudge in nudges]
+    shifts = 1e-3 * np.eye(len(start))
+    measured = [(error_at(start + shift) - error_at(start - shift)) / 2e-3 for shift in shifts]
 
     work, levels = Workspace.of(network, 3), np.float32(LEVELS)
     find_gradient(network.layers, start, int(loss), levels, inputs, targets, np.arange(3), work)

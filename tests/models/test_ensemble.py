@@ -7,15 +7,15 @@ import pytest
 from nextbar_models import MEMBERS, TRAINING_BARS, Ensemble, Forecaster, train
 from tests.models.markets import HOURLY, market
 
-MOVES = market(3_100, clustering=0.5)
+RETURNS = market(3_100, clustering=0.5)
 
 
 @pytest.fixture(scope="module")
 def served():
     """A forecaster 100 bars past the challengers' last bar."""
     forecaster = Forecaster(HOURLY)
-    forecaster.advance(MOVES[:2_500], None)
-    forecaster.advance(MOVES[2_500:], train(HOURLY, MOVES[:2_500], MEMBERS).ensemble)
+    forecaster.advance(RETURNS[:2_500], None)
+    forecaster.advance(RETURNS[2_500:], train(HOURLY, RETURNS[:2_500], MEMBERS).ensemble)
     return forecaster
 
 
@@ -24,8 +24,8 @@ def weights(log_returns, config=HOURLY):
 
 
 def test_training_depends_on_the_bars_and_the_seed_alone():
-    assert weights(MOVES) == weights(pickle.loads(pickle.dumps(MOVES)))
-    assert weights(MOVES) != weights(MOVES, replace(HOURLY, seed=1))
+    assert weights(RETURNS) == weights(pickle.loads(pickle.dumps(RETURNS)))
+    assert weights(RETURNS) != weights(RETURNS, replace(HOURLY, seed=1))
 
 
 def test_training_sees_only_the_newest_bars():
@@ -36,15 +36,15 @@ def test_training_sees_only_the_newest_bars():
 def test_the_newest_bars_are_learned_but_only_after_they_are_forecast():
     changed = market(3_100, clustering=0.5)
     changed.prices[-50:] *= 3
-    usual, other = train(HOURLY, MOVES, 1), train(HOURLY, changed, 1)
-    assert np.array_equal(usual.held_out_time, MOVES.time[-200:])
+    usual, other = train(HOURLY, RETURNS, 1), train(HOURLY, changed, 1)
+    assert np.array_equal(usual.held_out_time, RETURNS.time[-200:])
     assert np.array_equal(usual.held_out_losses[:-50], other.held_out_losses[:-50])
     assert usual.held_out_losses[-50] != other.held_out_losses[-50]
     assert not np.array_equal(usual.ensemble.weights, other.ensemble.weights)
 
 
 def test_one_fresh_member_is_promoted_over_a_whole_ensemble(served):
-    decision = served.judge(pickle.loads(pickle.dumps(train(HOURLY, MOVES[:3_000], 1))))
+    decision = served.judge(pickle.loads(pickle.dumps(train(HOURLY, RETURNS[:3_000], 1))))
     assert (decision.promoted, decision.bars) == (True, 200)
     assert decision.challenger_loss == pytest.approx(decision.champion_loss, rel=0.02)
 
@@ -52,14 +52,14 @@ def test_one_fresh_member_is_promoted_over_a_whole_ensemble(served):
 def test_a_model_of_another_market_is_clearly_worse(served):
     other = market(3_100, clustering=0.5, autocorrelation=-0.9)
     other.prices[:] *= 0.44  # as volatile as the market that it is judged on
-    other.prices[2_880:] = MOVES.prices[2_880:]
+    other.prices[2_880:] = RETURNS.prices[2_880:]
     decision = served.judge(train(HOURLY, other, 1))
     assert (decision.promoted, decision.reason) == (False, "clearly_worse")
     assert decision.challenger_loss > decision.champion_loss
 
 
 def test_a_model_that_is_not_finite_is_refused_even_as_the_first():
-    sound = train(HOURLY, MOVES[:300], 1)
+    sound = train(HOURLY, RETURNS[:300], 1)
     broken = replace(sound, ensemble=Ensemble(HOURLY, sound.ensemble.weights * np.nan))
     first, refused = Forecaster(HOURLY).judge(sound), Forecaster(HOURLY).judge(broken)
     assert (first.promoted, first.reason, first.champion_loss) == (True, "no_comparison", None)
@@ -68,8 +68,8 @@ def test_a_model_that_is_not_finite_is_refused_even_as_the_first():
 
 def test_fresh_members_replace_the_oldest():
     old, fresh = (
-        train(HOURLY, MOVES[:400], MEMBERS).ensemble,
-        train(HOURLY, MOVES[:500], 2).ensemble,
+        train(HOURLY, RETURNS[:400], MEMBERS).ensemble,
+        train(HOURLY, RETURNS[:500], 2).ensemble,
     )
     assert np.array_equal(old.renewed(fresh).weights, [*old.weights[2:], *fresh.weights])
     assert len(fresh.renewed(fresh).weights) == 4

@@ -22,7 +22,7 @@ from nextbar_models import (
 from tests.models.markets import HOURLY, market
 
 BARS = 2_400
-RECIPE = replace(HOURLY, inputs=1)
+CONFIG = replace(HOURLY, inputs=1)
 seeded = settings(derandomize=True, deadline=None, max_examples=25, database=None)
 
 
@@ -42,17 +42,17 @@ def spliced(first, second, at):
 
 @pytest.fixture(scope="module")
 def ensemble():
-    return train(RECIPE, eventful(99), 2).ensemble
+    return train(CONFIG, eventful(99), 2).ensemble
 
 
 @seeded
 @given(seed=st.integers(0, 9), cuts=st.lists(st.integers(0, BARS), max_size=12))
 def test_batching_and_restoring_change_nothing(ensemble, seed, cuts):
-    log_returns, whole, pieced = eventful(seed), Forecaster(RECIPE), Forecaster(RECIPE)
+    log_returns, whole, pieced = eventful(seed), Forecaster(CONFIG), Forecaster(CONFIG)
     expected, parts = whole.advance(log_returns, ensemble), []
     for start, end in pairwise([0, *sorted(cuts), BARS]):
         parts.append(pieced.advance(log_returns[start:end], ensemble))
-        pieced = Forecaster(RECIPE, pieced.to_bytes())
+        pieced = Forecaster(CONFIG, pieced.to_bytes())
     assert expected["signal"].any()
     assert np.concatenate(parts).tobytes() == expected.tobytes()
     assert pieced.to_bytes() == whole.to_bytes()
@@ -60,19 +60,19 @@ def test_batching_and_restoring_change_nothing(ensemble, seed, cuts):
 
 
 def test_one_bar_at_a_time_equals_all_at_once(ensemble):
-    log_returns, forecaster = eventful(0), Forecaster(RECIPE)
+    log_returns, forecaster = eventful(0), Forecaster(CONFIG)
     singly = [forecaster.advance(log_returns[i : i + 1], ensemble).tobytes() for i in range(BARS)]
-    assert b"".join(singly) == Forecaster(RECIPE).advance(log_returns, ensemble).tobytes()
+    assert b"".join(singly) == Forecaster(CONFIG).advance(log_returns, ensemble).tobytes()
 
 
 @seeded
 @given(at=st.integers(1, BARS - 1))
 def test_later_bars_never_change_earlier_forecasts_or_features(ensemble, at):
     histories = eventful(0), spliced(eventful(0), eventful(1), at)
-    ours, theirs = (Forecaster(RECIPE).advance(log_returns, ensemble) for log_returns in histories)
+    ours, theirs = (Forecaster(CONFIG).advance(log_returns, ensemble) for log_returns in histories)
     assert ours[:at].tobytes() == theirs[:at].tobytes()
     assert ours[at].tobytes() != theirs[at].tobytes()
-    ours, theirs = (examples(RECIPE, log_returns).features for log_returns in histories)
+    ours, theirs = (examples(CONFIG, log_returns).features for log_returns in histories)
     assert np.array_equal(ours[:at], theirs[:at])
 
 
@@ -83,7 +83,7 @@ def test_later_bars_never_change_earlier_forecasts_or_features(ensemble, at):
     step=st.sampled_from([60, 300, 3_600, 14_400, 86_400, 604_800]),
 )
 def test_forecasts_are_finite_and_ordered_whatever_the_bars(ensemble, wild, at, step):
-    log_returns, config = eventful(0)[:500], replace(RECIPE, step_seconds=step)
+    log_returns, config = eventful(0)[:500], replace(CONFIG, step_seconds=step)
     log_returns.prices[at : at + 40], log_returns.volume[at : at + 40] = wild[:, :4], wild[:, 4]
     log_returns.inputs[at : at + 40] = wild[:, 5:]
     for model in (None, ensemble, train(config, log_returns, 1).ensemble):
@@ -109,19 +109,19 @@ def test_a_copy_goes_its_own_way(duplicate):
     "change", [{"window": 9}, {"seed": 1}, {"hidden": (8,)}, {"step_seconds": 60}]
 )
 def test_a_state_is_refused_under_another_recipe(change):
-    with pytest.raises(ValueError, match="another recipe"):
+    with pytest.raises(ValueError, match="another config"):
         Forecaster(replace(HOURLY, **change), Forecaster(HOURLY).to_bytes())
 
 
 def test_what_does_not_fit_is_refused_and_changes_nothing(ensemble):
-    forecaster = Forecaster(RECIPE)
+    forecaster = Forecaster(CONFIG)
     before = forecaster.to_bytes()
-    with pytest.raises(ValueError, match="another recipe"):
-        Forecaster(RECIPE, before[:-1])
+    with pytest.raises(ValueError, match="another config"):
+        Forecaster(CONFIG, before[:-1])
     with pytest.raises(ValueError, match="expected 1 extra inputs"):
         forecaster.advance(market(5), None)
     with pytest.raises(ValueError, match="not finite"):
-        forecaster.advance(eventful(0), Ensemble(RECIPE, ensemble.weights * np.nan))
+        forecaster.advance(eventful(0), Ensemble(CONFIG, ensemble.weights * np.nan))
     with pytest.raises(ValueError, match="same 5 bars"):
         replace(market(5), volume=np.ones(4))
     assert forecaster.to_bytes() == before

@@ -21,17 +21,21 @@ def heights(log_returns):
 def test_quantiles_and_heights_are_calibrated_and_beat_the_naive_forecast():
     log_returns = market(8_000, clustering=0.6)
     forecasts = walk(log_returns)
-    said, returns, height = (
+    predicted, returns, height = (
         forecasts[2_000:-1],
         log_returns.prices[2_001:, 3],
         heights(log_returns)[2_001:],
     )
-    assert (returns[:, None] < said["quantiles"]).mean(axis=0) == pytest.approx(QUANTILES, abs=0.02)
-    assert (height < said["expected_height"]).mean() == pytest.approx(0.5, abs=0.02)
+    assert (returns[:, None] < predicted["quantiles"]).mean(axis=0) == pytest.approx(
+        QUANTILES, abs=0.02
+    )
+    assert (height < predicted["expected_height"]).mean() == pytest.approx(0.5, abs=0.02)
     assert loss(forecasts, log_returns, 2_000) < loss(
         forecasts, log_returns, 2_000, field="naive_quantiles"
     )
-    errors = [np.abs(said[field] - height).mean() for field in ("expected_height", "naive_height")]
+    errors = [
+        np.abs(predicted[field] - height).mean() for field in ("expected_height", "naive_height")
+    ]
     assert errors[0] < 0.95 * errors[1]
 
 
@@ -49,8 +53,8 @@ def test_the_opening_gap_gets_a_wide_band_and_an_ordinary_height():
     time = bar // 7 * DAY + bar % 7 * HOUR
     log_returns = replace(market(3_000), time=time, local_time=time)
     log_returns.prices[::7] += np.random.default_rng(1).normal(0, 0.04, (429, 1))
-    said, before_open = walk(log_returns)[1_000:], bar[1_000:] % 7 == 6
-    band, height = np.ptp(said["quantiles"], axis=1), said["expected_height"]
+    predicted, before_open = walk(log_returns)[1_000:], bar[1_000:] % 7 == 6
+    band, height = np.ptp(predicted["quantiles"], axis=1), predicted["expected_height"]
     assert band[before_open].mean() / band[~before_open].mean() == pytest.approx(17**0.5, rel=0.15)
     assert height[before_open].mean() / height[~before_open].mean() == pytest.approx(1, rel=0.1)
 
@@ -59,8 +63,8 @@ def test_the_fast_method_relearns_a_reversal_without_backprop():
     log_returns = market(12_000, autocorrelation=np.where(np.arange(12_000) < 4_000, 0.3, -0.3))
 
     def hit_rate(config):
-        said = walk(log_returns, config)["expected_return"][-3_001:-1]
-        return np.mean(said * log_returns.prices[-3_000:, 3] > 0)
+        predicted = walk(log_returns, config)["expected_return"][-3_001:-1]
+        return np.mean(predicted * log_returns.prices[-3_000:, 3] > 0)
 
     assert hit_rate(HOURLY) > 0.55 > 0.5 > hit_rate(replace(HOURLY, fast_say=False))
 
@@ -70,10 +74,10 @@ def test_an_input_that_leads_is_used_even_when_often_missing():
     lead = np.roll(log_returns.prices[:, 3], -1) + random.normal(0, 0.015, 4_000)
     missing = random.random(4_000) < 0.3
     log_returns = replace(log_returns, inputs=np.where(missing, np.nan, lead)[:, None])
-    said = walk(log_returns, replace(HOURLY, inputs=1))
-    hits = (said["expected_return"] * np.roll(log_returns.prices[:, 3], -1) > 0)[2_000:-1]
+    predicted = walk(log_returns, replace(HOURLY, inputs=1))
+    hits = (predicted["expected_return"] * np.roll(log_returns.prices[:, 3], -1) > 0)[2_000:-1]
     assert hits[~missing[2_000:-1]].mean() > 0.64
-    assert said["return_feasible"][-1]
+    assert predicted["return_feasible"][-1]
 
 
 def split(log_returns):
@@ -120,9 +124,9 @@ def test_three_hundred_bars_without_volume_give_sound_forecasts():
 def test_a_file_of_closes_is_forecast_to_have_no_height():
     log_returns = market(1_500)
     log_returns.prices[:, :3] = log_returns.prices[:, 3:]
-    said = walk(log_returns)[-1]
-    assert said["expected_height"] < 0.0002 < 0.005 < said["quantiles"][-1]
-    assert not said["height_feasible"]
+    predicted = walk(log_returns)[-1]
+    assert predicted["expected_height"] < 0.0002 < 0.005 < predicted["quantiles"][-1]
+    assert not predicted["height_feasible"]
 
 
 def test_examples_pair_each_bar_with_the_next():

@@ -42,23 +42,23 @@ def replayed(bars, timeframe=Timeframe.H1):
     arrays = {name: bars[name].to_numpy(copy=True) for name in bars}
     history = Bars(bars.index.to_numpy(), np.ascontiguousarray(bars.to_numpy()))
     dataset = Dataset(series, history, PendingBars([BarUpdate(series.feed, Market(), history)]))
-    said = np.concatenate([step.predictions for step in replay(dataset)])[:-1]
+    predicted = np.concatenate([step.predictions for step in replay(dataset)])[:-1]
     change = np.diff(np.log(arrays["close"]))
     height = np.log(arrays["high"] / arrays["low"])[1:]
-    low, high = said["quantiles"][:, 1], said["quantiles"][:, 5]
+    low, high = predicted["quantiles"][:, 1], predicted["quantiles"][:, 5]
     columns = {
         "change": change,
         "height": height,
-        "expected_height": said["expected_height"],
-        "naive_height": said["naive_height"],
+        "expected_height": predicted["expected_height"],
+        "naive_height": predicted["naive_height"],
         "band": high - low,
         "covered": (low <= change) & (change <= high),
-        "gap_seconds": said["gap_seconds"],
-        "error": abs(said["expected_height"] - height),
-        "naive_error": abs(said["naive_height"] - height),
+        "gap_seconds": predicted["gap_seconds"],
+        "error": abs(predicted["expected_height"] - height),
+        "naive_error": abs(predicted["naive_height"] - height),
     }
     for name, field in (("loss", "quantiles"), ("naive_loss", "naive_quantiles")):
-        columns[name] = pinball(said[field], change, axis=1)
+        columns[name] = pinball(predicted[field], change, axis=1)
     return pd.DataFrame(columns, bars.index[1:]).iloc[299:]
 
 
@@ -98,15 +98,15 @@ def test_a_weekend_of_minutes_filled_forward_changes_little():
 def test_weekends_filled_forward_get_the_wide_band_of_their_gap():
     bars = generated(5_000)
     bars = bars[pd.to_datetime(bars.index, unit="s").day_of_week < 5]
-    said = replayed(filled_forward(bars, 3_600)).loc[bars.index[2_000:]]
-    reopens = said.index.diff() > 3_600
-    assert said["band"][reopens].mean() > 3 * said["band"][~reopens].mean()
+    predicted = replayed(filled_forward(bars, 3_600)).loc[bars.index[2_000:]]
+    reopens = predicted.index.diff() > 3_600
+    assert predicted["band"][reopens].mean() > 3 * predicted["band"][~reopens].mean()
 
 
 def test_a_history_with_almost_no_trading_gives_finite_forecasts():
-    said = replayed(filled_forward(generated(900).iloc[[0, 1, 2, -1]], 3_600))
-    assert np.isfinite(said["band"]).all()
-    assert said["band"].min() > 0.005
+    predicted = replayed(filled_forward(generated(900).iloc[[0, 1, 2, -1]], 3_600))
+    assert np.isfinite(predicted["band"]).all()
+    assert predicted["band"].min() > 0.005
 
 
 def gold():
@@ -132,12 +132,12 @@ def settlement_only():
     ],
 )
 def test_bands_and_heights_hold_with_and_without_ranges(history):
-    said = history()
-    rangeless = (said["height"] == 0).rolling(3).sum().shift()
-    without, with_ranges = said[rangeless == 3], said[rangeless == 0]
+    predicted = history()
+    rangeless = (predicted["height"] == 0).rolling(3).sum().shift()
+    without, with_ranges = predicted[rangeless == 3], predicted[rangeless == 0]
     for stretch in (without, with_ranges):
         assert stretch["covered"].mean() == pytest.approx(0.8, abs=0.035)
-    for stretch in (said, with_ranges):
+    for stretch in (predicted, with_ranges):
         assert stretch["error"].mean() < stretch["naive_error"].mean()
     above = with_ranges["height"] > with_ranges["expected_height"]
     assert above.mean() == pytest.approx(0.5, abs=0.05)
@@ -146,15 +146,18 @@ def test_bands_and_heights_hold_with_and_without_ranges(history):
 
 @needs_data
 def test_a_thin_market_is_calibrated():
-    said = replayed(real("BTCUSD_1m"), Timeframe.M1)
-    traded = said[(said["height"] > 0) | (said["change"] != 0)]
+    predicted = replayed(real("BTCUSD_1m"), Timeframe.M1)
+    traded = predicted[(predicted["height"] > 0) | (predicted["change"] != 0)]
     assert traded["covered"].mean() == pytest.approx(0.8, abs=0.02)
 
 
 def assert_no_ratio_improves(spoiled, clean, at):
     """A ratio that the outlier's own loss does not enter may move by noise, in either direction."""
     for loss in ("loss", "error"):
-        ours, twins = (said[loss].sum() / said[f"naive_{loss}"].sum() for said in (spoiled, clean))
+        ours, twins = (
+            predicted[loss].sum() / predicted[f"naive_{loss}"].sum()
+            for predicted in (spoiled, clean)
+        )
         assert ours > twins - 0.002
     later = (spoiled / clean.astype(float)).loc[at:]
     assert later["naive_height"].iloc[2:100].max() < 1.15

@@ -11,13 +11,13 @@ from nextbar_models import PREDICTION, RECENT_BARS, Forecaster, Record
 from tests.models.markets import HOURLY, market, pinball
 
 BARS = 1_531
-MOVES = market(BARS, autocorrelation=0.5)
-MOVES.prices[::10, 3] = 0
+RETURNS = market(BARS, autocorrelation=0.5)
+RETURNS.prices[::10, 3] = 0
 
 
 @pytest.fixture(scope="module")
 def forecasts():
-    return Forecaster(HOURLY).advance(MOVES, None)
+    return Forecaster(HOURLY).advance(RETURNS, None)
 
 
 def recorded(log_returns, forecasts, record=None, **flags):
@@ -29,35 +29,35 @@ def recorded(log_returns, forecasts, record=None, **flags):
 
 @pytest.mark.parametrize(("recent", "bars"), [(False, BARS - 1), (True, RECENT_BARS - 20)])
 def test_scores_match_their_definitions(forecasts, recent, bars):
-    said, (opened, high, low, closed) = forecasts[-bars - 1 : -1], MOVES.prices[-bars:].T
-    loss = pinball(said["quantiles"], closed)
-    error = np.abs(said["expected_height"] - (high - low)).mean()
-    hits = (said["expected_return"] * closed > 0)[said["expected_return"] * closed != 0]
+    predicted, (opened, high, low, closed) = forecasts[-bars - 1 : -1], RETURNS.prices[-bars:].T
+    loss = pinball(predicted["quantiles"], closed)
+    error = np.abs(predicted["expected_height"] - (high - low)).mean()
+    hits = (predicted["expected_return"] * closed > 0)[predicted["expected_return"] * closed != 0]
     interval = binomtest(hits.sum(), len(hits)).proportion_ci(method="wilson")
-    trades = (said["signal"] * (closed - opened) - 0.001)[said["signal"] != 0]
-    low_band, high_band = said["quantiles"][:, [1, 5]].T
+    trades = (predicted["signal"] * (closed - opened) - 0.001)[predicted["signal"] != 0]
+    low_band, high_band = predicted["quantiles"][:, [1, 5]].T
     expected = {
         "bars": bars,
         "unscored": 0,
         "quantile_loss": loss,
-        "quantile_loss_ratio": loss / pinball(said["naive_quantiles"], closed),
+        "quantile_loss_ratio": loss / pinball(predicted["naive_quantiles"], closed),
         "height_error": error,
-        "height_error_ratio": error / np.abs(said["naive_height"] - (high - low)).mean(),
+        "height_error_ratio": error / np.abs(predicted["naive_height"] - (high - low)).mean(),
         "coverage": np.mean((low_band <= closed) & (closed <= high_band)),
-        "brier": np.mean((said["p_up"] - (closed > 0))[closed != 0] ** 2),
+        "brier": np.mean((predicted["p_up"] - (closed > 0))[closed != 0] ** 2),
         "hit_rate": hits.mean(),
         "hit_rate_low": interval.low,
         "hit_rate_high": interval.high,
         "signals": len(trades),
         "signal_return": trades.sum(),
     }
-    scores = recorded(MOVES, forecasts).scores(live=True, recent=recent)
+    scores = recorded(RETURNS, forecasts).scores(live=True, recent=recent)
     assert asdict(scores) == pytest.approx(expected)
 
 
 def test_a_forecast_is_scored_in_the_book_where_it_was_issued(forecasts):
     record = recorded(
-        MOVES[:7],
+        RETURNS[:7],
         forecasts[:7],
         issued=[1, 1, 0, 1, 1, 1, 1],
         follows=[1, 1, 1, 1, 1, 0, 1],
@@ -68,8 +68,8 @@ def test_a_forecast_is_scored_in_the_book_where_it_was_issued(forecasts):
 
 
 def test_missing_is_never_zero(forecasts):
-    assert recorded(MOVES[:1], forecasts[:1]).scores(live=True, recent=False) is None
-    scores = recorded(MOVES[:2], forecasts[:2], follows=[0, 0]).scores(live=True, recent=True)
+    assert recorded(RETURNS[:1], forecasts[:1]).scores(live=True, recent=False) is None
+    scores = recorded(RETURNS[:2], forecasts[:2], follows=[0, 0]).scores(live=True, recent=True)
     known = {name: value for name, value in asdict(scores).items() if value is not None}
     assert known == {"bars": 0, "unscored": 1, "signals": 0}
 
@@ -81,8 +81,8 @@ def test_batching_and_restoring_change_nothing(forecasts, seed, cuts):
     flags, record = dict(zip(["issued", "follows", "live"], draws, strict=True)), Record()
     for start, end in pairwise([0, *sorted(cuts), BARS]):
         part = {name: values[start:end] for name, values in flags.items()}
-        record = recorded(MOVES[start:end], forecasts[start:end], record.copy(), **part)
-    assert record.to_bytes() == recorded(MOVES, forecasts, **flags).to_bytes()
+        record = recorded(RETURNS[start:end], forecasts[start:end], record.copy(), **part)
+    assert record.to_bytes() == recorded(RETURNS, forecasts, **flags).to_bytes()
 
 
 def test_bytes_of_the_first_version_still_open():
@@ -94,7 +94,7 @@ def test_bytes_of_the_first_version_still_open():
     scores = record.scores(live=True, recent=False)
     assert (scores.quantile_loss_ratio, scores.height_error_ratio) == (0.5, 0.25)
     assert (scores.coverage, scores.brier, scores.hit_rate) == (0.8, 0.25, 0.6)
-    fall = replace(MOVES[:1], prices=[[0, 0, -0.1, -0.1]])
+    fall = replace(RETURNS[:1], prices=[[0, 0, -0.1, -0.1]])
     scores = recorded(fall, np.zeros(1, PREDICTION), record).scores(live=True, recent=False)
     assert (scores.bars, scores.signals, scores.signal_return) == (11, 3, pytest.approx(0.599))
 

@@ -29,14 +29,14 @@ def test_nights_and_weekends_are_known_after_two_weeks_and_through_summer_time(s
 
 
 def test_the_time_of_day_stands_in_during_the_first_week():
-    said = gaps(1_800, sessions(1_800, "2024-01-08", "2024-01-11"))
-    assert said["2024-01-08 15:30"] == said["2024-01-09 15:30"] == 0
-    assert said["2024-01-10 15:30"] == 17.5 * HOUR
+    predicted = gaps(1_800, sessions(1_800, "2024-01-08", "2024-01-11"))
+    assert predicted["2024-01-08 15:30"] == predicted["2024-01-09 15:30"] == 0
+    assert predicted["2024-01-10 15:30"] == 17.5 * HOUR
 
 
 def test_holidays_two_weeks_running_are_not_expected_again():
-    said = gaps(DAY, sessions(DAY, "2024-12-02", "2025-01-10", ["2024-12-25", "2025-01-01"]))
-    assert said["2025-01-06":].tolist() == [0, 0, 0, 0, 2 * DAY]
+    predicted = gaps(DAY, sessions(DAY, "2024-12-02", "2025-01-10", ["2024-12-25", "2025-01-01"]))
+    assert predicted["2025-01-06":].tolist() == [0, 0, 0, 0, 2 * DAY]
 
 
 @pytest.mark.parametrize("hole", [range(400, 900), range(3, 9), range(50, 56)])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nextbar_models import FIRST_FORECAST, REASONS, Forecaster, ModelConfig
-from nextbar_models.evaluation.signal_test import EVIDENCE, PROOF, bet, settle
+from nextbar_models.evaluation.signal_test import E_PROCESS, THRESHOLD, open_trade, score_trade
 from nextbar_models.forecast.distribution import SHAPE
 from tests.models.markets import HOUR, market, walk
 
@@ -15,8 +15,7 @@ def reasons(forecasts):
 def test_a_random_walk_carries_no_signal(seed):
     forecasts = walk(market(6_000, seed, clustering=0.4))
     assert not forecasts["signal"].any()
-    assert reasons(forecasts[: FIRST_FORECAST - 1]) == {"warming_up"}
-    assert "warming_up" not in reasons(forecasts[FIRST_FORECAST - 1 :])
+    assert reasons(forecasts) <= {"return_not_feasible", "no_proven_edge"}
 
 
 def test_bid_ask_bounce_can_be_forecast_but_is_no_edge():
@@ -35,13 +34,13 @@ def test_a_move_that_is_over_by_the_open_is_no_edge():
 
 def test_a_true_edge_is_signalled():
     log_returns = market(16_000, autocorrelation=0.25)
-    said, outcomes = walk(log_returns)[4_000:-1], log_returns.prices[4_001:, 3]
-    spoke = said["signal"] != 0
-    assert spoke.mean() > 0.5
-    assert (said["signal"] * outcomes > 0)[spoke].mean() > 0.56
-    assert (said["signal"] * said["expected_return"] > 0.0002)[spoke].all()
-    assert reasons(said[spoke]) == {"edge"}
-    assert "below_cost" in reasons(said[~spoke])
+    predicted, outcomes = walk(log_returns)[4_000:-1], log_returns.prices[4_001:, 3]
+    signalled = predicted["signal"] != 0
+    assert signalled.mean() > 0.5
+    assert (predicted["signal"] * outcomes > 0)[signalled].mean() > 0.56
+    assert (predicted["signal"] * predicted["expected_return"] > 0.0002)[signalled].all()
+    assert reasons(predicted[signalled]) == {"edge"}
+    assert "below_cost" in reasons(predicted[~signalled])
 
 
 def test_an_edge_smaller_than_the_cost_is_not_signalled():
@@ -70,15 +69,15 @@ def test_a_retest_gives_the_state_of_a_series_that_always_had_that_cost():
     assert changed.to_bytes() == twin.to_bytes()
 
 
-def test_fair_bets_rarely_give_proof_however_often_one_looks():
+def test_fair_trades_rarely_give_proof_however_often_one_looks():
     random, proved = np.random.default_rng(0), 0
     for _ in range(100):
-        evidence = np.zeros(1, EVIDENCE)[0]
-        bet(evidence, 1.0, SHAPE, 0.0)
+        e_process = np.zeros(1, E_PROCESS)[0]
+        open_trade(e_process, 1.0, SHAPE, 0.0)
         # Small frequent gains and rare large losses, which fool a test that clips losses.
         for move in np.where(random.random(1_000) < 0.1, -9.0, 1.0).tolist():
-            settle(evidence, move, 0.0)
-            if evidence["wealth"] >= PROOF:
+            score_trade(e_process, move, 0.0)
+            if e_process["e_value"] >= THRESHOLD:
                 proved += 1
                 break
     assert proved <= 1

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nextbar_models.compiled import Float64s, Row, Rows, dense, kernel
-from nextbar_models.forecast.distribution import COUNT, QUANTILES, quantile_loss
+from nextbar_models.forecast.distribution import QUANTILE_COUNT, QUANTILES, quantile_loss
 from nextbar_models.forecast.prediction import PREDICTION
 from nextbar_models.series import CLOSE, HIGH, LOW, OPEN, LogReturns
 
@@ -43,15 +43,15 @@ _STATE = np.dtype(
         ("version", "<i8"),
         # The forecast that waits for its bar.
         ("pending", "<i8"),
-        ("book", "<i8"),
+        ("origin", "<i8"),
         ("signal", "<i8"),
         ("expected_return", "<f8"),
         ("p_up", "<f8"),
         ("height", "<f8"),
         ("naive_height", "<f8"),
-        ("quantiles", "<f8", COUNT),
-        ("naive_quantiles", "<f8", COUNT),
-        # The replay book, then the live one.
+        ("quantiles", "<f8", QUANTILE_COUNT),
+        ("naive_quantiles", "<f8", QUANTILE_COUNT),
+        # By origin: replay, then live.
         ("overall", "<f8", (2, _SUMS)),
         ("blocks", "<f8", (2, _BLOCKS, _SUMS)),
         ("pruned", "<f8", (2, _SUMS)),  # of rows that were gone when it was last rebuilt
@@ -66,7 +66,7 @@ _Z_95 = 1.959964
 
 @dataclass(frozen=True)
 class Scores:
-    """Ratios are to the naive forecast, and below 1 is better. What is unknown is None."""
+    """A record's scores. Ratios are to the naive forecast; below 1 is better. None is unknown."""
 
     bars: int
     unscored: int
@@ -89,7 +89,7 @@ class Scores:
 
 
 class Record:
-    """Two books, live and replay, each with overall and recent sums."""
+    """Running scores of issued forecasts: overall and recent sums, for live and replay rows."""
 
     def __init__(self, state: bytes | None = None) -> None:
         if state is None:
@@ -122,7 +122,7 @@ class Record:
     ) -> None:
         """Bar i scores the pending forecast if `follows[i]`, and else leaves it unscored.
 
-        Then, if `issued[i]`, `forecasts[i]` is pending in the book that `live[i]` names.
+        Then, if `issued[i]`, `forecasts[i]` is pending with the origin that `live[i]` names.
         """
         arrays = (dense(forecasts, PREDICTION), *(dense(a, bool) for a in (issued, follows, live)))
         if any(array.shape != log_returns.time.shape for array in arrays):
@@ -130,9 +130,9 @@ class Record:
         _add(self._state, log_returns.prices, float(cost), *arrays)
 
     def add_unscored(self, live: NDArray[np.bool]) -> None:
-        """Counts a forecast that can never be scored for each flag, in the book that it names."""
-        for book in live.tolist():
-            _add_unscored(self._state, int(book))
+        """Counts a forecast that can never be scored for each flag, live or replay."""
+        for origin in live.tolist():
+            _add_unscored(self._state, int(origin))
 
     @property
     def pending(self) -> bool:
@@ -153,10 +153,10 @@ class Record:
         return int(self._state["overall"][0, :, [_BARS, _UNSCORED]].sum()) + self.pending
 
     def scores(self, *, live: bool, recent: bool) -> Scores | None:
-        """None until a forecast in that book has met its bar or missed it."""
-        state, book = self._state[0], int(live)
-        overall = state["overall"][book] + state["pruned"][book]
-        sums = (state["blocks"][book].sum(axis=0) if recent else overall).tolist()
+        """None until a forecast of that origin has met its bar or missed it."""
+        state, origin = self._state[0], int(live)
+        overall = state["overall"][origin] + state["pruned"][origin]
+        sums = (state["blocks"][origin].sum(axis=0) if recent else overall).tolist()
         bars = sums[_BARS]
         if not bars + sums[_UNSCORED]:
             return None
@@ -224,8 +224,8 @@ def _add(
                 and math.isfinite(bar[OPEN] + bar[HIGH] + bar[LOW] + bar[CLOSE])
             )
             for sums in (
-                state.blocks[state.book, _current_block(state, state.book)],
-                state.overall[state.book],
+                state.blocks[state.origin, _current_block(state, state.origin)],
+                state.overall[state.origin],
             ):
                 if known:
                     _score(state, bar, cost, sums)
@@ -233,26 +233,26 @@ def _add(
                     sums[_UNSCORED] += 1
         state.pending = issued[n]
         if issued[n]:
-            state.book = live[n]
+            state.origin = live[n]
             _hold(state, forecasts[n])
 
 
 @kernel
-def _add_unscored(states: Rows, book: int) -> None:
+def _add_unscored(states: Rows, origin: int) -> None:
     state = states[0]
-    state.blocks[book, _current_block(state, book), _UNSCORED] += 1
-    state.overall[book, _UNSCORED] += 1
+    state.blocks[origin, _current_block(state, origin), _UNSCORED] += 1
+    state.overall[origin, _UNSCORED] += 1
 
 
 @kernel
-def _current_block(state: Row, book: int) -> int:
+def _current_block(state: Row, origin: int) -> int:
     """The block of recent sums that the next outcome belongs to, emptied if it starts anew."""
-    overall = state.overall[book]
+    overall = state.overall[origin]
     count = int(overall[_BARS] + overall[_UNSCORED])
     block = count // _BLOCK_BARS % _BLOCKS
     if count % _BLOCK_BARS == 0:
         for i in range(_SUMS):
-            state.blocks[book, block, i] = 0
+            state.blocks[origin, block, i] = 0
     return block
 
 
@@ -261,31 +261,33 @@ def _hold(state: Row, forecast: Row) -> None:
     state.signal, state.p_up = forecast.signal, forecast.p_up
     state.expected_return = forecast.expected_return
     state.height, state.naive_height = forecast.expected_height, forecast.naive_height
-    for k in range(COUNT):
+    for k in range(QUANTILE_COUNT):
         state.quantiles[k] = forecast.quantiles[k]
         state.naive_quantiles[k] = forecast.naive_quantiles[k]
 
 
 @kernel
-def _score(said: Row, prices: Float64s, cost: float, sums: Float64s) -> None:
+def _score(pending: Row, prices: Float64s, cost: float, sums: Float64s) -> None:
     change, height = prices[CLOSE], prices[HIGH] - prices[LOW]
     sums[_BARS] += 1
-    outlier = max(abs(change), height) > _OUTLIER * max(said.naive_height, said.naive_quantiles[-1])
+    outlier = max(abs(change), height) > _OUTLIER * max(
+        pending.naive_height, pending.naive_quantiles[-1]
+    )
     losses = (
-        quantile_loss(said.quantiles, change),
-        quantile_loss(said.naive_quantiles, change),
-        abs(said.height - height),
-        abs(said.naive_height - height),
+        quantile_loss(pending.quantiles, change),
+        quantile_loss(pending.naive_quantiles, change),
+        abs(pending.height - height),
+        abs(pending.naive_height - height),
     )
     for k in range(len(losses)):
         sums[_LOSS + k] += losses[k]
         sums[_OF_OUTLIERS + k] += outlier * losses[k]
-    sums[_COVERED] += said.quantiles[_BAND_LOW] <= change <= said.quantiles[_BAND_HIGH]
+    sums[_COVERED] += pending.quantiles[_BAND_LOW] <= change <= pending.quantiles[_BAND_HIGH]
     if change != 0:
         sums[_MOVED] += 1
-        sums[_BRIER] += (said.p_up - (change > 0)) ** 2
-        sums[_CALLS] += said.expected_return != 0
-        sums[_HITS] += said.expected_return * change > 0
-    if said.signal:
+        sums[_BRIER] += (pending.p_up - (change > 0)) ** 2
+        sums[_CALLS] += pending.expected_return != 0
+        sums[_HITS] += pending.expected_return * change > 0
+    if pending.signal:
         sums[_SIGNALS] += 1
-        sums[_SIGNAL_RETURN] += said.signal * (change - prices[OPEN]) - cost
+        sums[_SIGNAL_RETURN] += pending.signal * (change - prices[OPEN]) - cost

@@ -1,4 +1,9 @@
-"""A first guess at the next bar's sizes, which the networks then correct."""
+"""Baseline volatility: the next bar's expected absolute return and height, in log units.
+
+    scale = a mix of EWMAs of height · the coming bar's seasonal factors
+
+The networks forecast in units of these scales, so they only have to correct the baseline.
+"""
 
 import numpy as np
 
@@ -8,10 +13,10 @@ from nextbar_models.features.seasonal_ewma import (
     CAP,
     FACTORS,
     FAST,
-    LEVELS,
-    SIZE,
+    SEASONAL_EWMA,
     SLOW,
     SLOWEST,
+    SPAN_COUNT,
     SPANS,
     factor,
     observe,
@@ -21,7 +26,7 @@ from nextbar_models.features.seasonal_ewma import (
 from nextbar_models.features.session_gaps import DAY, FINEST_SLOT
 from nextbar_models.series import CLOSE, HIGH, LOW, OPEN
 
-FACTS = np.dtype(
+SCALED_BAR = np.dtype(
     [
         # The bar that has just closed; scaled by what was expected of it.
         ("time", "i8"),
@@ -46,7 +51,7 @@ FACTS = np.dtype(
     align=True,
 )
 
-SCALES = np.dtype(
+BASELINE = np.dtype(
     [
         ("bars", "i8"),
         ("local_time", "i8"),
@@ -65,15 +70,15 @@ SCALES = np.dtype(
         ("waited", "i8"),  # seconds without trading before that bar
         ("pause", "i8"),  # and those expected before the next
         ("calendar", CALENDAR),
-        ("height", SIZE),
-        ("change", SIZE),
-        ("volume", SIZE),
+        ("height", SEASONAL_EWMA),
+        ("change", SEASONAL_EWMA),
+        ("volume", SEASONAL_EWMA),
     ],
     align=True,
 )
 
 _LEVEL_SHARES = np.array([0.3, 0.25, 0.2, 0.15, 0.1])
-# How far each seasonal factor of returns is trusted over that of heights, which is less noisy
+# How far each seasonal factor of returns is weighted against that of heights, which is less noisy
 # but blind to gaps: within a session, then at its opening.
 _OWN_SEASON = np.array([[0.5, 0.2, 0.1, 0.1], [1.0, 0.2, 0.5, 0.3]])
 _NAIVE_SPAN = 22
@@ -88,7 +93,7 @@ _LARGEST_MOVE = 50.0
 
 
 @kernel
-def measure(state: Row, prices: Float64s, bar: Row) -> None:
+def scale_bar(state: Row, prices: Float64s, bar: Row) -> None:
     """Compare a bar with its baseline, and decide whether to learn from it."""
     bar.gap, bar.change = sane(prices[OPEN]), sane(prices[CLOSE])
     bar.height = abs(sane(prices[HIGH] - prices[LOW]))
@@ -109,8 +114,8 @@ def measure(state: Row, prices: Float64s, bar: Row) -> None:
 
 
 @kernel
-def learn_sizes(state: Row, step: int, bar: Row) -> float:
-    """Update the running sizes. Returns the bar's range without its season."""
+def update_baseline(state: Row, step: int, bar: Row) -> float:
+    """Update the EWMAs. Returns the bar's range without its season."""
     count = state.change.count + 1
     state.naive_spread = _naive_mean(state.naive_spread, abs(bar.change), state.return_scale, count)
     state.naive_height = _naive_mean(state.naive_height, bar.height, state.range_scale, count)
@@ -127,7 +132,7 @@ def set_scales(state: Row, bar: Row) -> None:
     """Heights measure volatility with far less noise than returns do, so they lead both scales."""
     heights, changes = state.height.levels, state.change.levels
     level = 0.0
-    for k in range(LEVELS):
+    for k in range(SPAN_COUNT):
         level += _LEVEL_SHARES[k] * heights[k]
     per_height = 0.3 * changes[SLOW] / heights[SLOW] + 0.7 * changes[SLOWEST] / heights[SLOWEST]
     state.return_scale = level * per_height * _return_season(state, state.pause > 0)
@@ -199,4 +204,5 @@ def _return_season(state: Row, pause_follows: bool) -> float:
 
 @kernel
 def sane(move: float) -> float:
+    """The log return, or zero if it is absurd or not finite."""
     return move if abs(move) < _LARGEST_MOVE else 0.0

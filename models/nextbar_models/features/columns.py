@@ -1,166 +1,252 @@
-"""The features, group by group. Each `write_` kernel fills the start of `out`.
+"""The feature columns: their names, and how each is computed from the bar that has just closed.
 
-Every feature is a ratio to a running size, near zero on average and of order one, so one set
-of defaults serves any market.
+Every feature is a ratio to a running mean, near zero on average and of order one, so one set of
+defaults serves any market. To add one, name it in `_GAINS` and set it in a `_write_` kernel.
 """
 
 import math
 
 import numpy as np
 
-from nextbar_models.compiled import Float32s, Float64s, Row, clip, kernel
+from nextbar_models.compiled import Float32s, Float64s, Row, Rows, clip, kernel
 from nextbar_models.features.baseline import sane
 from nextbar_models.features.seasonal_ewma import (
     FACTORS,
     FASTEST,
     HOUR_SLOTS,
-    LEVELS,
     MIDDLE,
     SLOW,
+    SLOWEST,
+    SPAN_COUNT,
     SPANS,
     factor,
     observe,
     season,
 )
 from nextbar_models.features.session_gaps import DAY, HOUR, WEEK
-from nextbar_models.series import LOW
+from nextbar_models.series import LOW, ModelConfig
 
-PER_LAG, PER_INPUT = 2, 3
-CANDLE, TRENDS, RUNNING, SURPRISES, SEASONS, CLOCK = (
-    7,
-    2 * LEVELS + 4,
-    3 * LEVELS - 2,
-    2,
-    2 * FACTORS + 3,
-    8,
-)
+# Each column's name and the gain that it is multiplied by; a list declares a column for each span
+# or factor. Weight decay holds back a small feature more than a large one. A slow feature takes
+# few distinct values in a history and is easily overfitted, so it is made small.
+_GAINS: dict[str, float | list[float]] = {
+    "gap": 1.0,
+    "return_residual": 1.0,
+    "height_residual": 1.0,
+    "close_location": 1.0,
+    "body_share": 1.0,
+    "volume_to_mean": 1.0,
+    "volume_to_recent": 1.0,
+    "trend": [1.6, 1.6, 1.6, 0.4, 0.4],
+    "trend_strength": [1.6, 1.6, 1.6, 0.4, 0.4],
+    "below_peak": [1.0, 1.0],
+    "above_trough": [1.0, 1.0],
+    "return_per_height": [1.0] * SLOW,
+    "recent_range": 1.0,
+    "long_run_return_per_height": 1.0,
+    "height_to_slower": [1.0, 1.0, 1.0, 0.4],
+    "volume_to_slower": [1.0, 1.0, 1.0, 0.4],
+    "mean_height_residual": [1.0, 1.0],
+    "height_season": [1.0] * FACTORS,
+    "return_season": [1.0] * FACTORS,
+    "volume_season": 1.0,
+    "hour_height_residual": 1.0,
+    "hour_return_residual": 1.0,
+    "pause_before": 2.0,  # pauses are rare, and matter
+    "pause_after": 2.0,
+    "half_day_phase": [1.0, 1.0],
+    "day_phase": [1.0, 1.0],
+    "week_phase": [1.0, 1.0],
+}
+_BAR_COLUMNS = np.dtype([(name, "f4", np.shape(gain)) for name, gain in _GAINS.items()])
+_INPUT_COLUMNS = np.dtype([("change", "f4"), ("previous_change", "f4"), ("abs_change", "f4")])
 
-TRACES = np.dtype(
+INPUT_STATE = np.dtype([("count", "f8"), ("mean_abs_change", "f8")], align=True)
+COLUMN_STATE = np.dtype(
     [
-        ("trends", "f8", LEVELS),
+        ("trends", "f8", SPAN_COUNT),
         ("below_peak", "f8", 2),
         ("above_trough", "f8", 2),
-        ("surprises", "f8", 2),
-        ("echoes", "f4", (HOUR_SLOTS, 2)),  # the last few days' surprises at each hour
+        ("height_residuals", "f8", 2),
+        # Means over the last few days, at each hour.
+        ("by_hour", [("height_residual", "f4"), ("return_residual", "f4")], HOUR_SLOTS),
     ],
     align=True,
 )
 
 _EXTREME_SPANS = np.array([20.0, 140.0])
-_SURPRISE_SPANS = np.array([8.0, 40.0])
-_ECHO_DAYS = 7
+_RESIDUAL_SPANS = np.array([8.0, 40.0])
+_BY_HOUR_DAYS = 7
+
+
+def row_type(config: ModelConfig) -> np.dtype[np.void]:
+    """One bar's features by name. Every field is float32, so a row is also a flat vector."""
+    return np.dtype([*_window_fields(config), ("bar", _BAR_COLUMNS)])
+
+
+def feature_count(config: ModelConfig) -> int:
+    return row_type(config).itemsize // np.float32().itemsize
+
+
+def window_columns(config: ModelConfig) -> int:
+    """How many leading features are the sliding window and the extra inputs."""
+    return np.dtype(_window_fields(config)).itemsize // np.float32().itemsize
+
+
+def gains(config: ModelConfig) -> Float32s:
+    """What each feature is multiplied by, [feature_count]."""
+    return np.hstack([np.ones(window_columns(config)), *_GAINS.values()]).astype(np.float32)
+
+
+def _window_fields(config: ModelConfig) -> list[tuple[str, object, tuple[int]]]:
+    return [
+        ("returns", "f4", (config.window,)),
+        ("heights", "f4", (config.window,)),
+        ("inputs", _INPUT_COLUMNS, (config.inputs,)),
+    ]
 
 
 @kernel
-def write_window(state: Row, bar: Row, height: float, window: int, out: Float32s) -> None:
-    """The latest returns, then the latest heights, newest first."""
-    _slide(out[:window], _soften(bar.scaled_return) / 1.2)
-    _slide(out[window : 2 * window], _log_ratio(height, state.height.levels[MIDDLE]))
+def write_window(
+    baseline: Row, bar: Row, height: float, returns: Float32s, heights: Float32s
+) -> None:
+    """The latest returns and heights, newest first."""
+    _slide(returns, _soft_clip(bar.scaled_return) / 1.2)
+    _slide(heights, _log_ratio(height, baseline.height.levels[MIDDLE]))
 
 
 @kernel
-def write_inputs(sizes: Float64s, changes: Float64s, out: Float32s) -> None:
+def write_inputs(states: Rows, changes: Float64s, rows: Rows) -> None:
     """Each extra series' change, the one before, and its size. A missing change reads as zero."""
     for k in range(len(changes)):
-        at = PER_INPUT * k
-        out[at + 1] = out[at]
-        out[at] = out[at + 2] = 0
-        change, count, usual = sane(changes[k]), sizes[k, 0] + 1, sizes[k, 1]
+        state, row, change = states[k], rows[k], sane(changes[k])
+        row.previous_change = row.change
+        row.change = row.abs_change = 0
         if change != 0:
-            size = min(abs(change), 6 * usual) if count > 5 else abs(change)
-            usual += (size - usual) / min(count, 50.0)
-            sizes[k, 0], sizes[k, 1] = count, usual
-            out[at] = _soften(change / usual) / 1.2
-            out[at + 2] = abs(out[at]) - 0.75
+            state.count += 1
+            size = min(abs(change), 6 * state.mean_abs_change) if state.count > 5 else abs(change)
+            state.mean_abs_change += (size - state.mean_abs_change) / min(state.count, 50.0)
+            row.change = _soft_clip(change / state.mean_abs_change) / 1.2
+            row.abs_change = abs(row.change) - 0.75
 
 
 @kernel
-def write_candle(
-    state: Row, step: int, bar: Row, prices: Float64s, volume: float, out: Float32s
+def write_closed_bar(
+    baseline: Row, state: Row, step: int, bar: Row, prices: Float64s, volume: float, row: Row
+) -> None:
+    """The columns that describe the bars so far. Called for informative bars alone."""
+    _write_candle(baseline, step, bar, prices, volume, row)
+    _write_trends(baseline, state, bar, row)
+    _write_level_ratios(baseline, row)
+    _write_residuals(baseline, state, step, bar, row)
+
+
+@kernel
+def write_coming_bar(baseline: Row, state: Row, step: int, row: Row) -> None:
+    """The columns that describe the next bar's place in the calendar."""
+    _write_seasons(baseline, state, row)
+    row.pause_before = _log_ratio(baseline.waited + step, step) / 2
+    row.pause_after = _log_ratio(baseline.pause + step, step) / 2
+    _write_phase(baseline.local_time, step, DAY // 2, row.half_day_phase[:])
+    _write_phase(baseline.local_time, step, DAY, row.day_phase[:])
+    _write_phase(baseline.local_time, step, WEEK, row.week_phase[:])
+
+
+@kernel
+def _write_candle(
+    baseline: Row, step: int, bar: Row, prices: Float64s, volume: float, row: Row
 ) -> None:
     """The newest bar in detail: its gap, its body, where it closed, and its volume."""
-    out[0] = _soften(bar.gap / state.return_scale) if state.bars > 1 else 0.0
-    out[1] = _return_surprise(bar)
-    out[2] = _height_surprise(bar) if bar.height else _log_ratio(0.1, 1.1)
-    out[3] = out[4] = out[5] = out[6] = 0
+    row.gap = _soft_clip(bar.gap / baseline.return_scale) if baseline.bars > 1 else 0.0
+    row.return_residual = _return_residual(bar)
+    row.height_residual = _height_residual(bar) if bar.height else _log_ratio(0.1, 1.1)
+    row.close_location = row.body_share = row.volume_to_mean = row.volume_to_recent = 0
     if bar.height > 0:
-        out[3] = clip(3 * (bar.change - sane(prices[LOW])) / bar.height - 1.5, -1.5, 1.5)
-        out[4] = min(3 * abs(bar.change - bar.gap) / bar.height - 1.4, 1.6)
+        above_low = bar.change - sane(prices[LOW])
+        row.close_location = clip(3 * above_low / bar.height - 1.5, -1.5, 1.5)
+        row.body_share = min(3 * abs(bar.change - bar.gap) / bar.height - 1.4, 1.6)
     if 0 < volume < 1e30:
-        traded = observe(state.volume, state.calendar, step, volume)
-        out[5] = _log_ratio(traded, state.volume.levels[MIDDLE])
-        out[6] = _log_ratio(traded, state.volume.levels[FASTEST])
+        traded = observe(baseline.volume, baseline.calendar, step, volume)
+        row.volume_to_mean = _log_ratio(traded, baseline.volume.levels[MIDDLE])
+        row.volume_to_recent = _log_ratio(traded, baseline.volume.levels[FASTEST])
 
 
 @kernel
-def write_trends(state: Row, traces: Row, bar: Row, out: Float32s) -> None:
+def _write_trends(baseline: Row, state: Row, bar: Row, row: Row) -> None:
     """The trend over each span and its strength; then how far price is from its fading extremes."""
-    for k in range(LEVELS):
-        traces.trends[k] += (_soften(bar.scaled_return) - traces.trends[k]) / SPANS[k]
-        out[k] = traces.trends[k] * math.sqrt(SPANS[k])
-        out[LEVELS + k] = 1.5 * abs(out[k]) - 1
-    unit = state.change.levels[SLOW]
+    for k in range(SPAN_COUNT):
+        state.trends[k] += (_soft_clip(bar.scaled_return) - state.trends[k]) / SPANS[k]
+        row.trend[k] = state.trends[k] * math.sqrt(SPANS[k])
+        row.trend_strength[k] = 1.5 * abs(row.trend[k]) - 1
+    unit = baseline.change.levels[SLOW]
     change = clip(bar.change, -6 * unit, 6 * unit)
-    for k in range(2):
+    for k in range(len(_EXTREME_SPANS)):
         kept, usual = 1 - 1 / _EXTREME_SPANS[k], 0.6 * math.sqrt(_EXTREME_SPANS[k]) * unit
-        traces.below_peak[k] = max(0.0, kept * traces.below_peak[k] - change)
-        traces.above_trough[k] = max(0.0, kept * traces.above_trough[k] + change)
-        out[2 * LEVELS + k] = 0.75 * _log_ratio(unit + traces.below_peak[k], usual)
-        out[2 * LEVELS + 2 + k] = 0.75 * _log_ratio(unit + traces.above_trough[k], usual)
+        state.below_peak[k] = max(0.0, kept * state.below_peak[k] - change)
+        state.above_trough[k] = max(0.0, kept * state.above_trough[k] + change)
+        row.below_peak[k] = 0.75 * _log_ratio(unit + state.below_peak[k], usual)
+        row.above_trough[k] = 0.75 * _log_ratio(unit + state.above_trough[k], usual)
 
 
 @kernel
-def write_running(state: Row, out: Float32s) -> None:
-    """How returns have run against heights, and heights and volumes against their longer spans."""
-    heights, changes, volumes = state.height.levels, state.change.levels, state.volume.levels
-    for k in range(LEVELS):
-        out[k] = _log_ratio(changes[k] * heights[SLOW], heights[k] * changes[SLOW])
-    out[SLOW] = _log_ratio(state.recent_range, heights[MIDDLE])  # the ratio above is always one
-    for k in range(LEVELS - 1):
-        out[LEVELS + k] = 2 * _log_ratio(heights[k], heights[k + 1])
-        out[2 * LEVELS - 1 + k] = 2 * _log_ratio(volumes[k], volumes[k + 1])
+def _write_level_ratios(baseline: Row, row: Row) -> None:
+    """Mean returns against mean heights, and heights and volumes against their longer spans."""
+    heights, volumes = baseline.height.levels, baseline.volume.levels
+    for k in range(SLOW):
+        row.return_per_height[k] = _return_per_height(baseline, k)
+    row.long_run_return_per_height = _return_per_height(baseline, SLOWEST)
+    row.recent_range = _log_ratio(baseline.recent_range, heights[MIDDLE])
+    for k in range(SPAN_COUNT - 1):
+        row.height_to_slower[k] = 2 * _log_ratio(heights[k], heights[k + 1])
+        row.volume_to_slower[k] = 2 * _log_ratio(volumes[k], volumes[k + 1])
 
 
 @kernel
-def write_surprises(state: Row, traces: Row, step: int, bar: Row, out: Float32s) -> None:
-    """How heights have lately differed from their first guess. Also notes this hour's echo."""
-    surprise = _height_surprise(bar)
-    for k in range(2):
-        traces.surprises[k] += (surprise - traces.surprises[k]) / _SURPRISE_SPANS[k]
-        out[k] = 1.3 * math.sqrt(_SURPRISE_SPANS[k]) * traces.surprises[k]
-    hour = state.calendar.slots[0]
-    rate = (min(1.0, step / HOUR) if hour < 24 else 1.0) / _ECHO_DAYS
-    traces.echoes[hour, 0] += rate * (surprise - traces.echoes[hour, 0])
-    traces.echoes[hour, 1] += rate * (_return_surprise(bar) - traces.echoes[hour, 1])
+def _write_residuals(baseline: Row, state: Row, step: int, bar: Row, row: Row) -> None:
+    """How heights have lately differed from the baseline. Also updates this hour's means."""
+    residual, means = _height_residual(bar), state.height_residuals
+    for k in range(len(_RESIDUAL_SPANS)):
+        means[k] += (residual - means[k]) / _RESIDUAL_SPANS[k]
+        row.mean_height_residual[k] = 1.3 * math.sqrt(_RESIDUAL_SPANS[k]) * means[k]
+    slot = baseline.calendar.slots[0]
+    hour, rate = state.by_hour[slot], (min(1.0, step / HOUR) if slot < 24 else 1.0) / _BY_HOUR_DAYS
+    hour.height_residual += rate * (residual - hour.height_residual)
+    hour.return_residual += rate * (_return_residual(bar) - hour.return_residual)
 
 
 @kernel
-def write_seasons(state: Row, traces: Row, out: Float32s) -> None:
+def _write_seasons(baseline: Row, state: Row, row: Row) -> None:
     """What the coming bar is usually like, and what its hour was like in the last few days."""
     for k in range(FACTORS):
-        out[k] = _log_ratio(factor(state.height, state.calendar, k), 1.0)
-        out[FACTORS + k] = _log_ratio(factor(state.change, state.calendar, k), 1.0)
-    out[2 * FACTORS] = _log_ratio(season(state.volume, state.calendar), 1.0) / 2
-    for k in range(2):
-        out[2 * FACTORS + 1 + k] = 3.5 * traces.echoes[state.calendar.slots[0], k]
+        row.height_season[k] = _log_ratio(factor(baseline.height, baseline.calendar, k), 1.0)
+        row.return_season[k] = _log_ratio(factor(baseline.change, baseline.calendar, k), 1.0)
+    row.volume_season = _log_ratio(season(baseline.volume, baseline.calendar), 1.0) / 2
+    hour = state.by_hour[baseline.calendar.slots[0]]
+    row.hour_height_residual = 3.5 * hour.height_residual
+    row.hour_return_residual = 3.5 * hour.return_residual
 
 
 @kernel
-def write_clock(step: int, local_time: int, waited: int, pause: int, out: Float32s) -> None:
-    """The pauses before and after the bar, and its place in the half-day, the day and the week."""
-    out[0], out[1] = _log_ratio(waited + step, step) / 2, _log_ratio(pause + step, step) / 2
-    for k, period in enumerate((DAY // 2, DAY, WEEK)):
-        angle, turns = np.float32(2 * math.pi * (local_time % period) / period), step < period
-        out[2 + 2 * k], out[3 + 2 * k] = turns * math.sin(angle), turns * math.cos(angle)
+def _write_phase(local_time: int, step: int, period: int, phase: Float32s) -> None:
+    """The sine and cosine of the bar's place in the period; zeros if a bar spans it all."""
+    angle, varies = np.float32(2 * math.pi * (local_time % period) / period), step < period
+    phase[0], phase[1] = varies * math.sin(angle), varies * math.cos(angle)
 
 
 @kernel
-def _return_surprise(bar: Row) -> float:
-    return abs(_soften(bar.scaled_return)) - 0.9
+def _return_per_height(baseline: Row, span: int) -> float:
+    """Relative to the same ratio over the SLOW span."""
+    heights, changes = baseline.height.levels, baseline.change.levels
+    return _log_ratio(changes[span] * heights[SLOW], heights[span] * changes[SLOW])
 
 
 @kernel
-def _height_surprise(bar: Row) -> float:
+def _return_residual(bar: Row) -> float:
+    return abs(_soft_clip(bar.scaled_return)) - 0.9
+
+
+@kernel
+def _height_residual(bar: Row) -> float:
     return _log_ratio(bar.scaled_range + 0.1, 1.1)
 
 
@@ -172,8 +258,8 @@ def _slide(window: Float32s, newest: float) -> None:
 
 
 @kernel
-def _soften(scaled: float) -> float:
-    """Nearly the identity for usual moves; never beyond ±5."""
+def _soft_clip(scaled: float) -> float:
+    """Nearly the identity for usual returns; never beyond ±5."""
     return scaled / math.sqrt(1 + scaled * scaled / 25)
 
 

@@ -1,9 +1,11 @@
-"""How large a positive quantity (a height, an absolute return, a volume) has been running.
+"""Seasonal EWMA of a positive quantity: a height, an absolute return or a volume.
 
-A size is a level times a season. The season is a product of four learned factors, each fitted
-to what the ones before it leave: hour of day, minute of hour, minute of day (both in fives) and
-hour of week. They are filed under the bar *before*, which is known when the forecast is made.
-Levels are running means of sizes with their season taken out, over several spans.
+    expected value = level · season
+
+The season is a product of four learned factors, each fitted to what the ones before it leave:
+hour of day, minute of hour, minute of day (both in fives) and hour of week. They are indexed by
+the bar *before*, which is known when the forecast is made. A level is an exponentially weighted
+moving average of the seasonally adjusted values; there is one for each of SPANS.
 """
 
 import numpy as np
@@ -14,7 +16,7 @@ from nextbar_models.features.session_gaps import DAY, FINEST_SLOT, HOUR, WEEK
 SPANS = np.array([2.5, 7.0, 22.0, 80.0, 400.0])
 """The memory of each level, in bars."""
 FASTEST, FAST, MIDDLE, SLOW, SLOWEST = range(5)
-LEVELS = len(SPANS)
+SPAN_COUNT = len(SPANS)
 
 FACTORS = 4
 HOUR_SLOTS = 48  # each hour, and each hour again for bars that a pause follows
@@ -28,13 +30,13 @@ _LEAST = 1e-8
 _FLOOR, CAP = 0.05, 4.0  # so that no single bar drags a level far
 
 CALENDAR = np.dtype([("slots", "i8", FACTORS), ("least_rates", "f8", FACTORS)], align=True)
-"""Where the coming bar's factors are filed, and how fast they forget; a rate of 0 is unused."""
+"""The slots of the coming bar's factors, and how fast they forget; a rate of 0 is unused."""
 
-SIZE = np.dtype(
+SEASONAL_EWMA = np.dtype(
     [
         ("count", "i8"),
         ("plain_mean", "f8"),
-        ("levels", "f8", LEVELS),
+        ("levels", "f8", SPAN_COUNT),
         ("excess", "f4", _SLOTS),  # each factor less one, so that zeros are a fresh state
         ("visits", "u2", _SLOTS),
     ],
@@ -43,7 +45,7 @@ SIZE = np.dtype(
 
 
 @kernel
-def turn_calendar(calendar: Row, step: int, local_time: int, pause_follows: bool) -> None:
+def advance_calendar(calendar: Row, step: int, local_time: int, pause_follows: bool) -> None:
     """Point at the factors of the bar after the one that opened at `local_time`.
 
     A bar that opens a session is unlike its neighbours, so it has slots of its own.
@@ -64,48 +66,48 @@ def turn_calendar(calendar: Row, step: int, local_time: int, pause_follows: bool
 
 @kernel
 def time_of_day(calendar: Row) -> int:
-    """Which five minutes of the day the coming bar is filed under."""
+    """Which five minutes of the day the coming bar is indexed by."""
     return int(max(0, calendar.slots[2] - _MINUTE_OF_DAY))
 
 
 @kernel
-def factor(size: Row, calendar: Row, which: int) -> float:
+def factor(ewma: Row, calendar: Row, which: int) -> float:
     used = calendar.least_rates[which] > 0
-    return 1.0 + float(size.excess[calendar.slots[which]]) * bool(used)
+    return 1.0 + float(ewma.excess[calendar.slots[which]]) * bool(used)
 
 
 @kernel
-def season(size: Row, calendar: Row) -> float:
+def season(ewma: Row, calendar: Row) -> float:
     """How many times its level the coming bar usually is."""
     product = 1.0
     for which in range(FACTORS):
-        product *= factor(size, calendar, which)
+        product *= factor(ewma, calendar, which)
     return product
 
 
 @kernel
-def observe(size: Row, calendar: Row, step: int, value: float) -> float:
-    """Learn from a bar. Returns its size without its season, within the floor and the cap."""
-    usual = season(size, calendar)
-    adjusted = max(value / usual, _FLOOR * size.levels[SLOWEST], _LEAST)
-    if size.count >= SPANS[FAST]:
-        adjusted = min(adjusted, CAP * max(size.levels[FASTEST], size.levels[SLOW]))
-        _learn_season(size, calendar, adjusted * usual / size.plain_mean)
-    size.count += 1
+def observe(ewma: Row, calendar: Row, step: int, value: float) -> float:
+    """Learn from a bar. Returns its seasonally adjusted value, within the floor and the cap."""
+    usual = season(ewma, calendar)
+    adjusted = max(value / usual, _FLOOR * ewma.levels[SLOWEST], _LEAST)
+    if ewma.count >= SPANS[FAST]:
+        adjusted = min(adjusted, CAP * max(ewma.levels[FASTEST], ewma.levels[SLOW]))
+        _learn_season(ewma, calendar, adjusted * usual / ewma.plain_mean)
+    ewma.count += 1
     days = max(50.0, 2 * DAY / step)  # long enough not to follow the season itself
-    size.plain_mean += (adjusted * usual - size.plain_mean) / min(size.count, days)
-    for k in range(LEVELS):
-        size.levels[k] += (adjusted - size.levels[k]) / min(size.count, SPANS[k])
+    ewma.plain_mean += (adjusted * usual - ewma.plain_mean) / min(ewma.count, days)
+    for k in range(SPAN_COUNT):
+        ewma.levels[k] += (adjusted - ewma.levels[k]) / min(ewma.count, SPANS[k])
     return float(adjusted)
 
 
 @kernel
-def _learn_season(size: Row, calendar: Row, ratio: float) -> None:
+def _learn_season(ewma: Row, calendar: Row, ratio: float) -> None:
     for which in range(FACTORS):
         if calendar.least_rates[which] > 0:
-            slot, known = calendar.slots[which], factor(size, calendar, which)
-            size.visits[slot] = min(size.visits[slot] + 1, 60_000)
-            rate = max(1 / (size.visits[slot] + _PRIOR_VISITS[which]), calendar.least_rates[which])
+            slot, known = calendar.slots[which], factor(ewma, calendar, which)
+            ewma.visits[slot] = min(ewma.visits[slot] + 1, 60_000)
+            rate = max(1 / (ewma.visits[slot] + _PRIOR_VISITS[which]), calendar.least_rates[which])
             learned = clip(known + rate * (min(ratio, CAP * known) - known), _FLOOR, 1 / _FLOOR)
-            size.excess[slot] = learned - 1
+            ewma.excess[slot] = learned - 1
             ratio /= learned

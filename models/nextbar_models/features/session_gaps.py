@@ -1,8 +1,8 @@
-"""The pause that usually follows a bar, learned from the bars before it.
+"""Session gaps: the pause in trading that usually follows a bar, learned from earlier bars.
 
 A table holds, for each time of week and of day at which a bar can end, the last three pauses
 seen there. The shortest is the usual one: a holiday or an outage only ever lengthens a pause,
-and Christmas and New Year do so two weeks running. One sighting alone may be an outage, so it
+and Christmas and New Year do so two weeks running. One observation alone may be an outage, so it
 does not count. Pauses are measured on the market's wall clock, so summer time leaves no trace.
 """
 
@@ -25,7 +25,7 @@ def pause_table(step_seconds: int) -> tuple[str, tuple[int, int]]:
 
 
 @kernel
-def note_pause(table: NDArray[np.uint16], step: int, local_time: int, pause_seconds: int) -> None:
+def record_pause(table: NDArray[np.uint16], step: int, local_time: int, pause_seconds: int) -> None:
     """Remember the pause that followed the bar which opened at `local_time`."""
     if _ends_a_slot(step, local_time):
         for slot in _slots(step, local_time):
@@ -49,14 +49,14 @@ def usual_pause(table: NDArray[np.uint16], step: int, local_time: int) -> int:
 
 
 @kernel
-def note_closure(table: NDArray[np.uint16], step: int, local_time: int, seconds: int) -> None:
+def record_closure(table: NDArray[np.uint16], step: int, local_time: int, seconds: int) -> None:
     """Remember for how long flat bars followed a traded one, as when a weekend is filled forward.
 
     The table is that of hourly bars, or longer ones. Less than an hour is only thin trading.
     """
     if local_time % HOUR + step >= HOUR:
         closed = seconds if seconds >= max(HOUR, 2 * step) else 0
-        note_pause(table, max(step, HOUR), local_time, closed)
+        record_pause(table, max(step, HOUR), local_time, closed)
 
 
 @kernel

@@ -15,8 +15,8 @@ from numpy import float32 as f32
 from nextbar_models.compiled import Float32s, Float64s, clip, kernel, vector_kernel
 
 QUANTILES = (0.05, 0.10, 0.25, 0.50, 0.75, 0.90, 0.95)
-LEVELS = np.array(QUANTILES)
-COUNT = len(QUANTILES)
+QUANTILE_LEVELS = np.array(QUANTILES)
+QUANTILE_COUNT = len(QUANTILES)
 
 LOCATION, SPREAD, SKEW, TAILS, HEIGHT = range(5)
 OUTPUTS = 5
@@ -41,45 +41,47 @@ def pinball(level: float, quantile: float, outcome: float) -> float:
 def quantile_loss(quantiles: Float64s, outcome: float) -> float:
     """The mean pinball loss over QUANTILES."""
     total = 0.0
-    for k in range(COUNT):
-        total += pinball(LEVELS[k], quantiles[k], outcome)
-    return total / COUNT
+    for k in range(QUANTILE_COUNT):
+        total += pinball(QUANTILE_LEVELS[k], quantiles[k], outcome)
+    return total / QUANTILE_COUNT
 
 
 @kernel
-def stretch(output: float) -> float:
+def exp_clipped(output: float) -> float:
     """The factor that a spread or height output stands for."""
     return math.exp(clip(output, -_LOG_LIMIT, _LOG_LIMIT))
 
 
 @vector_kernel
 def shape(k: int, skew: np.float32, tails: np.float32) -> np.float32:
-    """Quantile k before it is stretched and shifted."""
+    """Quantile k before it is scaled and shifted."""
     return f32(SHAPE[k]) + skew * f32(_SKEW[k]) + tails * f32(_TAILS[k])
 
 
 @kernel
 def bar_loss(outputs: Float32s, targets: tuple[float, float], scales: tuple[float, float]) -> float:
     """The return's quantile loss plus a share of the height's error, each times its scale."""
-    location, spread = LOCATION_GAIN * outputs[LOCATION], stretch(outputs[SPREAD])
+    location, spread = LOCATION_GAIN * outputs[LOCATION], exp_clipped(outputs[SPREAD])
     total = 0.0
-    for k in range(COUNT):
+    for k in range(QUANTILE_COUNT):
         quantile = location + spread * shape(k, outputs[SKEW], outputs[TAILS])
-        total += pinball(LEVELS[k], quantile, targets[0])
-    height_error = abs(stretch(outputs[HEIGHT]) - targets[1])
-    return scales[0] * total / COUNT + scales[1] * _HEIGHT_WEIGHT * height_error
+        total += pinball(QUANTILE_LEVELS[k], quantile, targets[0])
+    height_error = abs(exp_clipped(outputs[HEIGHT]) - targets[1])
+    return scales[0] * total / QUANTILE_COUNT + scales[1] * _HEIGHT_WEIGHT * height_error
 
 
 @vector_kernel
 def bar_loss_slopes(outputs: Float32s, targets: Float32s, slopes: Float32s) -> None:
     """∂ bar_loss / ∂ outputs, for outputs [5, batch] and targets [2, batch]."""
     for b in range(outputs.shape[1]):
-        spread, height = f32(stretch(outputs[SPREAD, b])), f32(stretch(outputs[HEIGHT, b]))
+        spread, height = f32(exp_clipped(outputs[SPREAD, b])), f32(exp_clipped(outputs[HEIGHT, b]))
         location = f32(LOCATION_GAIN) * outputs[LOCATION, b]
         by_location = by_spread = by_skew = by_tails = f32(0)
-        for k in range(COUNT):
+        for k in range(QUANTILE_COUNT):
             offset = spread * shape(k, outputs[SKEW, b], outputs[TAILS, b])
-            slope = (f32(targets[0, b] < location + offset) - f32(LEVELS[k])) * f32(1 / COUNT)
+            slope = (f32(targets[0, b] < location + offset) - f32(QUANTILE_LEVELS[k])) * f32(
+                1 / QUANTILE_COUNT
+            )
             by_location += slope
             by_spread += slope * offset
             by_skew += slope * f32(_SKEW[k])

@@ -1,4 +1,4 @@
-"""The nightly model: several networks of one shape whose outputs are averaged."""
+"""The nightly model: an ensemble of networks, its training by backprop, and its promotion."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nextbar_models.compiled import Float32s, Float64s, Integers, Row, dense, kernel
-from nextbar_models.features.extractor import examples, feature_count
+from nextbar_models.features.columns import feature_count
+from nextbar_models.features.extractor import examples
 from nextbar_models.forecast.distribution import OUTPUTS, bar_loss
 from nextbar_models.nn.losses import Loss
 from nextbar_models.nn.network import Activation, Perceptron, table
@@ -19,7 +20,7 @@ MEMBERS = 6
 
 
 def new_member(config: ModelConfig, seed: int | np.random.Generator = 0) -> Perceptron:
-    """An untrained network. Its outputs are zero, which leaves the running sizes as they are."""
+    """An untrained network. Its outputs are zero, which leaves the baseline as it is."""
     sizes = (feature_count(config), *config.hidden, OUTPUTS)
     network = Perceptron(sizes, hidden=Activation.RELU, seed=seed)
     network.matrices()[-1][:] = 0
@@ -30,7 +31,10 @@ _blank_member = cache(new_member)
 
 
 class Ensemble:
-    """`weights` is float32 [members, parameters], the oldest member first."""
+    """Networks of one shape whose outputs are averaged.
+
+    `weights` is float32 [members, parameters], the oldest member first.
+    """
 
     def __init__(self, config: ModelConfig, weights: ArrayLike) -> None:
         self.config = config
@@ -44,7 +48,7 @@ class Ensemble:
         self.finite = bool(np.isfinite(self.weights).all())
 
     def fits(self, config: ModelConfig) -> bool:
-        """Whether it can forecast from that recipe's features."""
+        """Whether it can forecast from that config's features."""
         ours = self.config
         return self.finite and ours.window == config.window and ours.inputs == config.inputs
 
@@ -63,11 +67,11 @@ TRAINING_BARS = 15_000
 HELD_OUT_BARS = 200
 
 _FEWEST_BARS, _FEWEST_EXAMPLES = 50, 25
-_UNSETTLED_BARS = 20  # running sizes mean little at first
+_BURN_IN_BARS = 20  # the EWMAs mean little at first
 _EPOCHS, _FINAL_EPOCHS = 12, 2
 _HALF_LIFE_BARS = 5_000  # of an example's weight
 _BATCH, _RATE = 64, 0.003
-_DECAY = 120.0  # over the root of the number of examples: a short history is trusted less
+_DECAY = 120.0  # over the root of the number of examples: a short history is regularised more
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ def train(config: ModelConfig, log_returns: LogReturns, members: int) -> Challen
         raise ValueError(f"training needs at least {_FEWEST_BARS} bars and one member")
     log_returns = log_returns[-TRAINING_BARS:]
     known = examples(config, log_returns)
-    rows = np.flatnonzero(known.informative)[_UNSETTLED_BARS:]
+    rows = np.flatnonzero(known.informative)[_BURN_IN_BARS:]
     if len(rows) < _FEWEST_EXAMPLES:  # untrained networks leave the baseline as it is
         untrained = Ensemble(config, [new_member(config).weights] * members)
         return Challenger(untrained, np.empty(0, np.int64), np.empty(0, np.float32))
@@ -143,7 +147,7 @@ _KEPT_BARS = HELD_OUT_BARS + 120  # a takeover may come this long after the trai
 LOSSES = np.dtype(
     [("count", "i8"), ("minute", "i4", _KEPT_BARS), ("loss", "f4", _KEPT_BARS)], align=True
 )
-"""A ring of the serving model's latest losses."""
+"""A ring buffer of the serving model's latest losses."""
 
 _FEWEST_COMPARED = 30
 # Clearly worse is worse by a margin, and surely so. The margin allows for what the challenger
@@ -153,6 +157,8 @@ _MARGIN, _STANDARD_ERRORS = 0.03, 2.0
 
 @dataclass(frozen=True)
 class Decision:
+    """Whether a challenger takes over, judged on bars that neither model had learned from."""
+
     promoted: bool
     reason: str
     """`not_finite`, `clearly_worse`, `no_comparison`, `better` or `not_clearly_worse`."""
@@ -163,7 +169,7 @@ class Decision:
 
 
 @kernel
-def note_loss(ring: Row, time: int, loss: float) -> None:
+def record_loss(ring: Row, time: int, loss: float) -> None:
     ring.minute[ring.count % _KEPT_BARS] = time // 60
     ring.loss[ring.count % _KEPT_BARS] = loss
     ring.count += 1

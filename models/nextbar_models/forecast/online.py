@@ -1,4 +1,4 @@
-"""The tanh network that the fast method retrains on every bar, and its running verdicts."""
+"""The online model: a tanh network that takes one step of the fast method on every bar."""
 
 import math
 from functools import cache
@@ -7,20 +7,20 @@ import numpy as np
 
 from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel
 from nextbar_models.evaluation.feasibility import (
+    FEASIBILITY_TEST,
     MEMORY_BARS,
-    TRIAL,
     Verdicts,
+    update_test,
     verdict,
-    weigh_forecast,
 )
-from nextbar_models.features.extractor import window_columns
+from nextbar_models.features.columns import window_columns
 from nextbar_models.nn.fast import DRAWS, SIGNALS, SUMS, correct, draw, shrinking_step
-from nextbar_models.nn.network import Activation, Perceptron, forward, leaving
+from nextbar_models.nn.network import Activation, Perceptron, forward, outputs_of
 from nextbar_models.series import ModelConfig
 
 WIDTH = 16
 
-OPINION = np.dtype(
+ONLINE_PREDICTION = np.dtype(
     [
         ("scaled_return", "f8"),
         ("log_height", "f8"),  # relative to the height's scale
@@ -39,8 +39,8 @@ _STATE = np.dtype(
         ("height_centre", "f8"),
         ("mean_log_height", "f8"),
         ("target", "f4", 2),
-        ("returns", TRIAL),
-        ("height", TRIAL),
+        ("returns", FEASIBILITY_TEST),
+        ("height", FEASIBILITY_TEST),
     ],
     align=True,
 )
@@ -51,12 +51,15 @@ _PATIENCE, _LEAST_STEP = 2.0, 0.015
 _UNSCORED_BARS = 50  # the first steps are large, and say nothing of what can be learned
 
 
-class Follower:
-    """`memory` is one element of `Follower.layout(recipe, width)`, zeroed if new."""
+class OnlineModel:
+    """Predicts each bar's return and height, and tests whether either is feasible.
+
+    `memory` is one element of `OnlineModel.layout(config, width)`, zeroed if new.
+    """
 
     def __init__(self, config: ModelConfig, memory: Rows | None = None, width: int = WIDTH) -> None:
         memory = np.zeros(1, self.layout(config, width)) if memory is None else memory
-        network = _first_network(window_columns(config), width, config.seed)
+        network = _initial_network(window_columns(config), width, config.seed)
         self._state = memory["state"]
         self._arrays = (network.layers, memory["weights"][0], memory["scratch"][0])
         if not self._state["bars"][0]:
@@ -65,7 +68,7 @@ class Follower:
 
     @staticmethod
     def layout(config: ModelConfig, width: int = WIDTH) -> np.dtype[np.void]:
-        network = _first_network(window_columns(config), width, config.seed)
+        network = _initial_network(window_columns(config), width, config.seed)
         fields = [
             ("state", _STATE),
             ("weights", "f4", network.weights.shape),
@@ -73,10 +76,10 @@ class Follower:
         ]
         return np.dtype(fields, align=True)
 
-    def advance(self, features: Float32s, facts: Rows) -> Rows:
-        """For each bar: score, learn, and give an OPINION of the next."""
-        predictions = np.empty(len(facts), OPINION)
-        _follow(self._state, *self._arrays, features, facts, predictions)
+    def advance(self, features: Float32s, bars: Rows) -> Rows:
+        """For each bar: score, learn, and predict the next. Gives ONLINE_PREDICTION[n]."""
+        predictions = np.empty(len(bars), ONLINE_PREDICTION)
+        _advance(self._state, *self._arrays, features, bars, predictions)
         return predictions
 
     def verdicts(self) -> Verdicts:
@@ -84,7 +87,7 @@ class Follower:
 
 
 @cache
-def _first_network(inputs: int, width: int, seed: int) -> Perceptron:
+def _initial_network(inputs: int, width: int, seed: int) -> Perceptron:
     network = Perceptron((inputs, width, 2), output=Activation.TANH, seed=seed)
     network.matrices()[0][:] *= 0.5
     network.matrices()[1][:] = 0  # starts as the naive forecast
@@ -92,18 +95,18 @@ def _first_network(inputs: int, width: int, seed: int) -> Perceptron:
 
 
 @kernel
-def _follow(
+def _advance(
     states: Rows,
     layers: Rows,
     weights: Float32s,
     scratch: Float32s,
     features: Float32s,
-    facts: Rows,
+    bars: Rows,
     predictions: Rows,
 ) -> None:
-    state, outputs = states[0], leaving(layers[-1], scratch[SUMS])
-    for n in range(len(facts)):
-        bar, opinion = facts[n], predictions[n]
+    state, outputs = states[0], outputs_of(layers[-1], scratch[SUMS])
+    for n in range(len(bars)):
+        bar, prediction = bars[n], predictions[n]
         if state.bars and bar.informative:
             _score(state, bar, outputs[0] / _RETURN_GAIN, outputs[1] / _HEIGHT_GAIN)
             draw(state.key, state.bars, scratch[DRAWS])
@@ -113,29 +116,29 @@ def _follow(
         state.height_floor = 0.1 * bar.long_run_height
         state.height_centre = math.log(bar.range_scale + state.height_floor)
         forward(layers, weights, features[n], scratch[SUMS], scratch[SIGNALS])
-        opinion.scaled_return = outputs[0] / _RETURN_GAIN
-        opinion.log_height = outputs[1] / _HEIGHT_GAIN
-        opinion.return_feasible = state.returns.feasible
-        opinion.height_feasible = state.height.feasible
+        prediction.scaled_return = outputs[0] / _RETURN_GAIN
+        prediction.log_height = outputs[1] / _HEIGHT_GAIN
+        prediction.return_feasible = state.returns.feasible
+        prediction.height_feasible = state.height.feasible
 
 
 @kernel
-def _score(state: Row, bar: Row, said_return: float, said_height: float) -> None:
-    """Weigh the last opinion against the naive one, and set the target to learn."""
+def _score(state: Row, bar: Row, predicted_return: float, predicted_height: float) -> None:
+    """Test the last prediction against the naive one, and set the target to learn."""
     change = clip(bar.scaled_return, -_LARGEST_RETURN, _LARGEST_RETURN)
     log_height = math.log(bar.height + state.height_floor)
-    surprise = clip(log_height - state.height_centre, -_LARGEST_LOG, _LARGEST_LOG)
-    naive_miss = clip(log_height - state.mean_log_height, -_LARGEST_LOG, _LARGEST_LOG)
+    residual = clip(log_height - state.height_centre, -_LARGEST_LOG, _LARGEST_LOG)
+    naive_residual = clip(log_height - state.mean_log_height, -_LARGEST_LOG, _LARGEST_LOG)
     if state.bars > _UNSCORED_BARS:
-        weigh_forecast(state.returns, said_return, change)
+        update_test(state.returns, predicted_return, change)
         if bar.height > 0 and state.ranged_bars:
-            said = state.height_centre + said_height - state.mean_log_height
-            weigh_forecast(state.height, clip(said, -_LARGEST_LOG, _LARGEST_LOG), naive_miss)
+            predicted = state.height_centre + predicted_height - state.mean_log_height
+            update_test(state.height, clip(predicted, -_LARGEST_LOG, _LARGEST_LOG), naive_residual)
     if bar.height > 0:
         state.ranged_bars += 1
         span = min(state.ranged_bars, MEMORY_BARS)
         state.mean_log_height += (log_height - state.mean_log_height) / span
     else:
-        surprise = 0.0  # a bar of one price says nothing of the height of one with more
+        residual = 0.0  # a bar of one price says nothing of the height of one with more
     state.target[0] = math.tanh(_RETURN_GAIN * change)
-    state.target[1] = math.tanh(_HEIGHT_GAIN * surprise)
+    state.target[1] = math.tanh(_HEIGHT_GAIN * residual)

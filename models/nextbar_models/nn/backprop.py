@@ -31,15 +31,15 @@ class Workspace(NamedTuple):
 
     signals: Float32s
     deltas: Float32s
-    turned: Float32s
+    transposed: Float32s
     """Room for one layer's values as [batch, units]."""
     targets: Float32s
     gradient: Float32s
 
     @classmethod
     def of(cls, network: Perceptron, batch: int) -> "Workspace":
-        signals, deltas, turned, targets = (network.buffer(batch) for _ in range(4))
-        return cls(signals, deltas, turned, targets, aligned_zeros(len(network.weights)))
+        signals, deltas, transposed, targets = (network.buffer(batch) for _ in range(4))
+        return cls(signals, deltas, transposed, targets, aligned_zeros(len(network.weights)))
 
 
 @kernel
@@ -56,8 +56,10 @@ def find_gradient(
     """Leave in `work.gradient` the gradient summed over the chosen examples."""
     batch = len(chosen)
     wanted = _block(work.targets, np.int64(0), targets.shape[1], batch)
-    _gather(inputs, chosen, work.turned, _block(work.signals, np.int64(0), inputs.shape[1], batch))
-    _gather(targets, chosen, work.turned, wanted)
+    _gather(
+        inputs, chosen, work.transposed, _block(work.signals, np.int64(0), inputs.shape[1], batch)
+    )
+    _gather(targets, chosen, work.transposed, wanted)
     for layer in layers:
         _forward(layer, weights, work.signals, work.deltas, batch)
     output_deltas(layers[-1], loss, levels, work.signals, wanted, work.deltas)
@@ -65,9 +67,9 @@ def find_gradient(
         layer = layers[depth]
         deltas = _block(work.deltas, layer.outputs_at, layer.outputs, batch)
         signals = _block(work.signals, layer.inputs_at, layer.inputs + 1, batch)
-        turned = view(work.turned, 0, (batch, layer.outputs))
-        _transpose(deltas, turned)
-        multiply(signals, turned, matrix_of(layer, work.gradient), False)
+        transposed = view(work.transposed, 0, (batch, layer.outputs))
+        _transpose(deltas, transposed)
+        multiply(signals, transposed, matrix_of(layer, work.gradient), False)
         if depth:
             earlier = _block(work.deltas, layer.inputs_at, layer.inputs, batch)
             multiply(matrix_of(layer, weights), deltas, earlier, False)
@@ -95,11 +97,11 @@ def through_activation(layer: Row, signals: Float32s, deltas: Float32s, batch: i
 
 @kernel
 def _forward(layer: Row, weights: Float32s, signals: Float32s, sums: Float32s, batch: int) -> None:
-    entering = _block(signals, layer.inputs_at, layer.inputs + 1, batch)
+    incoming = _block(signals, layer.inputs_at, layer.inputs + 1, batch)
     for example in range(batch):
-        entering[layer.inputs, example] = 1
-    weighed = _block(sums, layer.outputs_at, layer.outputs, batch)
-    multiply(matrix_of(layer, weights), entering, weighed, True)
+        incoming[layer.inputs, example] = 1
+    weighted = _block(sums, layer.outputs_at, layer.outputs, batch)
+    multiply(matrix_of(layer, weights), incoming, weighted, True)
     activate(layer, _outputs(layer, sums, batch), _outputs(layer, signals, batch))
 
 

@@ -36,17 +36,17 @@ from nextbar_models.nn.network import (
     Perceptron,
     activate,
     add_outer,
-    entering,
     forward,
+    inputs_of,
     invert,
-    leaving,
     matrix_of,
+    outputs_of,
     times_slope,
-    weigh,
+    weighted_sums,
 )
 from nextbar_models.nn.trainer import Trainer
 
-SUMS, SIGNALS, LACKS, DRAWS = range(4)
+SUMS, SIGNALS, ERRORS, DRAWS = range(4)
 """The rows of a scratch array, each laid out as a network's buffer."""
 
 INVERTIBLE = (Activation.TANH, Activation.SIGMOID, Activation.LINEAR)
@@ -56,7 +56,7 @@ _LEAST_DRAW = 2.0**-24
 
 
 class Run(NamedTuple):
-    """How a kernel is to present a run of examples."""
+    """A kernel's arguments for one run of examples."""
 
     first: int
     """The iteration that it starts with."""
@@ -68,7 +68,7 @@ class Run(NamedTuple):
 
 
 class SharingTrainer(Trainer):
-    """A trainer that takes `draws` random numbers for each example."""
+    """The base of both forms of the fast method. Each example takes `draws` random numbers."""
 
     def __init__(
         self,
@@ -114,7 +114,7 @@ def draw(key: int, iteration: int, draws: Float32s) -> None:
 @kernel
 def _hash_counter(first: int, draws: Float32s) -> None:
     for i in range(len(draws)):
-        bits = u32(u32(first + i) * u32(0x9E3779B1))
+        bits = u32(u32((first + i) & 0xFFFFFFFF) * u32(0x9E3779B1))
         bits = u32(u32(bits ^ (bits >> u32(16))) * u32(0x21F0AAAD))
         bits = u32(u32(bits ^ (bits >> u32(15))) * u32(0x735A2D97))
         draws[i] = (f32(np.int32(bits >> u32(8))) + f32(1)) * f32(_LEAST_DRAW)
@@ -136,7 +136,9 @@ _DAMPING = 0.1  # a layer with tiny outgoing weights is not asked for a huge mov
 
 
 class Fast(SharingTrainer):
-    """The step shrinks from 1 as 1 / (1 + iterations / patience), down to `step`.
+    """The fast method in its stable form.
+
+    The step shrinks from 1 as 1 / (1 + iterations / patience), down to `step`.
 
     With `batch` above 1, the changes that so many examples ask for are averaged. With `entropy`,
     every share is drawn from the operating system, and `seed` only shuffles the examples.
@@ -201,14 +203,14 @@ def correct(
     """Learn the example whose forward pass is in `scratch`, adding Δw to `changed`."""
     last = layers[-1]
     group = (0, last.outputs)
-    sums, lacks = leaving(last, scratch[SUMS]), leaving(last, scratch[LACKS])
-    for j in range(len(lacks)):
-        lacks[j] = step * (invert(last, target[j]) - sums[j])
-        sums[j] += lacks[j]
+    sums, errors = outputs_of(last, scratch[SUMS]), outputs_of(last, scratch[ERRORS])
+    for j in range(len(errors)):
+        errors[j] = step * (invert(last, target[j]) - sums[j])
+        sums[j] += errors[j]
     pick, part = draws[last.outputs_at], draws[len(draws) - 1]  # the draws of no connection
     for depth in range(len(layers) - 1, 0, -1):
         layer, earlier = layers[depth], layers[depth - 1]
-        asked, movers = _of(layer, group, scratch[LACKS]), _pick_group(layer.inputs, pick)
+        asked, movers = _of(layer, group, scratch[ERRORS]), _pick_group(layer.inputs, pick)
         between = _corner(layer, weights, movers[0], group[0])
         _move_signals(earlier, movers, between, asked, part, scratch, draws)
         _find_rest(layer, matrix_of(layer, weights), scratch)
@@ -229,7 +231,7 @@ def _move_signals(
     layer: Row,
     group: _Group,
     w: Float32s,
-    lacks: Float32s,
+    errors: Float32s,
     part: f32,
     scratch: Float32s,
     draws: Float32s,
@@ -240,32 +242,32 @@ def _move_signals(
     never ask for a signal that the neuron cannot give.
     """
     sums, signals = _of(layer, group, scratch[SUMS]), _of(layer, group, scratch[SIGNALS])
-    log_returns, shares = _of(layer, group, scratch[LACKS]), _of(layer, group, draws)
-    for i in range(len(log_returns)):
+    shifts, shares = _of(layer, group, scratch[ERRORS]), _of(layer, group, draws)
+    for i in range(len(shifts)):
         total = f32(0)
-        for j in range(len(lacks)):
-            total += w[i, j] * lacks[j]
-        log_returns[i] = total
-    times_slope(layer, signals, log_returns)
+        for j in range(len(errors)):
+            total += w[i, j] * errors[j]
+        shifts[i] = total
+    times_slope(layer, signals, shifts)
     asked, reach = f32(0), f32(0)
-    for j in range(len(lacks)):
-        asked += lacks[j] * lacks[j]
-    for i in range(len(log_returns)):
-        reach += shares[i] * log_returns[i] * log_returns[i]
+    for j in range(len(errors)):
+        asked += errors[j] * errors[j]
+    for i in range(len(shifts)):
+        reach += shares[i] * shifts[i] * shifts[i]
     gain = part * asked / (reach + f32(_DAMPING) * asked + f32(1e-30))
-    for i in range(len(log_returns)):
-        log_returns[i] *= gain * shares[i]
-        sums[i] += log_returns[i]
+    for i in range(len(shifts)):
+        shifts[i] *= gain * shares[i]
+        sums[i] += shifts[i]
     activate(layer, sums, signals)
 
 
 @vector_kernel
 def _find_rest(layer: Row, w: Float32s, scratch: Float32s) -> None:
     """Δ becomes the sum that is wanted, less what the moved signals give through old weights."""
-    lacks, sums = leaving(layer, scratch[LACKS]), leaving(layer, scratch[SUMS])
-    weigh(entering(layer, scratch[SIGNALS]), w, lacks)
-    for j in range(len(lacks)):
-        lacks[j] = sums[j] - lacks[j]
+    errors, sums = outputs_of(layer, scratch[ERRORS]), outputs_of(layer, scratch[SUMS])
+    weighted_sums(inputs_of(layer, scratch[SIGNALS]), w, errors)
+    for j in range(len(errors)):
+        errors[j] = sums[j] - errors[j]
 
 
 @vector_kernel
@@ -273,13 +275,13 @@ def _move_weights(
     layer: Row, group: _Group, changed: Float32s, scratch: Float32s, draws: Float32s
 ) -> None:
     """Δw_ij = Δ_j · r_i y_i / Σ r y². The constant input keeps the divisor from zero."""
-    signals, shares = entering(layer, scratch[SIGNALS]), entering(layer, draws)
-    w, lacks = _corner(layer, changed, 0, group[0]), _of(layer, group, scratch[LACKS])
+    signals, shares = inputs_of(layer, scratch[SIGNALS]), inputs_of(layer, draws)
+    w, errors = _corner(layer, changed, 0, group[0]), _of(layer, group, scratch[ERRORS])
     total = f32(0)
     for i in range(len(signals)):
         shares[i] *= signals[i]
         total += shares[i] * signals[i]
-    add_outer(w, shares, lacks, f32(1) / total)
+    add_outer(w, shares, errors, f32(1) / total)
 
 
 @counted_kernel

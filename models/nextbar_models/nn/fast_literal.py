@@ -14,10 +14,18 @@ It divides by small signals, so weights leap about. `fast` has the form that doe
 import numpy as np
 from numpy import float32 as f32
 
-from nextbar_models.compiled import Float32s, Integers, Row, Rows, kernel, vector_kernel, view
+from nextbar_models.compiled import (
+    Float32s,
+    Integers,
+    Row,
+    Rows,
+    kernel,
+    vector_kernel,
+    view,
+)
 from nextbar_models.nn.fast import (
+    ERRORS,
     INVERTIBLE,
-    LACKS,
     SIGNALS,
     SUMS,
     Run,
@@ -26,21 +34,23 @@ from nextbar_models.nn.fast import (
 )
 from nextbar_models.nn.network import (
     Perceptron,
-    entering,
     forward,
+    inputs_of,
     invert,
-    leaving,
     matrix_of,
+    outputs_of,
     within_range,
 )
 
 # The article names no limits. Without these two, the weights soon overflow.
-_SILENT = 0.1  # a weaker signal gets no share
-_REACH = 0.5  # a neuron whose sum would have to move further leaves its shares to its weights
+_WEAKEST_SIGNAL = 0.1  # a weaker signal gets no share
+_LARGEST_MOVE = (
+    0.5  # a neuron whose sum would have to move further leaves its shares to its weights
+)
 
 
 class LiteralFast(SharingTrainer):
-    """Takes the same `step` throughout. `batch` and `entropy` are as in `Fast`."""
+    """The article's fast method, with a constant `step`. `batch` and `entropy` are as in `Fast`."""
 
     def __init__(
         self,
@@ -91,34 +101,36 @@ def correct(
 ) -> None:
     """Steps 2 to 6, adding Δw to `changed`. `draws` has one for each weight, then each unit."""
     last, parts = layers[-1], view(draws, len(weights), (scratch.shape[1],))
-    sums, lacks = leaving(last, scratch[SUMS]), leaving(last, scratch[LACKS])
-    for j in range(len(lacks)):
-        lacks[j] = step * (invert(last, target[j]) - sums[j])
+    sums, errors = outputs_of(last, scratch[SUMS]), outputs_of(last, scratch[ERRORS])
+    for j in range(len(errors)):
+        errors[j] = step * (invert(last, target[j]) - sums[j])
     for depth in range(len(layers) - 1, -1, -1):
         layer = layers[depth]
         w, shares = matrix_of(layer, weights), matrix_of(layer, draws)
-        signals = entering(layer, scratch[SIGNALS])
+        signals = inputs_of(layer, scratch[SIGNALS])
         # The layer's sums have served, so their room holds the totals.
-        _split(leaving(layer, scratch[LACKS]), signals, shares, leaving(layer, scratch[SUMS]))
+        _split(
+            outputs_of(layer, scratch[ERRORS]), signals, shares, outputs_of(layer, scratch[SUMS])
+        )
         if depth:
-            _move_signals(layers[depth - 1], w, shares, entering(layer, parts), scratch)
+            _move_signals(layers[depth - 1], w, shares, inputs_of(layer, parts), scratch)
         _deliver(shares, signals, matrix_of(layer, changed))
 
 
 @vector_kernel
-def _split(lacks: Float32s, signals: Float32s, shares: Float32s, totals: Float32s) -> None:
-    """Turn the draws r_ij into the amounts d_ij. Those of silent signals are never read."""
-    for j in range(len(lacks)):
+def _split(errors: Float32s, signals: Float32s, shares: Float32s, totals: Float32s) -> None:
+    """Turn the draws r_ij into the amounts d_ij. Those of weak signals are never read."""
+    for j in range(len(errors)):
         totals[j] = 0
     for i in range(len(signals)):
-        if abs(signals[i]) >= _SILENT:
-            for j in range(len(lacks)):
+        if abs(signals[i]) >= _WEAKEST_SIGNAL:
+            for j in range(len(errors)):
                 totals[j] += shares[i, j]
-    for j in range(len(lacks)):
-        lacks[j] /= totals[j]
+    for j in range(len(errors)):
+        errors[j] /= totals[j]
     for i in range(len(signals)):
-        for j in range(len(lacks)):
-            shares[i, j] *= lacks[j]
+        for j in range(len(errors)):
+            shares[i, j] *= errors[j]
 
 
 @vector_kernel
@@ -126,17 +138,17 @@ def _move_signals(
     earlier: Row, w: Float32s, shares: Float32s, parts: Float32s, scratch: Float32s
 ) -> None:
     """Find each y' and its own Δ, and take what it delivers off its shares."""
-    signals, sums = leaving(earlier, scratch[SIGNALS]), leaving(earlier, scratch[SUMS])
-    lacks = leaving(earlier, scratch[LACKS])
+    signals, sums = outputs_of(earlier, scratch[SIGNALS]), outputs_of(earlier, scratch[SUMS])
+    errors = outputs_of(earlier, scratch[ERRORS])
     for i in range(len(signals)):
         signal, first, share = signals[i], w[i, 0], shares[i, 0]
         moved = (first * signal + share) / (first + parts[i] * share / signal)
         moved = within_range(earlier, moved)
-        lack = invert(earlier, moved) - sums[i]
-        if not (min(abs(signal), abs(moved)) >= _SILENT and abs(lack) <= _REACH):
-            lacks[i] = 0
+        error = invert(earlier, moved) - sums[i]
+        if not (min(abs(signal), abs(moved)) >= _WEAKEST_SIGNAL and abs(error) <= _LARGEST_MOVE):
+            errors[i] = 0
             continue
-        signals[i], lacks[i] = moved, lack
+        signals[i], errors[i] = moved, error
         for j in range(w.shape[1]):
             shares[i, j] -= w[i, j] * (moved - signal)
 
@@ -144,7 +156,7 @@ def _move_signals(
 @vector_kernel
 def _deliver(shares: Float32s, signals: Float32s, changed: Float32s) -> None:
     for i in range(len(signals)):
-        if abs(signals[i]) >= _SILENT:
+        if abs(signals[i]) >= _WEAKEST_SIGNAL:
             per_signal = f32(1) / signals[i]
             for j in range(shares.shape[1]):
                 changed[i, j] += shares[i, j] * per_signal

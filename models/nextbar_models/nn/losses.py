@@ -14,6 +14,8 @@ _TINY = 1e-12
 
 
 class Loss(IntEnum):
+    """A loss function of outputs y and targets t."""
+
     SQUARED = 0
     """½ Σ (y - t)²"""
     CROSS_ENTROPY = 1

@@ -11,7 +11,7 @@ from llvmlite import binding, ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nextbar_models.compiled import Float32s, kernel
+from nextbar_models.compiled import INTERPRETED, Float32s, kernel
 
 _emit: Any = cgutils  # which has no annotations
 _LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
@@ -102,6 +102,9 @@ _wide_tile, _edge_tile = _tile(2, partial=False), _tile(1, partial=True)
 @kernel
 def multiply(left: Float32s, right: Float32s, product: Float32s, transposed: bool) -> None:
     """The first rows of left · right, or of leftᵀ · right: as many as `product` has."""
+    if INTERPRETED:
+        product[:] = (left.T if transposed else left)[: len(product)] @ right
+        return
     down, across = (1, left.shape[1]) if transposed else (left.shape[1], 1)
     height, width = product.shape
     edge = width - width % (2 * _LANES)

@@ -1,8 +1,9 @@
-"""A multilayer perceptron of any depth and width.
+"""A multilayer perceptron of any depth and width, and its activation functions.
 
 All weights lie in one flat float32 array: for each layer a matrix of (inputs + 1) rows by
 outputs columns, whose last row is the bias. Signals, sums and deltas lie in flat buffers of one
 shared layout: layer after layer, unit after unit, with a constant 1 after each layer's units.
+Activations take a layer's values for a whole batch as one flat array.
 """
 
 import math
@@ -32,6 +33,8 @@ _EDGE = 1 - 1e-6  # keeps the inverse of a saturated target finite
 
 
 class Activation(IntEnum):
+    """A neuron's activation function, y = f(s)."""
+
     LINEAR = 0
     TANH = 1
     """tanh(βs)"""
@@ -222,13 +225,13 @@ def matrix_of(layer: Row, weights: Float32s) -> Any:
 
 
 @counted_kernel
-def entering(layer: Row, buffer: Float32s) -> Any:
+def inputs_of(layer: Row, buffer: Float32s) -> Any:
     """One example's values at the layer's inputs, the constant included."""
     return view(buffer, layer.inputs_at, (layer.inputs + 1,))
 
 
 @counted_kernel
-def leaving(layer: Row, buffer: Float32s) -> Any:
+def outputs_of(layer: Row, buffer: Float32s) -> Any:
     """One example's values at the layer's outputs."""
     return view(buffer, layer.outputs_at, (layer.outputs,))
 
@@ -245,12 +248,12 @@ def forward(
         signals[i] = example[i]
     for layer in layers:
         signals[layer.outputs_at - 1] = 1
-        weigh(entering(layer, signals), matrix_of(layer, weights), leaving(layer, sums))
-        activate(layer, leaving(layer, sums), leaving(layer, signals))
+        weighted_sums(inputs_of(layer, signals), matrix_of(layer, weights), outputs_of(layer, sums))
+        activate(layer, outputs_of(layer, sums), outputs_of(layer, signals))
 
 
 @vector_kernel
-def weigh(y: Float32s, w: Float32s, s: Float32s) -> None:
+def weighted_sums(y: Float32s, w: Float32s, s: Float32s) -> None:
     """s_j = Σ_i y_i w_ij, four rows at a time so that s is stored a quarter as often."""
     if len(s) < _NARROW:
         for j in range(len(s)):
@@ -290,7 +293,7 @@ def _add_mean_outputs(
     signals: Float32s,
     means: Float32s,
 ) -> None:
-    outputs, share = leaving(layers[-1], signals), np.float32(1 / len(members))
+    outputs, share = outputs_of(layers[-1], signals), np.float32(1 / len(members))
     for member in range(len(members)):
         for example in range(len(inputs)):
             forward(layers, members[member], inputs[example], sums, signals)

@@ -1,4 +1,4 @@
-"""Plain stochastic gradient descent, one example at a time: w_ij -= rate · y_i δ_j."""
+"""Three rules that turn backpropagation's gradient into a step: SGD, Adam and RProp."""
 
 import math
 from collections.abc import Sequence
@@ -12,17 +12,17 @@ from nextbar_models.nn.losses import Loss
 from nextbar_models.nn.network import (
     Perceptron,
     add_outer,
-    entering,
     forward,
-    leaving,
+    inputs_of,
     matrix_of,
+    outputs_of,
     times_slope,
 )
 from nextbar_models.nn.trainer import Trainer
 
 
 class SGD(Trainer):
-    """Backpropagation exactly as the textbook derives it."""
+    """Stochastic gradient descent, one example at a time: w_ij -= rate · y_i δ_j."""
 
     def __init__(
         self,
@@ -62,12 +62,12 @@ def _sgd(
         output_deltas(layers[-1], loss, levels, signals, target, deltas)
         for depth in range(len(layers) - 1, 0, -1):
             layer, earlier = layers[depth], layers[depth - 1]
-            w, y = matrix_of(layer, weights), entering(layer, signals)
-            _pass_back(w, y, leaving(layer, deltas), rate, entering(layer, deltas))
-            times_slope(earlier, leaving(earlier, signals), leaving(earlier, deltas))
+            w, y = matrix_of(layer, weights), inputs_of(layer, signals)
+            _pass_back(w, y, outputs_of(layer, deltas), rate, inputs_of(layer, deltas))
+            times_slope(earlier, outputs_of(earlier, signals), outputs_of(earlier, deltas))
         first = layers[0]
-        w, y = matrix_of(first, weights), entering(first, signals)
-        add_outer(w, y, leaving(first, deltas), -rate)
+        w, y = matrix_of(first, weights), inputs_of(first, signals)
+        add_outer(w, y, outputs_of(first, deltas), -rate)
 
 
 @vector_kernel
@@ -89,7 +89,7 @@ _NEVER_ZERO = 1e-15  # or a dead unit's moments would decay into subnormal numbe
 
 
 class Adam(Trainer):
-    """The nightly trainer. `rate` may be changed between calls, to follow a schedule."""
+    """Adam in mini-batches, with decoupled weight decay. `rate` may be changed between calls."""
 
     def __init__(
         self,
@@ -180,9 +180,10 @@ _TOTAL, _PREVIOUS, _STEPS = range(3)
 
 
 class RProp(Trainer):
-    """Steps once it has seen as many examples as the training set holds, in however many calls.
+    """Resilient backpropagation (iRprop-): each weight has its own step, at first `rate`.
 
-    `rate` is every weight's first step.
+    A step grows while the gradient's sign holds. When it turns, the step halves and the weight
+    skips one pass. A pass is as many examples as the training set holds, in however many calls.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ from nextbar_models.nn.network import Perceptron, table
 
 
 class Trainer(ABC):
-    """Changes a network's weights in place. Inputs and targets are [examples, columns]."""
+    """A method that trains a network in place. Inputs and targets are [examples, columns]."""
 
     def __init__(
         self,

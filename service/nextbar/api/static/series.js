@@ -5,7 +5,6 @@ import { badge, change, fixed, html, minute, percent, price, signalBadge, size, 
 
 const REASONS = {
   edge: "Return can be learned, trading it has proved to pay after costs, and this move is expected to exceed the cost.",
-  warming_up: "Too few bars have been scored to judge.",
   return_not_feasible: "The fast method cannot learn this series' direction, so there is no signal. The bands and the height still hold.",
   no_proven_edge: "Return can be learned, but trading it from open to close has not proved to pay after costs.",
   below_cost: "The edge is proven, but this bar's expected move is below the cost.",
