@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from nextbar.ingest.fetching.registry import Watch
 from nextbar.ingest.fetching.subscription import fetch_history
-from nextbar.ingest.fetching.watchlist import Watch
 from nextbar.markets import Market
 from nextbar.sources.yahoo import YahooSource
 from tests.support.clock import ManualClock, at

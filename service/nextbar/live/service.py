@@ -17,7 +17,7 @@ from nextbar.errors import NextbarError
 from nextbar.ingest.check import batch_update
 from nextbar.ingest.closing import PATIENCE_SECONDS
 from nextbar.ingest.fetching.collector import Collector
-from nextbar.ingest.fetching.watchlist import Watch
+from nextbar.ingest.fetching.registry import Watch
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.cache import CachedForecast
 from nextbar.live.jobs import Jobs

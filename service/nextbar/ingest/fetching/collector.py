@@ -12,8 +12,8 @@ from nextbar.clock import Clock
 from nextbar.errors import NextbarError
 from nextbar.ingest.fetching.backoff import SourceState
 from nextbar.ingest.fetching.health import FeedHealth, SourceStats, health_of
+from nextbar.ingest.fetching.registry import SubscriptionRegistry, Watch
 from nextbar.ingest.fetching.subscription import Subscription
-from nextbar.ingest.fetching.watchlist import Watch, Watchlist
 from nextbar.ingest.fetching.writer import BarStore, BatchWriter, PendingWrite
 from nextbar.ingest.update import BarUpdate
 from nextbar.sources.protocol import Reply, Source, Unreachable
@@ -59,7 +59,7 @@ class Collector:
         self._clock = clock
         self._deadline_seconds = deadline_seconds
         self._states = {name: SourceState(name, source) for name, source in sources.items()}
-        self._watchlist = Watchlist(dict(sources))
+        self._registry = SubscriptionRegistry(dict(sources))
         self._writer = BatchWriter(store, hold_seconds)
         self._lock = threading.Condition()
         self._jobs: set[Job] = set()
@@ -70,12 +70,14 @@ class Collector:
 
     def check(self, watches: Sequence[Watch]) -> None:
         """Raises whatever `follow` would, and changes nothing."""
-        Watchlist({name: state.source for name, state in self._states.items()}).follow(watches)
+        SubscriptionRegistry({name: state.source for name, state in self._states.items()}).follow(
+            watches
+        )
 
     def follow(self, watches: Sequence[Watch]) -> None:
         """Replaces the watchlist. Inputs are fetched and stored as feeds; pushed feeds not."""
         with self._lock:
-            self._watchlist.follow(watches)
+            self._registry.follow(watches)
             self._writer.inputs = {watch.feed: watch.inputs for watch in watches}
             self._inputs = {feed for watch in watches for feed in watch.inputs}
             self._next_check = -math.inf
@@ -104,9 +106,9 @@ class Collector:
 
     def health(self, feed: Feed) -> FeedHealth:
         with self._lock:
-            if feed not in self._watchlist.by_feed:
+            if feed not in self._registry.by_feed:
                 return FeedHealth()
-            subscription, cursor = self._watchlist.by_feed[feed]
+            subscription, cursor = self._registry.by_feed[feed]
             now = self._clock()
             error = subscription.error or (
                 self._states[feed.source].throttle if subscription.due <= now else None
@@ -131,13 +133,13 @@ class Collector:
 
     def _earliest(self) -> float:
         return min(
-            (self._due(subscription) for subscription in self._watchlist if not subscription.busy),
+            (self._due(subscription) for subscription in self._registry if not subscription.busy),
             default=math.inf,
         )
 
     def _rewind(self, now: float) -> None:
         """Plans made before the clock jumped back lie too far ahead, so all is fetched anew."""
-        for subscription in self._watchlist:
+        for subscription in self._registry:
             subscription.due = min(subscription.due, now)
         for state in self._states.values():
             state.resume_at = min(state.resume_at, math.floor(now))
@@ -159,7 +161,7 @@ class Collector:
     def _dispatch(self, now: float) -> None:
         due = [
             subscription
-            for subscription in self._watchlist
+            for subscription in self._registry
             if not subscription.busy and self._due(subscription) <= now
         ]
         due.sort(key=lambda subscription: (subscription.failures, not self._is_input(subscription)))
@@ -228,7 +230,7 @@ class Collector:
 
     def _write(self, job: Job, updates: list[BarUpdate]) -> None:
         with self._lock:
-            wanted = job.subscription in self._watchlist and not self._closed
+            wanted = job.subscription in self._registry and not self._closed
         if not wanted:
             self._release(job)
         elif updates:
@@ -270,7 +272,7 @@ class Collector:
             job.subscription.busy = False
             due = -math.inf if job.subscription.unreached else job.subscription.due
             self._next_check = min(self._next_check, due)
-            self._watchlist.regroup(job.subscription)
+            self._registry.regroup(job.subscription)
             self._writer.release(job.feeds)
             if not self._jobs:
                 self._lock.notify_all()

@@ -30,7 +30,7 @@ class Watch:
     market: Market | None = None
 
 
-class Watchlist:
+class SubscriptionRegistry:
     """The subscriptions of a watchlist. Not thread-safe: the collector's lock guards it."""
 
     def __init__(self, sources: Mapping[str, Source]) -> None:
