@@ -108,7 +108,7 @@ def test_a_copy_goes_its_own_way(duplicate):
 @pytest.mark.parametrize(
     "change", [{"window": 9}, {"seed": 1}, {"hidden": (8,)}, {"step_seconds": 60}]
 )
-def test_a_state_is_refused_under_another_recipe(change):
+def test_a_state_is_refused_under_another_config(change):
     with pytest.raises(ValueError, match="another config"):
         Forecaster(replace(HOURLY, **change), Forecaster(HOURLY).to_bytes())
 

@@ -55,7 +55,7 @@ def test_scores_match_their_definitions(forecasts, recent, bars):
     assert asdict(scores) == pytest.approx(expected)
 
 
-def test_a_forecast_is_scored_in_the_book_where_it_was_issued(forecasts):
+def test_a_forecast_is_scored_under_the_origin_that_it_was_issued_with(forecasts):
     record = recorded(
         RETURNS[:7],
         forecasts[:7],
@@ -63,7 +63,7 @@ def test_a_forecast_is_scored_in_the_book_where_it_was_issued(forecasts):
         follows=[1, 1, 1, 1, 1, 0, 1],
         live=[0, 0, 1, 1, 1, 1, 0],
     )
-    replayed, live = (record.scores(live=book, recent=False) for book in (False, True))
+    replayed, live = (record.scores(live=flag, recent=False) for flag in (False, True))
     assert (replayed.bars, replayed.unscored, live.bars, live.unscored) == (2, 0, 2, 1)
 
 

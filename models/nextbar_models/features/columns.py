@@ -20,6 +20,7 @@ from nextbar_models.features.seasonal_ewma import (
     SPAN_COUNT,
     SPANS,
     factor,
+    hour_slot,
     observe,
     season,
 )
@@ -208,7 +209,7 @@ def _write_residuals(baseline: Row, state: Row, step: int, bar: Row, row: Row) -
     for k in range(len(_RESIDUAL_SPANS)):
         means[k] += (residual - means[k]) / _RESIDUAL_SPANS[k]
         row.mean_height_residual[k] = 1.3 * math.sqrt(_RESIDUAL_SPANS[k]) * means[k]
-    slot = baseline.calendar.slots[0]
+    slot = hour_slot(baseline.calendar)
     hour, rate = state.by_hour[slot], (min(1.0, step / HOUR) if slot < 24 else 1.0) / _BY_HOUR_DAYS
     hour.height_residual += rate * (residual - hour.height_residual)
     hour.return_residual += rate * (_return_residual(bar) - hour.return_residual)
@@ -221,7 +222,7 @@ def _write_seasons(baseline: Row, state: Row, row: Row) -> None:
         row.height_season[k] = _log_ratio(factor(baseline.height, baseline.calendar, k), 1.0)
         row.return_season[k] = _log_ratio(factor(baseline.change, baseline.calendar, k), 1.0)
     row.volume_season = _log_ratio(season(baseline.volume, baseline.calendar), 1.0) / 2
-    hour = state.by_hour[baseline.calendar.slots[0]]
+    hour = state.by_hour[hour_slot(baseline.calendar)]
     row.hour_height_residual = 3.5 * hour.height_residual
     row.hour_return_residual = 3.5 * hour.return_residual
 

@@ -65,6 +65,12 @@ def advance_calendar(calendar: Row, step: int, local_time: int, pause_follows: b
 
 
 @kernel
+def hour_slot(calendar: Row) -> int:
+    """Which of the HOUR_SLOTS the coming bar is indexed by."""
+    return int(calendar.slots[0])
+
+
+@kernel
 def time_of_day(calendar: Row) -> int:
     """Which five minutes of the day the coming bar is indexed by."""
     return int(max(0, calendar.slots[2] - _MINUTE_OF_DAY))
