@@ -88,6 +88,11 @@ def _record_type(dtype: Any) -> Any:
     return np.dtype((np.record, cast(Any, fields | {"itemsize": dtype.itemsize})))
 
 
+def struct(**fields: Any) -> np.dtype[np.void]:
+    """An aligned structured type. A field is a type, or a pair of a type and a shape."""
+    return np.dtype(list(fields.items()), align=True)
+
+
 def dense(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
     """`values` in C order and writable: any other kind of array would be compiled for anew."""
     array = np.asarray(values, dtype)

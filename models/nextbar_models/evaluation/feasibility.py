@@ -10,23 +10,18 @@ import math
 from dataclasses import dataclass
 from statistics import NormalDist
 
-import numpy as np
+from nextbar_models.compiled import Row, clip, kernel, struct
 
-from nextbar_models.compiled import Row, clip, kernel
-
-FEASIBILITY_TEST = np.dtype(
-    [
-        ("bars", "i8"),
-        ("predicted_squared", "f8"),
-        ("cross_product", "f8"),
-        ("error", "f8"),
-        ("naive_error", "f8"),
-        # Of said_times_outcome and of naive_error - error, were there nothing to learn.
-        ("product_variance", "f8"),
-        ("gain_variance", "f8"),
-        ("feasible", "?"),
-    ],
-    align=True,
+FEASIBILITY_TEST = struct(
+    bars="i8",
+    predicted_squared="f8",
+    cross_product="f8",
+    error="f8",
+    naive_error="f8",
+    # Of said_times_outcome and of naive_error - error, were there nothing to learn.
+    product_variance="f8",
+    gain_variance="f8",
+    feasible="?",
 )
 
 MEMORY_BARS = 2_000

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nextbar_models.compiled import Float64s, Row, Rows, dense, kernel
+from nextbar_models.compiled import Float64s, Row, Rows, dense, kernel, struct
 from nextbar_models.forecast.distribution import QUANTILE_COUNT, QUANTILES, quantile_loss
 from nextbar_models.forecast.prediction import PREDICTION
 from nextbar_models.series import CLOSE, HIGH, LOW, OPEN, LogReturns
@@ -38,25 +38,22 @@ _SUMS = 17
     _OF_OUTLIERS,  # and three more: the outliers' part of each of the four losses
 ) = range(14)
 
-_STATE = np.dtype(
-    [
-        ("version", "<i8"),
-        # The forecast that waits for its bar.
-        ("pending", "<i8"),
-        ("origin", "<i8"),
-        ("signal", "<i8"),
-        ("expected_return", "<f8"),
-        ("p_up", "<f8"),
-        ("height", "<f8"),
-        ("naive_height", "<f8"),
-        ("quantiles", "<f8", QUANTILE_COUNT),
-        ("naive_quantiles", "<f8", QUANTILE_COUNT),
-        # By origin: replay, then live.
-        ("overall", "<f8", (2, _SUMS)),
-        ("blocks", "<f8", (2, _BLOCKS, _SUMS)),
-        ("pruned", "<f8", (2, _SUMS)),  # of rows that were gone when it was last rebuilt
-    ],
-    align=True,
+_STATE = struct(
+    version="<i8",
+    # The forecast that waits for its bar.
+    pending="<i8",
+    origin="<i8",
+    signal="<i8",
+    expected_return="<f8",
+    p_up="<f8",
+    height="<f8",
+    naive_height="<f8",
+    quantiles=("<f8", QUANTILE_COUNT),
+    naive_quantiles=("<f8", QUANTILE_COUNT),
+    # By origin: replay, then live.
+    overall=("<f8", (2, _SUMS)),
+    blocks=("<f8", (2, _BLOCKS, _SUMS)),
+    pruned=("<f8", (2, _SUMS)),  # of rows that were gone when it was last rebuilt
 )
 _HEADER = _VERSION.to_bytes(8, "little")
 _BAND_LOW, _BAND_HIGH = QUANTILES.index(0.10), QUANTILES.index(0.90)

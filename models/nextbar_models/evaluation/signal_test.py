@@ -15,17 +15,13 @@ Lowering e keeps the bound. So it is capped and decays, and the proof lapses aft
 
 import math
 
-import numpy as np
-
-from nextbar_models.compiled import Float64s, Row, Rows, kernel
+from nextbar_models.compiled import Float64s, Row, Rows, kernel, struct
 from nextbar_models.forecast.distribution import QUANTILES, SHAPE
 
 REASONS = ("edge", "return_not_feasible", "no_proven_edge", "below_cost")
 EDGE, RETURN_NOT_FEASIBLE, NO_PROVEN_EDGE, BELOW_COST = range(len(REASONS))
 
-E_PROCESS = np.dtype(
-    [("trades", "i8"), ("e_value", "f8"), ("side", "i8"), ("usual_move", "f8")], align=True
-)
+E_PROCESS = struct(trades="i8", e_value="f8", side="i8", usual_move="f8")
 
 THRESHOLD = 100.0
 _LARGEST_E_VALUE = 30 * THRESHOLD

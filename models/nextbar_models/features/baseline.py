@@ -7,74 +7,55 @@ The networks forecast in units of these scales, so they only have to correct the
 
 import numpy as np
 
-from nextbar_models.compiled import Float64s, Row, clip, kernel
-from nextbar_models.features.seasonal_ewma import (
-    CALENDAR,
-    CAP,
-    FACTORS,
-    FAST,
-    SEASONAL_EWMA,
-    SLOW,
-    SLOWEST,
-    SPAN_COUNT,
-    SPANS,
-    factor,
-    observe,
-    season,
-    time_of_day,
-)
+from nextbar_models.compiled import Float64s, Row, clip, kernel, struct
+from nextbar_models.features import seasonal_ewma as ewma
+from nextbar_models.features.seasonal_ewma import FAST, SLOW, SLOWEST
 from nextbar_models.features.session_gaps import DAY, FINEST_SLOT
 from nextbar_models.series import CLOSE, HIGH, LOW, OPEN
 
-SCALED_BAR = np.dtype(
-    [
-        # The bar that has just closed; scaled by what was expected of it.
-        ("time", "i8"),
-        ("gap", "f8"),
-        ("change", "f8"),
-        ("height", "f8"),
-        ("scaled_return", "f8"),
-        ("scaled_height", "f8"),
-        ("scaled_range", "f8"),  # as scaled_height, but estimated where the bar has one price
-        ("range_expected", "?"),
-        # False for a bar without trading, and for the return from a bad tick: neither is learned.
-        ("informative", "?"),
-        # What is known of the next one.
-        ("range_scale", "f8"),  # its height, should it have more than one price
-        ("return_scale", "f8"),
-        ("height_scale", "f8"),
-        ("long_run_height", "f8"),
-        ("naive_spread", "f8"),
-        ("naive_height", "f8"),
-        ("pause_seconds", "i8"),
-    ],
-    align=True,
+SCALED_BAR = struct(
+    # The bar that has just closed; scaled by what was expected of it.
+    time="i8",
+    gap="f8",
+    change="f8",
+    height="f8",
+    scaled_return="f8",
+    scaled_height="f8",
+    scaled_range="f8",  # as scaled_height, but estimated where the bar has one price
+    range_expected="?",
+    # False for a bar without trading, and for the return from a bad tick: neither is learned.
+    informative="?",
+    # What is known of the next one.
+    range_scale="f8",  # its height, should it have more than one price
+    return_scale="f8",
+    height_scale="f8",
+    long_run_height="f8",
+    naive_spread="f8",
+    naive_height="f8",
+    pause_seconds="i8",
 )
 
-BASELINE = np.dtype(
-    [
-        ("bars", "i8"),
-        ("local_time", "i8"),
-        ("return_scale", "f8"),
-        ("height_scale", "f8"),
-        ("naive_spread", "f8"),
-        ("naive_height", "f8"),
-        ("range_scale", "f8"),
-        ("recent_range", "f8"),  # with its season left in
-        ("range_expected", "?"),
-        ("was_rangeless", "u1"),
-        ("rangeless_after", "f8", 2),  # a bar with a range, and one without
-        ("rangeless_by_time", "f4", DAY // FINEST_SLOT),
-        ("outlier", "f8"),  # the last bar's return, if it was one
-        ("traded_time", "i8"),  # the local time of the last informative bar
-        ("waited", "i8"),  # seconds without trading before that bar
-        ("pause", "i8"),  # and those expected before the next
-        ("calendar", CALENDAR),
-        ("height", SEASONAL_EWMA),
-        ("change", SEASONAL_EWMA),
-        ("volume", SEASONAL_EWMA),
-    ],
-    align=True,
+BASELINE = struct(
+    bars="i8",
+    local_time="i8",
+    return_scale="f8",
+    height_scale="f8",
+    naive_spread="f8",
+    naive_height="f8",
+    range_scale="f8",
+    recent_range="f8",  # with its season left in
+    range_expected="?",
+    was_rangeless="u1",
+    rangeless_after=("f8", 2),  # a bar with a range, and one without
+    rangeless_by_time=("f4", DAY // FINEST_SLOT),
+    outlier="f8",  # the last bar's return, if it was one
+    traded_time="i8",  # the local time of the last informative bar
+    waited="i8",  # seconds without trading before that bar
+    pause="i8",  # and those expected before the next
+    calendar=ewma.CALENDAR,
+    height=ewma.SEASONAL_EWMA,
+    change=ewma.SEASONAL_EWMA,
+    volume=ewma.SEASONAL_EWMA,
 )
 
 _LEVEL_SHARES = np.array([0.3, 0.25, 0.2, 0.15, 0.1])
@@ -123,8 +104,8 @@ def update_baseline(state: Row, step: int, bar: Row) -> float:
     if bar.scaled_range < _OUTLIER:
         state.recent_range += (size - state.recent_range) / min(count, _NAIVE_SPAN)
     _learn_rangeless(state, step, bar.height == 0)
-    observe(state.change, state.calendar, step, abs(bar.change))
-    return observe(state.height, state.calendar, step, size)
+    ewma.observe(state.change, state.calendar, step, abs(bar.change))
+    return ewma.observe(state.height, state.calendar, step, size)
 
 
 @kernel
@@ -132,11 +113,11 @@ def set_scales(state: Row, bar: Row) -> None:
     """Heights measure volatility with far less noise than returns do, so they lead both scales."""
     heights, changes = state.height.levels, state.change.levels
     level = 0.0
-    for k in range(SPAN_COUNT):
+    for k in range(ewma.SPAN_COUNT):
         level += _LEVEL_SHARES[k] * heights[k]
     per_height = 0.3 * changes[SLOW] / heights[SLOW] + 0.7 * changes[SLOWEST] / heights[SLOWEST]
     state.return_scale = level * per_height * _return_season(state, state.pause > 0)
-    state.range_scale = level * _MEDIAN_SHARE * season(state.height, state.calendar)
+    state.range_scale = level * _MEDIAN_SHARE * ewma.season(state.height, state.calendar)
     # The median height falls as bars without a range grow likelier, to nothing at even odds.
     odds = 1 - 2 * max(0.0, _rangeless_chance(state))
     state.range_expected = odds > 0
@@ -150,7 +131,7 @@ def set_scales(state: Row, bar: Row) -> None:
 @kernel
 def auction_due(state: Row) -> bool:
     """Whether a bar at this time of day usually has one price, unlike its neighbours."""
-    return bool(state.rangeless_by_time[time_of_day(state.calendar)] > _AUCTION)
+    return bool(state.rangeless_by_time[ewma.time_of_day(state.calendar)] > _AUCTION)
 
 
 @kernel
@@ -169,22 +150,22 @@ def _range(state: Row, bar: Row) -> float:
 @kernel
 def _naive_mean(mean: float, size: float, baseline: float, count: int) -> float:
     """A running mean that leaves outliers out: a spoiled naive forecast would flatter ours."""
-    if count > SPANS[FAST]:
+    if count > ewma.SPANS[FAST]:
         usual = max(mean, baseline)
-        size = mean if size > _OUTLIER * usual else min(size, CAP * usual)
+        size = mean if size > _OUTLIER * usual else min(size, ewma.CAP * usual)
     return mean + (size - mean) / min(count, _NAIVE_SPAN)
 
 
 @kernel
 def _rangeless_chance(state: Row) -> float:
     """That the coming bar has one price: by whether the last had, and by the time of day."""
-    by_time = state.rangeless_by_time[time_of_day(state.calendar)]
+    by_time = state.rangeless_by_time[ewma.time_of_day(state.calendar)]
     return float(state.rangeless_after[state.was_rangeless] + by_time)
 
 
 @kernel
 def _learn_rangeless(state: Row, step: int, rangeless: bool) -> None:
-    last, slot = state.was_rangeless, time_of_day(state.calendar)
+    last, slot = state.was_rangeless, ewma.time_of_day(state.calendar)
     if step < DAY:
         rate = min(1.0, step / FINEST_SLOT) / _RANGELESS_DAYS
         state.rangeless_by_time[slot] += rate * (rangeless - _rangeless_chance(state))
@@ -195,10 +176,10 @@ def _learn_rangeless(state: Row, step: int, rangeless: bool) -> None:
 @kernel
 def _return_season(state: Row, pause_follows: bool) -> float:
     product = 1.0
-    for k in range(FACTORS):
+    for k in range(ewma.FACTORS):
         own = 1.0 if auction_due(state) else _OWN_SEASON[int(pause_follows), k]
-        by_returns = factor(state.change, state.calendar, k)
-        product *= own * by_returns + (1 - own) * factor(state.height, state.calendar, k)
+        by_returns = ewma.factor(state.change, state.calendar, k)
+        product *= own * by_returns + (1 - own) * ewma.factor(state.height, state.calendar, k)
     return product
 
 

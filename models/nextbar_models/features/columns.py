@@ -8,22 +8,10 @@ import math
 
 import numpy as np
 
-from nextbar_models.compiled import Float32s, Float64s, Row, Rows, clip, kernel
+from nextbar_models.compiled import Float32s, Float64s, Row, Rows, clip, kernel, struct
+from nextbar_models.features import seasonal_ewma as ewma
 from nextbar_models.features.baseline import sane
-from nextbar_models.features.seasonal_ewma import (
-    FACTORS,
-    FASTEST,
-    HOUR_SLOTS,
-    MIDDLE,
-    SLOW,
-    SLOWEST,
-    SPAN_COUNT,
-    SPANS,
-    factor,
-    hour_slot,
-    observe,
-    season,
-)
+from nextbar_models.features.seasonal_ewma import FACTORS, SLOW, SPAN_COUNT, SPANS
 from nextbar_models.features.session_gaps import DAY, HOUR, WEEK
 from nextbar_models.series import LOW, ModelConfig
 
@@ -62,17 +50,14 @@ _GAINS: dict[str, float | list[float]] = {
 _BAR_COLUMNS = np.dtype([(name, "f4", np.shape(gain)) for name, gain in _GAINS.items()])
 _INPUT_COLUMNS = np.dtype([("change", "f4"), ("previous_change", "f4"), ("abs_change", "f4")])
 
-INPUT_STATE = np.dtype([("count", "f8"), ("mean_abs_change", "f8")], align=True)
-COLUMN_STATE = np.dtype(
-    [
-        ("trends", "f8", SPAN_COUNT),
-        ("below_peak", "f8", 2),
-        ("above_trough", "f8", 2),
-        ("height_residuals", "f8", 2),
-        # Means over the last few days, at each hour.
-        ("by_hour", [("height_residual", "f4"), ("return_residual", "f4")], HOUR_SLOTS),
-    ],
-    align=True,
+INPUT_STATE = struct(count="f8", mean_abs_change="f8")
+COLUMN_STATE = struct(
+    trends=("f8", SPAN_COUNT),
+    below_peak=("f8", 2),
+    above_trough=("f8", 2),
+    height_residuals=("f8", 2),
+    # Means over the last few days, at each hour.
+    by_hour=(struct(height_residual="f4", return_residual="f4"), ewma.HOUR_SLOTS),
 )
 
 _EXTREME_SPANS = np.array([20.0, 140.0])
@@ -113,7 +98,7 @@ def write_window(
 ) -> None:
     """The latest returns and heights, newest first."""
     _slide(returns, _soft_clip(bar.scaled_return) / 1.2)
-    _slide(heights, _log_ratio(height, baseline.height.levels[MIDDLE]))
+    _slide(heights, _log_ratio(height, baseline.height.levels[ewma.MIDDLE]))
 
 
 @kernel
@@ -144,8 +129,14 @@ def write_closed_bar(
 
 @kernel
 def write_coming_bar(baseline: Row, state: Row, step: int, row: Row) -> None:
-    """The columns that describe the next bar's place in the calendar."""
-    _write_seasons(baseline, state, row)
+    """The next bar's seasons, its hour in the last few days, and its place in the calendar."""
+    for k in range(FACTORS):
+        row.height_season[k] = _log_ratio(ewma.factor(baseline.height, baseline.calendar, k), 1.0)
+        row.return_season[k] = _log_ratio(ewma.factor(baseline.change, baseline.calendar, k), 1.0)
+    row.volume_season = _log_ratio(ewma.season(baseline.volume, baseline.calendar), 1.0) / 2
+    hour = state.by_hour[ewma.hour_slot(baseline.calendar)]
+    row.hour_height_residual = 3.5 * hour.height_residual
+    row.hour_return_residual = 3.5 * hour.return_residual
     row.pause_before = _log_ratio(baseline.waited + step, step) / 2
     row.pause_after = _log_ratio(baseline.pause + step, step) / 2
     _write_phase(baseline.local_time, step, DAY // 2, row.half_day_phase[:])
@@ -167,9 +158,9 @@ def _write_candle(
         row.close_location = clip(3 * above_low / bar.height - 1.5, -1.5, 1.5)
         row.body_share = min(3 * abs(bar.change - bar.gap) / bar.height - 1.4, 1.6)
     if 0 < volume < 1e30:
-        traded = observe(baseline.volume, baseline.calendar, step, volume)
-        row.volume_to_mean = _log_ratio(traded, baseline.volume.levels[MIDDLE])
-        row.volume_to_recent = _log_ratio(traded, baseline.volume.levels[FASTEST])
+        traded = ewma.observe(baseline.volume, baseline.calendar, step, volume)
+        row.volume_to_mean = _log_ratio(traded, baseline.volume.levels[ewma.MIDDLE])
+        row.volume_to_recent = _log_ratio(traded, baseline.volume.levels[ewma.FASTEST])
 
 
 @kernel
@@ -195,8 +186,8 @@ def _write_level_ratios(baseline: Row, row: Row) -> None:
     heights, volumes = baseline.height.levels, baseline.volume.levels
     for k in range(SLOW):
         row.return_per_height[k] = _return_per_height(baseline, k)
-    row.long_run_return_per_height = _return_per_height(baseline, SLOWEST)
-    row.recent_range = _log_ratio(baseline.recent_range, heights[MIDDLE])
+    row.long_run_return_per_height = _return_per_height(baseline, ewma.SLOWEST)
+    row.recent_range = _log_ratio(baseline.recent_range, heights[ewma.MIDDLE])
     for k in range(SPAN_COUNT - 1):
         row.height_to_slower[k] = 2 * _log_ratio(heights[k], heights[k + 1])
         row.volume_to_slower[k] = 2 * _log_ratio(volumes[k], volumes[k + 1])
@@ -209,22 +200,10 @@ def _write_residuals(baseline: Row, state: Row, step: int, bar: Row, row: Row) -
     for k in range(len(_RESIDUAL_SPANS)):
         means[k] += (residual - means[k]) / _RESIDUAL_SPANS[k]
         row.mean_height_residual[k] = 1.3 * math.sqrt(_RESIDUAL_SPANS[k]) * means[k]
-    slot = hour_slot(baseline.calendar)
+    slot = ewma.hour_slot(baseline.calendar)
     hour, rate = state.by_hour[slot], (min(1.0, step / HOUR) if slot < 24 else 1.0) / _BY_HOUR_DAYS
     hour.height_residual += rate * (residual - hour.height_residual)
     hour.return_residual += rate * (_return_residual(bar) - hour.return_residual)
-
-
-@kernel
-def _write_seasons(baseline: Row, state: Row, row: Row) -> None:
-    """What the coming bar is usually like, and what its hour was like in the last few days."""
-    for k in range(FACTORS):
-        row.height_season[k] = _log_ratio(factor(baseline.height, baseline.calendar, k), 1.0)
-        row.return_season[k] = _log_ratio(factor(baseline.change, baseline.calendar, k), 1.0)
-    row.volume_season = _log_ratio(season(baseline.volume, baseline.calendar), 1.0) / 2
-    hour = state.by_hour[hour_slot(baseline.calendar)]
-    row.hour_height_residual = 3.5 * hour.height_residual
-    row.hour_return_residual = 3.5 * hour.return_residual
 
 
 @kernel

@@ -5,27 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nextbar_models.compiled import Float32s, Float64s, Integers, Row, Rows, kernel
-from nextbar_models.features import columns
-from nextbar_models.features.baseline import (
-    BASELINE,
-    SCALED_BAR,
-    scale_bar,
-    set_scales,
-    update_baseline,
-)
+from nextbar_models.compiled import Float32s, Float64s, Integers, Rows, kernel, struct
+from nextbar_models.features import baseline, columns
+from nextbar_models.features import session_gaps as gaps
+from nextbar_models.features.baseline import BASELINE, SCALED_BAR
 from nextbar_models.features.seasonal_ewma import advance_calendar
-from nextbar_models.features.session_gaps import (
-    HOUR,
-    pause_table,
-    record_closure,
-    record_pause,
-    usual_closure,
-    usual_pause,
-)
+from nextbar_models.features.session_gaps import HOUR
 from nextbar_models.series import LogReturns, ModelConfig
 
-_STATE = np.dtype([("baseline", BASELINE), ("columns", columns.COLUMN_STATE)], align=True)
+_STATE = struct(baseline=BASELINE, columns=columns.COLUMN_STATE)
 
 
 class Features:
@@ -44,14 +32,13 @@ class Features:
 
     @staticmethod
     def layout(config: ModelConfig) -> np.dtype[np.void]:
-        fields = [
-            ("state", _STATE),
-            ("inputs", columns.INPUT_STATE, (config.inputs,)),
-            ("latest", columns.row_type(config)),
-            ("pauses", *pause_table(config.step_seconds)),
-            ("closures", *pause_table(max(config.step_seconds, HOUR))),
-        ]
-        return np.dtype(fields, align=True)
+        return struct(
+            state=_STATE,
+            inputs=(columns.INPUT_STATE, (config.inputs,)),
+            latest=columns.row_type(config),
+            pauses=gaps.pause_table(config.step_seconds),
+            closures=gaps.pause_table(max(config.step_seconds, HOUR)),
+        )
 
     @property
     def bars_seen(self) -> int:
@@ -135,33 +122,31 @@ def _extract(
     for n in range(len(time)):
         bar = bars[n]
         bar.time = time[n]
-        scale_bar(state, prices[n], bar)
+        baseline.scale_bar(state, prices[n], bar)
         if bar.informative and state.bars:
             filled = state.local_time > state.traded_time
             state.waited = max(0, local_time[n] - state.traded_time - step)
-            record_closure(closures, step, state.traded_time, state.waited * filled)
-        _count_bar(state, pauses, step, local_time[n])
-        bar.pause_seconds = usual_pause(pauses, step, local_time[n])
+            gaps.record_closure(closures, step, state.traded_time, state.waited * filled)
+        if state.bars:
+            gaps.record_pause(
+                pauses, step, state.local_time, max(0, local_time[n] - state.local_time - step)
+            )
+        state.bars += 1
+        state.local_time = local_time[n]
+        bar.pause_seconds = gaps.usual_pause(pauses, step, local_time[n])
 
         columns.write_inputs(input_states, inputs[n], input_columns)
         if bar.informative:
             state.traded_time = local_time[n]
-            columns.write_window(state, bar, update_baseline(state, step, bar), returns, heights)
+            height = baseline.update_baseline(state, step, bar)
+            columns.write_window(state, bar, height, returns, heights)
             columns.write_closed_bar(state, column_state, step, bar, prices[n], volume[n], named)
 
         # Through flat bars the last forecast stands, unless a session ends and a gap is to come.
         if bar.informative or bar.height or bar.change or bar.pause_seconds:
-            state.pause = bar.pause_seconds or usual_closure(closures, step, local_time[n])
+            state.pause = bar.pause_seconds or gaps.usual_closure(closures, step, local_time[n])
             advance_calendar(state.calendar, step, local_time[n], state.pause > 0)
             columns.write_coming_bar(state, column_state, step, named)
-        set_scales(state, bar)
+        baseline.set_scales(state, bar)
         for i in range(len(row)):
             features[n, i] = row[i] * gains[i]
-
-
-@kernel
-def _count_bar(state: Row, pauses: Rows, step: int, local_time: int) -> None:
-    if state.bars:
-        record_pause(pauses, step, state.local_time, max(0, local_time - state.local_time - step))
-    state.bars += 1
-    state.local_time = local_time

@@ -10,7 +10,7 @@ moving average of the seasonally adjusted values; there is one for each of SPANS
 
 import numpy as np
 
-from nextbar_models.compiled import Row, clip, kernel
+from nextbar_models.compiled import Row, clip, kernel, struct
 from nextbar_models.features.session_gaps import DAY, FINEST_SLOT, HOUR, WEEK
 
 SPANS = np.array([2.5, 7.0, 22.0, 80.0, 400.0])
@@ -29,18 +29,15 @@ _MEMORY_CYCLES = np.array([120.0, 1_000.0, 150.0, 150.0])
 _LEAST = 1e-8
 _FLOOR, CAP = 0.05, 4.0  # so that no single bar drags a level far
 
-CALENDAR = np.dtype([("slots", "i8", FACTORS), ("least_rates", "f8", FACTORS)], align=True)
+CALENDAR = struct(slots=("i8", FACTORS), least_rates=("f8", FACTORS))
 """The slots of the coming bar's factors, and how fast they forget; a rate of 0 is unused."""
 
-SEASONAL_EWMA = np.dtype(
-    [
-        ("count", "i8"),
-        ("plain_mean", "f8"),
-        ("levels", "f8", SPAN_COUNT),
-        ("excess", "f4", _SLOTS),  # each factor less one, so that zeros are a fresh state
-        ("visits", "u2", _SLOTS),
-    ],
-    align=True,
+SEASONAL_EWMA = struct(
+    count="i8",
+    plain_mean="f8",
+    levels=("f8", SPAN_COUNT),
+    excess=("f4", _SLOTS),  # each factor less one, so that zeros are a fresh state
+    visits=("u2", _SLOTS),
 )
 
 

@@ -4,17 +4,14 @@ import math
 
 import numpy as np
 
-from nextbar_models.compiled import Float64s, Row, clip, kernel
+from nextbar_models.compiled import Float64s, Row, clip, kernel, struct
 from nextbar_models.forecast.distribution import QUANTILE_COUNT, QUANTILE_LEVELS
 
-CALIBRATION = np.dtype(
-    [
-        ("bars", "i8"),
-        ("log_widths", "f8", QUANTILE_COUNT // 2),  # of the bands q05-q95, q10-q90 and q25-q75
-        ("shifts", "f8", QUANTILE_COUNT),
-        ("log_height", "f8"),
-    ],
-    align=True,
+CALIBRATION = struct(
+    bars="i8",
+    log_widths=("f8", QUANTILE_COUNT // 2),  # of the bands q05-q95, q10-q90 and q25-q75
+    shifts=("f8", QUANTILE_COUNT),
+    log_height="f8",
 )
 
 # Widths drift with the market and take larger steps; a bias to one side is mostly noise.

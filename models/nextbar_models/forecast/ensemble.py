@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nextbar_models.compiled import Float32s, Float64s, Integers, Row, dense, kernel
+from nextbar_models.compiled import Float32s, Float64s, Integers, Row, dense, kernel, struct
 from nextbar_models.features.columns import feature_count
 from nextbar_models.features.extractor import examples
 from nextbar_models.forecast.distribution import OUTPUTS, bar_loss
@@ -144,9 +144,7 @@ def _find_losses(outputs: Float32s, targets: Float32s, scales: Float64s, losses:
 
 _KEPT_BARS = HELD_OUT_BARS + 120  # a takeover may come this long after the training's last bar
 
-LOSSES = np.dtype(
-    [("count", "i8"), ("minute", "i4", _KEPT_BARS), ("loss", "f4", _KEPT_BARS)], align=True
-)
+LOSSES = struct(count="i8", minute=("i4", _KEPT_BARS), loss=("f4", _KEPT_BARS))
 """A ring buffer of the serving model's latest losses."""
 
 _FEWEST_COMPARED = 30

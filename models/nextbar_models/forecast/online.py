@@ -5,14 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel
-from nextbar_models.evaluation.feasibility import (
-    FEASIBILITY_TEST,
-    MEMORY_BARS,
-    Verdicts,
-    update_test,
-    verdict,
-)
+from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel, struct
+from nextbar_models.evaluation import feasibility
+from nextbar_models.evaluation.feasibility import FEASIBILITY_TEST, MEMORY_BARS, Verdicts
 from nextbar_models.features.columns import window_columns
 from nextbar_models.nn.fast import DRAWS, SIGNALS, SUMS, correct, draw, shrinking_step
 from nextbar_models.nn.network import Activation, Perceptron, forward, outputs_of
@@ -20,29 +15,23 @@ from nextbar_models.series import ModelConfig
 
 WIDTH = 16
 
-ONLINE_PREDICTION = np.dtype(
-    [
-        ("scaled_return", "f8"),
-        ("log_height", "f8"),  # relative to the height's scale
-        ("return_feasible", "?"),
-        ("height_feasible", "?"),
-    ],
-    align=True,
+ONLINE_PREDICTION = struct(
+    scaled_return="f8",
+    log_height="f8",  # relative to the height's scale
+    return_feasible="?",
+    height_feasible="?",
 )
 
-_STATE = np.dtype(
-    [
-        ("bars", "i8"),
-        ("ranged_bars", "i8"),
-        ("key", "i8"),
-        ("height_floor", "f8"),  # added before the logarithm, as a height can be zero
-        ("height_centre", "f8"),
-        ("mean_log_height", "f8"),
-        ("target", "f4", 2),
-        ("returns", FEASIBILITY_TEST),
-        ("height", FEASIBILITY_TEST),
-    ],
-    align=True,
+_STATE = struct(
+    bars="i8",
+    ranged_bars="i8",
+    key="i8",
+    height_floor="f8",  # added before the logarithm, as a height can be zero
+    height_centre="f8",
+    mean_log_height="f8",
+    target=("f4", 2),
+    returns=FEASIBILITY_TEST,
+    height=FEASIBILITY_TEST,
 )
 
 _RETURN_GAIN, _HEIGHT_GAIN = 0.25, 0.5  # from a target to the sum that an output should receive
@@ -69,12 +58,11 @@ class OnlineModel:
     @staticmethod
     def layout(config: ModelConfig, width: int = WIDTH) -> np.dtype[np.void]:
         network = _initial_network(window_columns(config), width, config.seed)
-        fields = [
-            ("state", _STATE),
-            ("weights", "f4", network.weights.shape),
-            ("scratch", "f4", (4, network.units)),  # keeps the last forward pass until it is scored
-        ]
-        return np.dtype(fields, align=True)
+        return struct(
+            state=_STATE,
+            weights=("f4", network.weights.shape),
+            scratch=("f4", (4, network.units)),  # keeps the last forward pass until it is scored
+        )
 
     def advance(self, features: Float32s, bars: Rows) -> Rows:
         """For each bar: score, learn, and predict the next. Gives ONLINE_PREDICTION[n]."""
@@ -83,7 +71,10 @@ class OnlineModel:
         return predictions
 
     def verdicts(self) -> Verdicts:
-        return Verdicts(verdict(self._state["returns"][0]), verdict(self._state["height"][0]))
+        return Verdicts(
+            feasibility.verdict(self._state["returns"][0]),
+            feasibility.verdict(self._state["height"][0]),
+        )
 
 
 @cache
@@ -130,10 +121,12 @@ def _score(state: Row, bar: Row, predicted_return: float, predicted_height: floa
     residual = clip(log_height - state.height_centre, -_LARGEST_LOG, _LARGEST_LOG)
     naive_residual = clip(log_height - state.mean_log_height, -_LARGEST_LOG, _LARGEST_LOG)
     if state.bars > _UNSCORED_BARS:
-        update_test(state.returns, predicted_return, change)
+        feasibility.update_test(state.returns, predicted_return, change)
         if bar.height > 0 and state.ranged_bars:
             predicted = state.height_centre + predicted_height - state.mean_log_height
-            update_test(state.height, clip(predicted, -_LARGEST_LOG, _LARGEST_LOG), naive_residual)
+            feasibility.update_test(
+                state.height, clip(predicted, -_LARGEST_LOG, _LARGEST_LOG), naive_residual
+            )
     if bar.height > 0:
         state.ranged_bars += 1
         span = min(state.ranged_bars, MEMORY_BARS)

@@ -10,41 +10,21 @@ import math
 
 import numpy as np
 
-from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel
+from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel, struct
 from nextbar_models.evaluation.signal_test import E_PROCESS, EDGE, open_trade, reason, score_trade
-from nextbar_models.forecast.calibration import (
-    CALIBRATION,
-    calibrated,
-    uncross,
-    update_height,
-    update_quantiles,
-)
-from nextbar_models.forecast.distribution import (
-    HEIGHT,
-    LOCATION,
-    LOCATION_GAIN,
-    OUTPUTS,
-    QUANTILE_COUNT,
-    SHAPE,
-    SKEW,
-    SPREAD,
-    TAILS,
-    bar_loss,
-    exp_clipped,
-    shape,
-)
+from nextbar_models.forecast import calibration
+from nextbar_models.forecast import distribution as dist
+from nextbar_models.forecast.calibration import CALIBRATION
+from nextbar_models.forecast.distribution import HEIGHT, QUANTILE_COUNT, SPREAD, exp_clipped
 from nextbar_models.forecast.ensemble import LOSSES, record_loss
 from nextbar_models.series import FIRST_FORECAST
 
-STACKING = np.dtype(
-    [
-        ("experts", "f8", 2),
-        ("weights", "f8", 2),
-        ("with_outcome", "f8", 2),
-        ("with_itself", "f8", 2),
-        ("with_other", "f8"),
-    ],
-    align=True,
+STACKING = struct(
+    experts=("f8", 2),
+    weights=("f8", 2),
+    with_outcome=("f8", 2),
+    with_itself=("f8", 2),
+    with_other="f8",
 )
 
 _LARGEST_WEIGHT = 1.5
@@ -95,29 +75,26 @@ PREDICTION = np.dtype(
     ]
 )
 
-PREDICTOR = np.dtype(
-    [
-        ("bars", "i8"),
-        # The last forecast, until its bar closes.
-        ("quantiles", "f8", QUANTILE_COUNT),
-        ("height", "f8"),
-        ("return_scale", "f8"),
-        ("height_scale", "f8"),
-        ("nightly_spread", "f8"),
-        ("nightly", "f4", OUTPUTS),
-        ("had_ensemble", "?"),
-        # What has been learned from the ones before.
-        ("recent_residual", "f8"),
-        ("mean_residual", "f8"),
-        ("disagreement", "f8"),
-        ("mean_disagreement", "f8"),
-        ("mean_stacking", STACKING),
-        ("height_stacking", STACKING),
-        ("calibration", CALIBRATION),
-        ("e_process", E_PROCESS),
-        ("losses", LOSSES),
-    ],
-    align=True,
+PREDICTOR = struct(
+    bars="i8",
+    # The last forecast, until its bar closes.
+    quantiles=("f8", QUANTILE_COUNT),
+    height="f8",
+    return_scale="f8",
+    height_scale="f8",
+    nightly_spread="f8",
+    nightly=("f4", dist.OUTPUTS),
+    had_ensemble="?",
+    # What has been learned from the ones before.
+    recent_residual="f8",
+    mean_residual="f8",
+    disagreement="f8",
+    mean_disagreement="f8",
+    mean_stacking=STACKING,
+    height_stacking=STACKING,
+    calibration=CALIBRATION,
+    e_process=E_PROCESS,
+    losses=LOSSES,
 )
 
 _MEAN_MEMORY, _MEAN_PENALTY, _NIGHTLY_PRIOR = 1_500.0, 50.0, 0.5
@@ -125,7 +102,7 @@ _HEIGHT_MEMORY, _HEIGHT_PENALTY = 1_000.0, 3.0
 _SPREAD_SHARE = 0.3  # of the height's correction; returns are too noisy to fit one of their own
 _RECENT_BARS, _USUAL_BARS = 20.0, 600.0
 _LARGEST_RETURN, _LARGEST_LOG = 3.0, 1.5
-_ODDS_SLOPE = 1.35  # four times the density of SHAPE at its centre
+_ODDS_SLOPE = 1.35  # four times the density of dist.SHAPE at its centre
 _BURN_IN_BARS = 30
 
 
@@ -149,10 +126,15 @@ def predict(
         state.bars += 1
         state.return_scale, state.height_scale = bar.return_scale, bar.height_scale
         state.had_ensemble = has_ensemble
-        for j in range(OUTPUTS):
+        for j in range(dist.OUTPUTS):
             state.nightly[j] = nightly[n, j]
         _write_distribution(state, bar, online, use_online, forecast)
-        _write_context(bar, online, forecast)
+        for k in range(QUANTILE_COUNT):
+            forecast.naive_quantiles[k] = bar.naive_spread * dist.SHAPE[k]
+        forecast.naive_height = bar.naive_height
+        forecast.gap_seconds = bar.pause_seconds
+        forecast.return_feasible = online.return_feasible
+        forecast.height_feasible = online.height_feasible
         if state.bars >= FIRST_FORECAST:
             open_trade(state.e_process, forecast.expected_return, state.quantiles[:], cost)
         forecast.reason = reason(state.e_process, online.return_feasible)
@@ -167,13 +149,13 @@ def _learn(state: Row, bar: Row, cost: float) -> None:
     if state.had_ensemble:
         targets = bar.scaled_return, bar.scaled_height
         scales = state.return_scale, state.height_scale
-        record_loss(state.losses, bar.time, bar_loss(state.nightly, targets, scales))
+        record_loss(state.losses, bar.time, dist.bar_loss(state.nightly, targets, scales))
     change = clip(bar.scaled_return / state.nightly_spread, -_LARGEST_RETURN, _LARGEST_RETURN)
     refit(state.mean_stacking, change, _MEAN_MEMORY, _MEAN_PENALTY, _NIGHTLY_PRIOR)
-    update_quantiles(state.calibration, state.quantiles[:], bar.change)
+    calibration.update_quantiles(state.calibration, state.quantiles[:], bar.change)
     if not bar.range_expected:
         return
-    update_height(state.calibration, state.height, bar.height)
+    calibration.update_height(state.calibration, state.height, bar.height)
     if bar.height > 0:
         residual = math.log(bar.scaled_height) - state.nightly[HEIGHT] - state.mean_residual
         residual = clip(residual, -_LARGEST_LOG, _LARGEST_LOG)
@@ -187,7 +169,7 @@ def _write_distribution(state: Row, bar: Row, online: Row, use_online: bool, for
     nightly = state.nightly
     state.nightly_spread = exp_clipped(nightly[SPREAD])
     # Means are standardised: in units of the nightly spread.
-    nightly_mean = LOCATION_GAIN * nightly[LOCATION] / state.nightly_spread
+    nightly_mean = dist.LOCATION_GAIN * nightly[dist.LOCATION] / state.nightly_spread
     online_mean = use_online * online.scaled_return / state.nightly_spread
     mean = blend(state.mean_stacking, nightly_mean, online_mean)
 
@@ -204,20 +186,12 @@ def _write_distribution(state: Row, bar: Row, online: Row, use_online: bool, for
     forecast.expected_return = bar.return_scale * state.nightly_spread * mean
     forecast.p_up = 1 / (1 + exp_clipped(-_ODDS_SLOPE * mean))
     for k in range(QUANTILE_COUNT):
-        offset = calibrated(state.calibration, k, float(shape(k, nightly[SKEW], nightly[TAILS])))
+        offset = calibration.calibrated(
+            state.calibration, k, float(dist.shape(k, nightly[dist.SKEW], nightly[dist.TAILS]))
+        )
         state.quantiles[k] = forecast.expected_return + spread * offset
-    uncross(state.quantiles[:])
+    calibration.uncross(state.quantiles[:])
     for k in range(QUANTILE_COUNT):
         forecast.quantiles[k] = state.quantiles[k]
     log_height = nightly[HEIGHT] + height_correction + state.calibration.log_height
     forecast.expected_height = state.height = bar.height_scale * exp_clipped(log_height)
-
-
-@kernel
-def _write_context(bar: Row, online: Row, forecast: Row) -> None:
-    for k in range(QUANTILE_COUNT):
-        forecast.naive_quantiles[k] = bar.naive_spread * SHAPE[k]
-    forecast.naive_height = bar.naive_height
-    forecast.gap_seconds = bar.pause_seconds
-    forecast.return_feasible = online.return_feasible
-    forecast.height_feasible = online.height_feasible

@@ -31,19 +31,8 @@ from nextbar_models.compiled import (
     vector_kernel,
     view,
 )
-from nextbar_models.nn.network import (
-    Activation,
-    Perceptron,
-    activate,
-    add_outer,
-    forward,
-    inputs_of,
-    invert,
-    matrix_of,
-    outputs_of,
-    times_slope,
-    weighted_sums,
-)
+from nextbar_models.nn import network as net
+from nextbar_models.nn.network import Activation, Perceptron
 from nextbar_models.nn.trainer import Trainer
 
 SUMS, SIGNALS, ERRORS, DRAWS = range(4)
@@ -179,7 +168,7 @@ def _learn(
 ) -> None:
     changed = weights if run.batch == 1 else run.changes
     for n, example in enumerate(order):
-        forward(layers, weights, inputs[example], scratch[SUMS], scratch[SIGNALS])
+        net.forward(layers, weights, inputs[example], scratch[SUMS], scratch[SIGNALS])
         step = shrinking_step(run.first + n, patience, least_step)
         correct(layers, weights, targets[example], step, scratch, run.draws[n], changed)
         close_batch(run, n, weights)
@@ -203,9 +192,9 @@ def correct(
     """Learn the example whose forward pass is in `scratch`, adding Δw to `changed`."""
     last = layers[-1]
     group = (0, last.outputs)
-    sums, errors = outputs_of(last, scratch[SUMS]), outputs_of(last, scratch[ERRORS])
+    sums, errors = net.outputs_of(last, scratch[SUMS]), net.outputs_of(last, scratch[ERRORS])
     for j in range(len(errors)):
-        errors[j] = step * (invert(last, target[j]) - sums[j])
+        errors[j] = step * (net.invert(last, target[j]) - sums[j])
         sums[j] += errors[j]
     pick, part = draws[last.outputs_at], draws[len(draws) - 1]  # the draws of no connection
     for depth in range(len(layers) - 1, 0, -1):
@@ -213,7 +202,7 @@ def correct(
         asked, movers = _of(layer, group, scratch[ERRORS]), _pick_group(layer.inputs, pick)
         between = _corner(layer, weights, movers[0], group[0])
         _move_signals(earlier, movers, between, asked, part, scratch, draws)
-        _find_rest(layer, matrix_of(layer, weights), scratch)
+        _find_rest(layer, net.matrix_of(layer, weights), scratch)
         _move_weights(layer, (0, layer.outputs), changed, scratch, draws)
         group = movers
     _move_weights(layers[0], group, changed, scratch, draws)  # inputs stay, so others lack nothing
@@ -248,7 +237,7 @@ def _move_signals(
         for j in range(len(errors)):
             total += w[i, j] * errors[j]
         shifts[i] = total
-    times_slope(layer, signals, shifts)
+    net.times_slope(layer, signals, shifts)
     asked, reach = f32(0), f32(0)
     for j in range(len(errors)):
         asked += errors[j] * errors[j]
@@ -258,14 +247,14 @@ def _move_signals(
     for i in range(len(shifts)):
         shifts[i] *= gain * shares[i]
         sums[i] += shifts[i]
-    activate(layer, sums, signals)
+    net.activate(layer, sums, signals)
 
 
 @vector_kernel
 def _find_rest(layer: Row, w: Float32s, scratch: Float32s) -> None:
     """Δ becomes the sum that is wanted, less what the moved signals give through old weights."""
-    errors, sums = outputs_of(layer, scratch[ERRORS]), outputs_of(layer, scratch[SUMS])
-    weighted_sums(inputs_of(layer, scratch[SIGNALS]), w, errors)
+    errors, sums = net.outputs_of(layer, scratch[ERRORS]), net.outputs_of(layer, scratch[SUMS])
+    net.weighted_sums(net.inputs_of(layer, scratch[SIGNALS]), w, errors)
     for j in range(len(errors)):
         errors[j] = sums[j] - errors[j]
 
@@ -275,13 +264,13 @@ def _move_weights(
     layer: Row, group: _Group, changed: Float32s, scratch: Float32s, draws: Float32s
 ) -> None:
     """Δw_ij = Δ_j · r_i y_i / Σ r y². The constant input keeps the divisor from zero."""
-    signals, shares = inputs_of(layer, scratch[SIGNALS]), inputs_of(layer, draws)
+    signals, shares = net.inputs_of(layer, scratch[SIGNALS]), net.inputs_of(layer, draws)
     w, errors = _corner(layer, changed, 0, group[0]), _of(layer, group, scratch[ERRORS])
     total = f32(0)
     for i in range(len(signals)):
         shares[i] *= signals[i]
         total += shares[i] * signals[i]
-    add_outer(w, shares, errors, f32(1) / total)
+    net.add_outer(w, shares, errors, f32(1) / total)
 
 
 @counted_kernel

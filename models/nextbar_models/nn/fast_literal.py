@@ -14,33 +14,11 @@ It divides by small signals, so weights leap about. `fast` has the form that doe
 import numpy as np
 from numpy import float32 as f32
 
-from nextbar_models.compiled import (
-    Float32s,
-    Integers,
-    Row,
-    Rows,
-    kernel,
-    vector_kernel,
-    view,
-)
-from nextbar_models.nn.fast import (
-    ERRORS,
-    INVERTIBLE,
-    SIGNALS,
-    SUMS,
-    Run,
-    SharingTrainer,
-    close_batch,
-)
-from nextbar_models.nn.network import (
-    Perceptron,
-    forward,
-    inputs_of,
-    invert,
-    matrix_of,
-    outputs_of,
-    within_range,
-)
+from nextbar_models.compiled import Float32s, Integers, Row, Rows, kernel, vector_kernel, view
+from nextbar_models.nn import fast
+from nextbar_models.nn import network as net
+from nextbar_models.nn.fast import ERRORS, SIGNALS, SUMS, Run, SharingTrainer
+from nextbar_models.nn.network import Perceptron
 
 # The article names no limits. Without these two, the weights soon overflow.
 _WEAKEST_SIGNAL = 0.1  # a weaker signal gets no share
@@ -61,7 +39,7 @@ class LiteralFast(SharingTrainer):
         seed: int | np.random.Generator = 0,
         entropy: bool = False,
     ) -> None:
-        if network.hidden not in INVERTIBLE:
+        if network.hidden not in fast.INVERTIBLE:
             raise ValueError("the literal form needs tanh, sigmoid or linear hidden layers")
         super().__init__(network, len(network.weights) + network.units, batch, seed, entropy)
         self.step = step
@@ -84,9 +62,9 @@ def _learn(
 ) -> None:
     changed = weights if run.batch == 1 else run.changes
     for n, example in enumerate(order):
-        forward(layers, weights, inputs[example], scratch[SUMS], scratch[SIGNALS])
+        net.forward(layers, weights, inputs[example], scratch[SUMS], scratch[SIGNALS])
         correct(layers, weights, targets[example], step, scratch, run.draws[n], changed)
-        close_batch(run, n, weights)
+        fast.close_batch(run, n, weights)
 
 
 @kernel
@@ -101,20 +79,23 @@ def correct(
 ) -> None:
     """Steps 2 to 6, adding Δw to `changed`. `draws` has one for each weight, then each unit."""
     last, parts = layers[-1], view(draws, len(weights), (scratch.shape[1],))
-    sums, errors = outputs_of(last, scratch[SUMS]), outputs_of(last, scratch[ERRORS])
+    sums, errors = net.outputs_of(last, scratch[SUMS]), net.outputs_of(last, scratch[ERRORS])
     for j in range(len(errors)):
-        errors[j] = step * (invert(last, target[j]) - sums[j])
+        errors[j] = step * (net.invert(last, target[j]) - sums[j])
     for depth in range(len(layers) - 1, -1, -1):
         layer = layers[depth]
-        w, shares = matrix_of(layer, weights), matrix_of(layer, draws)
-        signals = inputs_of(layer, scratch[SIGNALS])
+        w, shares = net.matrix_of(layer, weights), net.matrix_of(layer, draws)
+        signals = net.inputs_of(layer, scratch[SIGNALS])
         # The layer's sums have served, so their room holds the totals.
         _split(
-            outputs_of(layer, scratch[ERRORS]), signals, shares, outputs_of(layer, scratch[SUMS])
+            net.outputs_of(layer, scratch[ERRORS]),
+            signals,
+            shares,
+            net.outputs_of(layer, scratch[SUMS]),
         )
         if depth:
-            _move_signals(layers[depth - 1], w, shares, inputs_of(layer, parts), scratch)
-        _deliver(shares, signals, matrix_of(layer, changed))
+            _move_signals(layers[depth - 1], w, shares, net.inputs_of(layer, parts), scratch)
+        _deliver(shares, signals, net.matrix_of(layer, changed))
 
 
 @vector_kernel
@@ -138,13 +119,16 @@ def _move_signals(
     earlier: Row, w: Float32s, shares: Float32s, parts: Float32s, scratch: Float32s
 ) -> None:
     """Find each y' and its own Δ, and take what it delivers off its shares."""
-    signals, sums = outputs_of(earlier, scratch[SIGNALS]), outputs_of(earlier, scratch[SUMS])
-    errors = outputs_of(earlier, scratch[ERRORS])
+    signals, sums = (
+        net.outputs_of(earlier, scratch[SIGNALS]),
+        net.outputs_of(earlier, scratch[SUMS]),
+    )
+    errors = net.outputs_of(earlier, scratch[ERRORS])
     for i in range(len(signals)):
         signal, first, share = signals[i], w[i, 0], shares[i, 0]
         moved = (first * signal + share) / (first + parts[i] * share / signal)
-        moved = within_range(earlier, moved)
-        error = invert(earlier, moved) - sums[i]
+        moved = net.within_range(earlier, moved)
+        error = net.invert(earlier, moved) - sums[i]
         if not (min(abs(signal), abs(moved)) >= _WEAKEST_SIGNAL and abs(error) <= _LARGEST_MOVE):
             errors[i] = 0
             continue

@@ -25,6 +25,7 @@ from nextbar_models.compiled import (
     counted_kernel,
     dense,
     kernel,
+    struct,
     vector_kernel,
     view,
 )
@@ -137,17 +138,14 @@ def _times_softmax_slope(signals: Float32s, deltas: Float32s, batch: int) -> Non
             deltas[i] = signals[i] * (deltas[i] - mean)
 
 
-LAYER = np.dtype(
-    [
-        ("inputs", "i8"),
-        ("outputs", "i8"),
-        ("weights_at", "i8"),
-        ("inputs_at", "i8"),
-        ("outputs_at", "i8"),
-        ("activation", "i4"),
-        ("beta", "f4"),
-    ],
-    align=True,
+LAYER = struct(
+    inputs="i8",
+    outputs="i8",
+    weights_at="i8",
+    inputs_at="i8",
+    outputs_at="i8",
+    activation="i4",
+    beta="f4",
 )
 _NARROW = 8  # fewer outputs than this do not fill a vector register
 

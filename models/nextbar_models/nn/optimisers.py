@@ -7,17 +7,10 @@ import numpy as np
 from numpy import float32 as f32
 
 from nextbar_models.compiled import Float32s, Integers, Rows, clip, kernel, vector_kernel, view
+from nextbar_models.nn import network as net
 from nextbar_models.nn.backprop import Workspace, find_gradient, output_deltas
 from nextbar_models.nn.losses import Loss
-from nextbar_models.nn.network import (
-    Perceptron,
-    add_outer,
-    forward,
-    inputs_of,
-    matrix_of,
-    outputs_of,
-    times_slope,
-)
+from nextbar_models.nn.network import Perceptron
 from nextbar_models.nn.trainer import Trainer
 
 
@@ -57,17 +50,19 @@ def _sgd(
     deltas: Float32s,
 ) -> None:
     for example in order:
-        forward(layers, weights, inputs[example], deltas, signals)
+        net.forward(layers, weights, inputs[example], deltas, signals)
         target = view(targets, example * targets.shape[1], (targets.shape[1], 1))
         output_deltas(layers[-1], loss, levels, signals, target, deltas)
         for depth in range(len(layers) - 1, 0, -1):
             layer, earlier = layers[depth], layers[depth - 1]
-            w, y = matrix_of(layer, weights), inputs_of(layer, signals)
-            _pass_back(w, y, outputs_of(layer, deltas), rate, inputs_of(layer, deltas))
-            times_slope(earlier, outputs_of(earlier, signals), outputs_of(earlier, deltas))
+            w, y = net.matrix_of(layer, weights), net.inputs_of(layer, signals)
+            _pass_back(w, y, net.outputs_of(layer, deltas), rate, net.inputs_of(layer, deltas))
+            net.times_slope(
+                earlier, net.outputs_of(earlier, signals), net.outputs_of(earlier, deltas)
+            )
         first = layers[0]
-        w, y = matrix_of(first, weights), inputs_of(first, signals)
-        add_outer(w, y, outputs_of(first, deltas), -rate)
+        w, y = net.matrix_of(first, weights), net.inputs_of(first, signals)
+        net.add_outer(w, y, net.outputs_of(first, deltas), -rate)
 
 
 @vector_kernel
