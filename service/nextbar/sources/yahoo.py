@@ -27,7 +27,7 @@ from nextbar.timeframes import DAY, MINUTE, Timeframe
 class Exchange(NamedTuple):
     """An exchange's calendar and delays. Most have late quotes and an auction after the close.
 
-    The delay is only a first guess; the collector measures it.
+    The delay is only a first estimate; the collector measures it.
     """
 
     calendar: str | None = None
