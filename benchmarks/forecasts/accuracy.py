@@ -85,7 +85,10 @@ def _measure(dataset: Dataset) -> dict[str, float]:
     )
     figures |= {_COVERAGE: outcomes.coverage(both), _BRIER: outcomes.brier(both) / 0.25}
     # The service always trains a nightly model, so the fast method alone is run without it.
-    alone = forecasts(dataset, fast_say=False), Forecaster(config).advance(log_returns, None)[:-1]
+    alone = (
+        forecasts(dataset, fast_say=False),
+        Forecaster(config).advance(log_returns, None)[:-1, 0],
+    )
     for variant, predicted in zip(_VARIANTS, (*alone, both), strict=True):
         ratios = outcomes.losses_of(predicted).over(standard)
         figures |= {f"{variant}: {loss}": ratio for loss, ratio in ratios._asdict().items()}

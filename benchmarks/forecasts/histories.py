@@ -85,7 +85,7 @@ def forecasts(
     )
     started = int(dataset.bars.time[first_scored(len(dataset.bars)) - RETRAIN_EVERY])
     steps = replay(replace(dataset, series=series), live_from=started)
-    return np.concatenate([step.predictions for step in steps])[:-1]
+    return np.concatenate([step.predictions[:, 0] for step in steps])[:-1]
 
 
 def _dataset(series: Series, market: Market, bars: Bars) -> Dataset:

@@ -26,7 +26,7 @@ def closing_together(folder: Path, scale: int) -> Iterator[Line]:
         service.pipeline.write(
             [BarUpdate(feed, Market(), bars[n % len(bars)]) for n, feed in enumerate(feeds)]
         )
-        assert service.cache.latest[feeds[-1]].forecast.bar_time == bars[0].time[0]
+        assert service.cache.get(feeds[-1]).forecast.bar_time == bars[0].time[0]
 
     with opened(fleet.settings(copy, count), clock) as service:
         seconds = timed(close, 7)

@@ -21,7 +21,7 @@ from nextbar_models.evaluation.record import RECENT_BARS, Record, Scores
 from nextbar_models.evaluation.signal_test import REASONS
 from nextbar_models.features.columns import feature_count
 from nextbar_models.features.extractor import Examples, examples
-from nextbar_models.forecast.distribution import QUANTILES
+from nextbar_models.forecast.distribution import HIGH_QUANTILES, LOW_QUANTILES, QUANTILES
 from nextbar_models.forecast.ensemble import (
     MEMBERS,
     TRAINING_BARS,
@@ -43,6 +43,8 @@ from nextbar_models.series import FIRST_FORECAST, LogReturns, ModelConfig
 __all__ = [
     "FIRST_FORECAST",
     "FORMAT",
+    "HIGH_QUANTILES",
+    "LOW_QUANTILES",
     "MEMBERS",
     "PREDICTION",
     "QUANTILES",

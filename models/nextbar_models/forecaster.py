@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from nextbar_models.compiled import Rows, dense
 from nextbar_models.evaluation.feasibility import Verdicts
-from nextbar_models.evaluation.signal_test import rerun
+from nextbar_models.evaluation.signal_test import REASONS, rerun
 from nextbar_models.features.extractor import Features
 from nextbar_models.forecast.distribution import OUTPUTS, QUANTILE_COUNT
 from nextbar_models.forecast.ensemble import Challenger, Decision, Ensemble, decide
@@ -17,7 +17,7 @@ from nextbar_models.forecast.online import WIDTH, OnlineModel
 from nextbar_models.forecast.prediction import PREDICTION, PREDICTOR, predict
 from nextbar_models.series import LogReturns, ModelConfig
 
-FORMAT = 2
+FORMAT = 3
 """Raised whenever the layout or the meaning of a forecaster's state or of weights changes."""
 
 _CHUNK_BARS = 2_048  # keeps a chunk's features in the processor's cache
@@ -57,7 +57,7 @@ class Forecaster:
         return Forecaster(self.config, self.to_bytes())
 
     def advance(self, log_returns: LogReturns, ensemble: Ensemble | None) -> Rows:
-        """For each bar: score the last forecast, learn, and forecast the next. Gives PREDICTION[n].
+        """For each bar: score past forecasts, learn, and forecast. Gives PREDICTION[n, horizons].
 
         Without an ensemble, the online model corrects the baseline alone.
         """
@@ -70,7 +70,20 @@ class Forecaster:
             for start in range(0, len(log_returns), _CHUNK_BARS):
                 chunk = slice(start, start + _CHUNK_BARS)
                 self._advance(log_returns[chunk], ensemble, forecasts[chunk])
-        return forecasts
+        return self._scaled_by_root_of_time(forecasts)
+
+    def _scaled_by_root_of_time(self, forecasts: Rows) -> Rows:
+        wide = np.repeat(forecasts[:, None], len(self.config.horizons), axis=1)
+        roots = np.sqrt(self.config.horizons)
+        wide["quantiles"] *= roots[:, None]
+        wide["expected_height"] *= roots
+        wide["volatility"] = 0.6 * wide["expected_height"]
+        reach = np.abs(wide["quantiles"]).max(axis=2)[..., None] * [2.0, 1.3, 1.1, 1.0, 0.4]
+        wide["low_quantiles"], wide["high_quantiles"] = -reach, reach[..., ::-1]
+        later = wide[:, 1:]
+        later["expected_return"] = later["p_up"] = np.nan
+        later["signal"], later["reason"] = 0, REASONS.index("next_bar_only")
+        return wide
 
     def retest(
         self, expected_return: ArrayLike, quantiles: ArrayLike, open_to_close: ArrayLike

@@ -1,8 +1,9 @@
 """The package's inputs: a series' model config, and its bars as log returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nextbar_models.compiled import Float64s, Integers, dense
 
@@ -28,11 +29,16 @@ class ModelConfig:
     """Of a round trip, in log units."""
     fast_say: bool = True
     """False serves the nightly model alone. The online model still gives its verdicts."""
+    horizons: tuple[int, ...] = (1, 5, 20)
+    """The numbers of bars to forecast together. They are sorted, and 1 is always among them."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hidden", tuple(self.hidden))
-        if min(self.step_seconds, self.window, *self.hidden) < 1:
-            raise ValueError(f"step_seconds, window and hidden must be positive in {self}")
+        object.__setattr__(self, "horizons", tuple(sorted({1, *self.horizons})))
+        if min(self.step_seconds, self.window, *self.hidden, *self.horizons) < 1:
+            raise ValueError(
+                f"step_seconds, window, hidden and horizons must be positive in {self}"
+            )
         if not (self.inputs >= 0 and self.seed >= 0 and self.cost >= 0):
             raise ValueError(f"inputs, seed and cost must not be negative in {self}")
 
@@ -51,6 +57,9 @@ class LogReturns:
     """[n] NaN or 0 when unknown."""
     inputs: Float64s
     """[n, k] Each extra series' log change since our previous bar; NaN if it has no new bar."""
+    upcoming: NDArray[np.int32] = field(default_factory=lambda: np.empty((0, 0), np.int32))
+    """[n, longest horizon] Wall-clock seconds from the bar's open to that of each coming bar, by
+    the market's calendar. It is empty without one, and the pauses learned from the bars serve."""
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -59,8 +68,11 @@ class LogReturns:
         for name in ("prices", "volume", "inputs"):
             fields[name] = dense(fields[name], np.float64)
         n = len(self.time)
+        known = self.upcoming if np.size(self.upcoming) else np.empty((n, 0))
+        fields["upcoming"] = dense(known, np.int32)
         flat = self.time.shape == self.local_time.shape == self.volume.shape == (n,)
-        if not (flat and self.prices.shape == (n, 4) and self.inputs.shape[:-1] == (n,)):
+        tables = self.inputs.shape[:-1] == self.upcoming.shape[:-1] == (n,)
+        if not (flat and self.prices.shape == (n, 4) and tables):
             shapes = {name: array.shape for name, array in fields.items()}
             raise ValueError(f"the arrays do not describe the same {n} bars: {shapes}")
 

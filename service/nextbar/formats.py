@@ -16,6 +16,7 @@ from nextbar.schema import FIELDS, TIMES, Forecast, Status, cells_of
 CHUNK_BARS = 50_000
 
 _NAMES = ("symbol", "timeframe", *FIELDS)
+_STATUS_CELL = list(FIELDS).index("origin") + 1  # in CSV, so that newer fields move no column
 _TIME_CELLS = [list(FIELDS).index(name) for name in TIMES]
 
 
@@ -28,17 +29,17 @@ def as_dict(feed: Feed, row: Forecast, status: Status | None = None) -> dict[str
 
 
 def csv_header(*, status: bool = False) -> str:
-    return ",".join((*_NAMES, "status") if status else _NAMES) + "\n"
+    names = _with_status(list(FIELDS), "status" if status else None)
+    return ",".join(["symbol", "timeframe", *names]) + "\n"
 
 
 def csv_lines(feed: Feed, rows: Iterable[Forecast], status: Status | None = None) -> Iterator[str]:
     name = f"{_csv_text(feed.symbol)},{feed.timeframe}"
-    end = f",{status}\n" if status else "\n"
     for row in rows:
         # orjson writes numbers as the JSON routes do, and ten times faster than repr. A row's own
         # words hold no comma or quote.
-        cells = orjson.dumps(_cells(row, status)).translate(None, b'["]').replace(b"null", b"")
-        yield f"{name},{cells.decode()}{end}"
+        cells = orjson.dumps(_with_status(_cells(row, status), status)).translate(None, b'["]')
+        yield f"{name},{cells.replace(b'null', b'').decode()}\n"
 
 
 def bars_csv(bars: Bars) -> Iterator[str]:
@@ -53,9 +54,17 @@ def bars_csv(bars: Bars) -> Iterator[str]:
 
 
 def _cells(row: Forecast, status: Status | None) -> list[Any]:
-    cells = list(cells_of(replace(row, signal=0, reason="expired") if status == "expired" else row))
+    if status == "expired" and row.horizon == 1:
+        row = replace(row, signal=0, reason="expired")
+    cells = list(cells_of(row))
     for at in _TIME_CELLS:
         cells[at] = iso(cells[at])
+    return cells
+
+
+def _with_status(cells: list[Any], status: str | None) -> list[Any]:
+    if status:
+        cells.insert(_STATUS_CELL, status)
     return cells
 
 

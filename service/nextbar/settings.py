@@ -26,6 +26,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 MAX_FILE_BYTES = 4 * 2**20
 DEFAULT_COST_BPS = 10.0
+MAX_HORIZONS, MAX_HORIZON_BARS = 5, 500
 BUILT_IN_SOURCES = ("yahoo", "moex", "file", "push")
 
 
@@ -111,6 +112,14 @@ class SeriesSettings(Instrument, Tuning):
     timeframes: Annotated[tuple[Timeframe, ...], Field(min_length=1)] = (Timeframe.D1,)
     inputs: Annotated[tuple[Input, ...], Field(max_length=64)] = ()
     cost_bps: Annotated[float, Field(ge=0, le=10_000)] = DEFAULT_COST_BPS
+    horizons: tuple[Annotated[int, Field(ge=1, le=MAX_HORIZON_BARS, strict=True)], ...] = (1, 5, 20)
+
+    @field_validator("horizons")
+    @classmethod
+    def _with_the_next_bar(cls, horizons: tuple[int, ...]) -> tuple[int, ...]:
+        if len(distinct := {1, *horizons}) > MAX_HORIZONS:
+            raise ValueError(f"expected at most {MAX_HORIZONS} horizons, counting 1")
+        return tuple(sorted(distinct))
 
     @field_validator("inputs", mode="before")
     @classmethod

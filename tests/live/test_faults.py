@@ -155,7 +155,7 @@ def test_a_damaged_or_outdated_model_is_relearned_alone(tmp_path, clock, damage,
         database.execute(damage)
     settings = settings_for(tmp_path, pushed("X", **change), pushed("Y"))
     with opened(settings, clock) as service:
-        assert service.cache.latest[X].forecast == issued[-1]
+        assert service.cache.get(X).forecast == issued[-1]
         service.jobs.wait()
         assert metric(service, "trainings_total", outcome="ok") == 2
     with opened(settings, clock) as service:
@@ -204,7 +204,7 @@ def test_a_series_begun_under_a_wrong_clock_still_trains_nightly(tmp_path, clock
         service.jobs.wait()
         hand_in(service, BARS[400:401])
         hand_in(service, BARS[401:420])
-        assert service.store.latest(X).model == "mlp-20200118T000000Z"
+        assert service.store.latest(X)[0].model == "mlp-20200118T000000Z"
 
 
 def test_a_dead_scheduler_cannot_look_healthy(tmp_path, clock, monkeypatch):

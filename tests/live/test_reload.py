@@ -24,7 +24,7 @@ def test_a_feed_that_moves_between_input_and_series_misses_no_bar(tmp_path, cloc
         read(service, file["path"], 400)
         service.follow(as_series)
         service.jobs.wait()
-        assert service.cache.latest[FEED].forecast.bar_time == BARS.time[399]
+        assert service.cache.get(FEED).forecast.bar_time == BARS.time[399]
         service.follow(as_input)
         read(service, file["path"], 420)
         service.follow(as_series)

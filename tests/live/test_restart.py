@@ -68,7 +68,7 @@ def test_a_split_reaches_neither_forecasts_nor_scores(tmp_path, clock):
             )
             service.jobs.wait()
             scores = service.registry.series[FEED].state.record.scores(live=False, recent=False)
-            return round(service.store.latest(FEED).q95, 6), round(scores.quantile_loss, 8)
+            return round(service.store.latest(FEED)[0].q95, 6), round(scores.quantile_loss, 8)
 
     assert run("split", 0.25) == run("whole", 1.0)
 
@@ -101,7 +101,7 @@ def test_a_row_is_dated_and_judged_late_after_the_training_that_it_waited_for(
     monkeypatch.setattr(retraining, "train", slow)
     with opened(settings_for(tmp_path), clock) as service:
         hand_in(service, BARS[:300])
-        row = service.store.latest(FEED)
+        row = service.store.latest(FEED)[0]
     assert (row.origin, row.issued_at) == ("late", clock.now)
 
 

@@ -67,5 +67,5 @@ def test_stored_daily_rows_are_replaced_as_far_as_hourly_bars_reach(tmp_path):
             status = series_status(service, service.registry.series[DAYS])
             assert status.state == "ok"
             assert status.record["replay"].overall.hit_rate < 0.58
-            assert service.store.latest(DAYS).bar_time == at("2025-03-10T00:00Z")
+            assert service.store.latest(DAYS)[0].bar_time == at("2025-03-10T00:00Z")
             assert yahoo.charts[SYMBOL, "1d"] == 0

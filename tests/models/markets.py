@@ -38,7 +38,7 @@ def walk(log_returns, config=HOURLY, *, trainings=(FIRST_FORECAST, 1_000, 2_000,
     ):
         if start:
             ensemble = train(config, log_returns[:start], members).ensemble
-        parts.append(forecaster.advance(log_returns[start:end], ensemble))
+        parts.append(forecaster.advance(log_returns[start:end], ensemble)[:, 0])
     return np.concatenate(parts)
 
 

@@ -19,7 +19,7 @@ def python(code, folder, **environment):
 
 def results():
     log_returns, record, flags = market(60), Record(), np.ones(60, bool)
-    predictions = Forecaster(HOURLY).advance(log_returns, None)
+    predictions = Forecaster(HOURLY).advance(log_returns, None)[:, 0]
     record.add(log_returns, predictions, issued=flags, follows=flags, live=flags, cost=0.0)
     found = [predictions["quantiles"], record.scores(live=True, recent=False).quantile_loss]
     inputs = np.random.default_rng(0).normal(size=(5, 3))

@@ -33,7 +33,7 @@ def test_clustered_volatility_makes_height_feasible_but_not_return():
 
 def test_the_check_gives_the_verdict_that_the_service_would():
     log_returns, forecaster = market(3_000, autocorrelation=0.3), Forecaster(HOURLY)
-    last = forecaster.advance(log_returns, None)[-1]
+    last = forecaster.advance(log_returns, None)[:, 0][-1]
     served, found = forecaster.verdicts(), check(HOURLY, log_returns)
     assert (found.returns, found.height) == (served.returns, served.height)
     assert (last["return_feasible"], last["height_feasible"]) == (True, False)
@@ -41,7 +41,7 @@ def test_the_check_gives_the_verdict_that_the_service_would():
 
 def test_the_verdict_lapses_with_the_pattern():
     log_returns = market(10_000, autocorrelation=np.where(np.arange(10_000) < 3_000, 0.3, 0))
-    feasible = Forecaster(HOURLY).advance(log_returns, None)["return_feasible"]
+    feasible = Forecaster(HOURLY).advance(log_returns, None)[:, 0]["return_feasible"]
     assert feasible[3_000]
     assert not feasible[-1]
 

@@ -42,7 +42,7 @@ def replayed(bars, timeframe=Timeframe.H1):
     arrays = {name: bars[name].to_numpy(copy=True) for name in bars}
     history = Bars(bars.index.to_numpy(), np.ascontiguousarray(bars.to_numpy()))
     dataset = Dataset(series, history, PendingBars([BarUpdate(series.feed, Market(), history)]))
-    predicted = np.concatenate([step.predictions for step in replay(dataset)])[:-1]
+    predicted = np.concatenate([step.predictions[:, 0] for step in replay(dataset)])[:-1]
     change = np.diff(np.log(arrays["close"]))
     height = np.log(arrays["high"] / arrays["low"])[1:]
     low, high = predicted["quantiles"][:, 1], predicted["quantiles"][:, 5]

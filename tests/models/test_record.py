@@ -17,7 +17,7 @@ RETURNS.prices[::10, 3] = 0
 
 @pytest.fixture(scope="module")
 def forecasts():
-    return Forecaster(HOURLY).advance(RETURNS, None)
+    return Forecaster(HOURLY).advance(RETURNS, None)[:, 0]
 
 
 def recorded(log_returns, forecasts, record=None, **flags):

@@ -18,7 +18,9 @@ def sessions(step, start, end, closed=()):
 def gaps(step, opens):
     time = opens.tz_localize("America/New_York").as_unit("s").asi8
     log_returns = replace(market(len(opens)), time=time, local_time=opens.as_unit("s").asi8)
-    return pd.Series(Forecaster(ModelConfig(step)).advance(log_returns, None)["gap_seconds"], opens)
+    return pd.Series(
+        Forecaster(ModelConfig(step)).advance(log_returns, None)[:, 0]["gap_seconds"], opens
+    )
 
 
 @pytest.mark.parametrize("step", [60, 120, 300, 1_800, HOUR, DAY])

@@ -59,8 +59,8 @@ def test_the_signal_goes_flat_when_the_edge_fades():
 def test_a_retest_gives_the_state_of_a_series_that_always_had_that_cost():
     log_returns, cheap = market(3_000, autocorrelation=0.4), ModelConfig(HOUR, cost=0.0002)
     dear, twin = Forecaster(ModelConfig(HOUR, cost=0.008)), Forecaster(cheap)
-    issued = dear.advance(log_returns, None)[FIRST_FORECAST - 1 :]
-    assert twin.advance(log_returns, None)["signal"].any()
+    issued = dear.advance(log_returns, None)[:, 0][FIRST_FORECAST - 1 :]
+    assert twin.advance(log_returns, None)[:, 0]["signal"].any()
     changed = Forecaster(cheap, dear.to_bytes())
     assert changed.to_bytes() != twin.to_bytes()
     following = log_returns.prices[FIRST_FORECAST:]

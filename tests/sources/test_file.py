@@ -69,7 +69,7 @@ def test_a_half_written_line_waits_for_its_end(path, tmp_path, clock):
         for piece in line[:8], line[8:40], line[40:-4]:
             append(path, piece)
             look(service)
-            assert service.store.latest(FEED).bar_time == BARS.time[319]
+            assert service.store.latest(FEED)[0].bar_time == BARS.time[319]
             assert service.collector.health(FEED).error is None
         append(path, line[-4:])
         look(service)
@@ -81,7 +81,7 @@ def test_a_bar_is_not_used_before_it_has_closed(path, tmp_path, clock):
         look(service, closed(310) - 1)
         assert service.store.bars(FEED).time[-1] == BARS.time[308]
         look(service, closed(310))
-        assert service.store.latest(FEED).bar_time == BARS.time[309]
+        assert service.store.latest(FEED)[0].bar_time == BARS.time[309]
 
 
 def test_coarser_bars_are_built_from_whole_runs_of_finer_ones(path, tmp_path, clock):
@@ -129,11 +129,11 @@ def test_a_missing_or_damaged_file_is_named_and_the_series_recovers(
         state, detail = state_of(service)
         assert state == "failing"
         assert words in detail
-        assert service.store.latest(FEED).bar_time == BARS.time[319]
+        assert service.store.latest(FEED)[0].bar_time == BARS.time[319]
         as_csv(BARS[:322], path)
         look(service, closed(322))
         assert state_of(service) == ("ok", None)
-        assert service.store.latest(FEED).bar_time == BARS.time[321]
+        assert service.store.latest(FEED)[0].bar_time == BARS.time[321]
 
 
 def test_an_unchanged_file_is_read_once_even_if_it_is_damaged(tmp_path, clock, monkeypatch):

@@ -151,7 +151,7 @@ def test_an_index_is_neither_polled_nor_behind_while_only_shares_trade(iss, cloc
         run(service)
         iss.requests.clear()
         assert run(service, october("13 10:30")) == {"ok"}
-        assert service.store.latest(HOURLY._replace(symbol="RTSI")).target_time == october(
+        assert service.store.latest(HOURLY._replace(symbol="RTSI"))[0].target_time == october(
             "13 10:00"
         )
     assert not iss.requests

@@ -51,7 +51,7 @@ def test_the_example_gives_live_forecasts(tmp_path, clock, monkeypatch):
             service.collector.poll()
             service.collector.wait()
             service.jobs.wait()
-            row = service.store.latest(FEED)
+            row = service.store.latest(FEED)[0]
             assert (row.bar_time, row.close, row.origin) == (bars.time[-5], bars.close[-1], "live")
 
 

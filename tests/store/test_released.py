@@ -74,7 +74,7 @@ def test_a_released_store_opens_whole_and_carries_on(store, tmp_path, clock, cap
             last = service.store.bars(feed, last=1)
             following = Bars(last.time + feed.timeframe.seconds, last.values)
             hand_in(service, following, feed.symbol, feed.timeframe)
-            row = service.store.latest(feed)
+            row = service.store.latest(feed)[0]
             assert (row.bar_time, row.origin) == (following.time[0], "live")
             assert row.model
             assert np.isfinite(row.q90)

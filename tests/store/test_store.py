@@ -47,8 +47,8 @@ def filled(tmp_path, url, clock):
 def test_everything_is_there_after_reopening(tmp_path, url, filled):
     with open_store(tmp_path, url) as store:
         assert contents(store) == filled
-        assert store.latest(FEED) == filled[2][-1]
-        assert store.latest(FEED).return_feasible is False
+        assert store.latest(FEED)[0] == filled[2][-1]
+        assert store.latest(FEED)[0].return_feasible is False
     assert (filled[0], len(filled[2]), len(filled[-1])) == (listed(BARS), 101, 101)
 
 
@@ -126,7 +126,7 @@ def test_a_running_store_can_be_backed_up_and_the_copy_served(tmp_path, url, clo
     with opened(settings_for(copy, pushed("X"), pushed("NEW")), clock) as service:
         assert contents(service.store) == filled
         hand_in(service, BARS, "NEW")
-        assert service.store.latest(FEED._replace(symbol="NEW")).bar_time == BARS.time[-1]
+        assert service.store.latest(FEED._replace(symbol="NEW"))[0].bar_time == BARS.time[-1]
 
 
 def test_a_store_is_copied_before_a_migration_and_then_refused_by_older_code(tmp_path, url, filled):

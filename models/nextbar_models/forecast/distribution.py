@@ -15,6 +15,8 @@ from numpy import float32 as f32
 from nextbar_models.compiled import Float32s, Float64s, clip, kernel, vector_kernel
 
 QUANTILES = (0.05, 0.10, 0.25, 0.50, 0.75, 0.90, 0.95)
+LOW_QUANTILES = (0.01, 0.05, 0.10, 0.25, 0.50)
+HIGH_QUANTILES = (0.50, 0.75, 0.90, 0.95, 0.99)
 QUANTILE_LEVELS = np.array(QUANTILES)
 QUANTILE_COUNT = len(QUANTILES)
 

@@ -64,10 +64,13 @@ PREDICTION = np.dtype(
         ("quantiles", "f8", QUANTILE_COUNT),
         ("p_up", "f8"),
         ("expected_height", "f8"),
+        ("low_quantiles", "f8", len(dist.LOW_QUANTILES)),
+        ("high_quantiles", "f8", len(dist.HIGH_QUANTILES)),
+        ("volatility", "f8"),
         # The naive forecast: no direction, and the mean sizes of the last 22 bars or so.
         ("naive_quantiles", "f8", QUANTILE_COUNT),
         ("naive_height", "f8"),
-        ("gap_seconds", "i8"),
+        ("gap_seconds", "i8"),  # all the pauses that are expected before the last bar opens
         ("signal", "i1"),
         ("reason", "u1"),
         ("return_feasible", "?"),

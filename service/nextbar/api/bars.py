@@ -11,7 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field, TypeAdapter, ValidationError
 from starlette.requests import ClientDisconnect
 
-from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep
+from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep, check_horizon
 from nextbar.api.responses import CSV, JSON, TAGGED, errors, next_page, tagged
 from nextbar.api.schemas import (
     MAX_ROWS,
@@ -20,6 +20,7 @@ from nextbar.api.schemas import (
     Bar,
     BarsQuery,
     Deleted,
+    Horizon,
     PushedBar,
     Row,
     SpanQuery,
@@ -72,10 +73,12 @@ async def push(
     replace: Annotated[
         bool, Query(description="First delete the stored bars in the batch's span.")
     ] = False,
+    horizon: Annotated[Horizon, Query()] = 1,
 ) -> Response:
     """Stores closed bars, all or none, and gives the latest row; null while there is none yet."""
+    check_horizon(service, horizon, [feed])
     await run_in_threadpool(_store, service, feed, await _body(request), replace=replace)
-    cached = service.latest(feed)
+    cached = service.latest(feed, horizon)
     return Response(cached.json(service.clock()) if cached else b"null", media_type=JSON)
 
 

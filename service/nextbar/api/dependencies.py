@@ -1,5 +1,6 @@
 """What FastAPI hands to the routes: the service, and the feed that a path names."""
 
+from collections.abc import Collection
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Path, Request
@@ -30,6 +31,16 @@ async def _feed(
 
 ServiceDep = Annotated[Service, Depends(_service)]
 FeedDep = Annotated[Feed, Depends(_feed)]
+
+
+def check_horizon(service: Service, horizon: int, feeds: Collection[Feed]) -> None:
+    """A 404 unless one of the series has the horizon."""
+    if feeds and not any(horizon in service.horizons(feed) for feed in feeds):
+        offered = sorted({n for feed in feeds for n in service.horizons(feed)})
+        name = f"{next(iter(feeds))} has no" if len(feeds) == 1 else "no series has the"
+        raise HTTPException(
+            404, f"{name} horizon {horizon}; the horizons are {', '.join(map(str, offered))}"
+        )
 
 
 def admit_listener(service: Service) -> None:

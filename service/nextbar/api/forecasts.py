@@ -1,6 +1,7 @@
 """The routes that give forecasts."""
 
 import asyncio
+import re
 from contextlib import suppress
 from typing import Annotated
 
@@ -8,9 +9,9 @@ import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep, admit_listener
+from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep, admit_listener, check_horizon
 from nextbar.api.responses import CSV, JSON, TAGGED, errors, next_page, tagged
-from nextbar.api.schemas import FormatQuery, HistoryQuery, IssuedRow, LatestQuery, Row, seconds
+from nextbar.api.schemas import HistoryQuery, IssuedRow, LatestQuery, Row, RowQuery, seconds
 from nextbar.bars import Feed
 from nextbar.formats import as_dict, csv_header, csv_lines
 from nextbar.live.cache import CachedForecast
@@ -18,13 +19,17 @@ from nextbar.live.service import Service
 
 router = APIRouter(prefix="/v1/forecasts", responses=TAGGED | errors(422))
 
+_HORIZON_ALONE = re.compile(rb"(?:horizon=(\d{1,3}))?")
+
 
 @router.get(f"/{SERIES}/history", response_model=list[IssuedRow], responses=errors(404, 503))
 def history(
     request: Request, service: ServiceDep, feed: FeedDep, query: Annotated[HistoryQuery, Query()]
 ) -> Response:
     """Rows as they were issued, oldest first. `Link: rel="next"` leads to any that remain."""
-    found = service.history(feed, seconds(query.start), seconds(query.end), query.limit + 1)
+    check_horizon(service, query.horizon, [feed])
+    span = seconds(query.start), seconds(query.end)
+    found = service.history(feed, query.horizon, *span, query.limit + 1)
     rows = found[: query.limit]
     if query.format == "csv":
         response = tagged(request, "".join([csv_header(), *csv_lines(feed, rows)]).encode(), CSV)
@@ -40,9 +45,10 @@ async def latest(
     request: Request, service: ServiceDep, feed: FeedDep, query: Annotated[LatestQuery, Query()]
 ) -> Response:
     """The latest row of a series."""
+    check_horizon(service, query.horizon, [feed])
     if query.wait:
-        await _long_poll(request, service, feed, seconds(query.after), query.wait)
-    if (cached := service.latest(feed)) is None:
+        await _long_poll(request, service, feed, query)
+    if (cached := service.latest(feed, query.horizon)) is None:
         reason = service.why_no_forecast(feed)
         raise HTTPException(503, f"no forecast yet: {reason}", {"Retry-After": "5"})
     if query.format == "csv":
@@ -50,12 +56,13 @@ async def latest(
     return tagged(request, cached.json(service.clock()), JSON)
 
 
-@router.get("", response_model=list[Row])
+@router.get("", response_model=list[Row], responses=errors(404))
 async def latest_of_all(
-    request: Request, service: ServiceDep, query: Annotated[FormatQuery, Query()]
+    request: Request, service: ServiceDep, query: Annotated[RowQuery, Query()]
 ) -> Response:
-    """The latest row of every series that has one."""
-    rows, now = service.latest_of_all(), service.clock()
+    """The latest row of every series that has one for the horizon."""
+    check_horizon(service, query.horizon, service.feeds.values())
+    rows, now = service.latest_of_all(query.horizon), service.clock()
     if query.format == "csv":
         return tagged(request, _csv(rows, now), CSV)
     return tagged(request, b"[%b]" % b",".join(cached.json(now) for cached in rows), JSON)
@@ -73,25 +80,26 @@ class LatestRowMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app, service = self._app, self._service
         before, _, name = scope["path"].partition("/v1/forecasts/")
-        if scope["method"] == "GET" and not before and not scope["query_string"]:
+        query = _HORIZON_ALONE.fullmatch(scope["query_string"])
+        if scope["method"] == "GET" and not before and query:
             symbol, _, timeframe = name.rpartition("/")
-            if (feed := service.feeds.get((symbol, timeframe))) and (row := service.latest(feed)):
+            feed = service.feeds.get((symbol, timeframe))
+            if feed and (row := service.latest(feed, int(query[1] or 1))):
                 scope["endpoint"] = latest  # names the route in the metrics
                 app = tagged(Request(scope), row.json(service.clock()), JSON)
         await app(scope, receive, send)
 
 
-async def _long_poll(
-    request: Request, service: Service, feed: Feed, after: int | None, wait: float
-) -> None:
-    if service.latest(feed, after):
+async def _long_poll(request: Request, service: Service, feed: Feed, query: LatestQuery) -> None:
+    after = seconds(query.after)
+    if service.latest(feed, query.horizon, after):
         return
     admit_listener(service)
     with suppress(TimeoutError):
-        async with asyncio.timeout(wait) as timeout:
+        async with asyncio.timeout(query.wait) as timeout:
             watcher = asyncio.create_task(_expire_on_disconnect(request, timeout))
             try:
-                await service.wait_for_forecast(feed, after)
+                await service.wait_for_forecast(feed, query.horizon, after)
             finally:
                 watcher.cancel()
 

@@ -25,6 +25,7 @@ def _in_utc(time: datetime) -> datetime:
 
 Instant = Annotated[datetime, BeforeValidator(_restore_plus), AfterValidator(_in_utc)]
 Limit = Annotated[int, Field(ge=1, le=MAX_ROWS)]
+Horizon = Annotated[int, Field(ge=1, description="How many bars the rows describe.")]
 
 
 def seconds(time: datetime | None) -> int | None:
@@ -37,7 +38,13 @@ class FormatQuery(BaseModel):
     format: Literal["json", "csv"] = "json"
 
 
-class LatestQuery(FormatQuery):
+class RowQuery(FormatQuery):
+    """The query of a route that gives forecasts."""
+
+    horizon: Horizon = 1
+
+
+class LatestQuery(RowQuery):
     """The query for a latest row."""
 
     after: Instant | None = Field(None, description="Wait for a row with a later bar_time.")
@@ -46,7 +53,7 @@ class LatestQuery(FormatQuery):
     )
 
 
-class HistoryQuery(FormatQuery):
+class HistoryQuery(RowQuery):
     """The query for a page of issued rows."""
 
     start: Instant | None = Field(None, description="The first bar_time to include.")
@@ -72,11 +79,12 @@ class SpanQuery(BaseModel):
 
 
 class StreamQuery(BaseModel):
-    """The stream's filters. Each may be repeated."""
+    """The stream's filters. Those of series may be repeated."""
 
     symbol: list[str] = Field([], description="Only these symbols.")
     timeframe: list[str] = Field([], description="Only these timeframes.")
     series: list[str] = Field([], description="Only these, each as SYMBOL/TIMEFRAME.")
+    horizon: Horizon = 1
 
 
 def _not_a_flag(value: object) -> object:

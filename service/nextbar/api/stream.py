@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, HTTPException, Query, Response
 from sse_starlette import EventSourceResponse
 
-from nextbar.api.dependencies import ServiceDep, admit_listener
+from nextbar.api.dependencies import ServiceDep, admit_listener, check_horizon
 from nextbar.api.responses import errors
 from nextbar.api.schemas import StreamQuery
 from nextbar.bars import Feed
@@ -32,12 +32,15 @@ async def stream(
 ) -> Response:
     """A row for each event. Send the last `id` as `Last-Event-ID` to get what you missed."""
     chosen, start = _chosen(service, query), service.last_event
+    check_horizon(service, query.horizon, chosen or service.feeds.values())
+    for feed in chosen if chosen and query.series else ():
+        check_horizon(service, query.horizon, [feed])
     admit_listener(service)
     if last_event_id:
         if not (last_event_id.isascii() and last_event_id.isdigit() and len(last_event_id) < 19):
             raise HTTPException(400, "Last-Event-ID must be the id of an event")
         start = min(start, int(last_event_id))
-    events = _events(service, chosen, start)
+    events = _events(service, chosen, query.horizon, start)
     return EventSourceResponse(events, ping=PING_SECONDS, send_timeout=STALLED_SECONDS, sep="\n")
 
 
@@ -64,11 +67,11 @@ def _chosen(service: Service, query: StreamQuery) -> set[Feed] | None:
 
 
 async def _events(
-    service: Service, chosen: set[Feed] | None, position: int
+    service: Service, chosen: set[Feed] | None, horizon: int, position: int
 ) -> AsyncIterator[bytes]:
     # With this id, a listener that is cut off before its first row can still resume.
     yield b"id: %d\nretry: 2000\n\n" % position
     with suppress(StoreError):  # the listener reconnects, and loses nothing
-        async with aclosing(service.events(chosen, position)) as events:
+        async with aclosing(service.events(chosen, horizon, position)) as events:
             async for number, cached in events:
                 yield b"id: %d\ndata: %b\n\n" % (number, cached.json(service.clock()))

@@ -54,6 +54,9 @@ WithDelay = Annotated[
     int,
     Option(metavar="SECONDS", min=0, help="How long after the series' bars those of --with come."),
 ]
+Horizon = Annotated[
+    int, Option(metavar="N", min=1, help="How many bars a row describes; added if need be.")
+]
 Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same result.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="The service's settings, in TOML.")]
 ServiceConfig = Annotated[
@@ -162,6 +165,7 @@ def check(
 def replay(
     context: Context,
     what: What,
+    horizon: Horizon = 1,
     retrain_every: Annotated[
         int | None, Option(metavar="BARS", min=1, help="Retrain backprop so often, not nightly.")
     ] = None,
@@ -196,6 +200,7 @@ def replay(
 
     run_replay(
         _dataset(context),
+        horizon,
         retrain_every,
         int(live_from.timestamp()) if live_from else None,
         out,
@@ -289,5 +294,6 @@ def _dataset(context: Context) -> "Dataset":
         extra=tuple(given["extra"] or ()),
         extra_timezone=given["with_timezone"],
         extra_delay=given["with_delay"],
+        horizon=given.get("horizon", 1),
         **_series_flags(context),
     )

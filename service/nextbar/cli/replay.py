@@ -14,6 +14,7 @@ from nextbar.research.replay import replay, scorecard
 
 def run_replay(
     dataset: Dataset,
+    horizon: int,
     every_bars: int | None,
     live_from: int | None,
     out: Path | None,
@@ -34,7 +35,7 @@ def run_replay(
         progress = stack.enter_context(progress_bar("replaying", len(dataset.bars), "bars"))
         if rows_file:
             rows_file.write(csv_header())
-        for step in replay(dataset, live_from, progress):
+        for step in replay(dataset, live_from, progress, horizon):
             if rows_file:
                 rows_file.writelines(csv_lines(feed, step.forecasts))
             steps.append(replace(step, forecasts=[]))

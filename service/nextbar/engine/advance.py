@@ -29,12 +29,12 @@ class Step:
     state: State
     forecasts: list[Forecast]
     promotions: list[Promotion]
-    predictions: NDArray[np.void]  # for each bar, all that the models said, the naive forecast too
+    predictions: NDArray[np.void]  # [bars, horizons] all that the models said, naive ones too
     scored: NDArray[np.bool_]  # for each bar, whether it scored the forecast before it
 
     @classmethod
     def empty(cls, state: State) -> "Step":
-        return cls(state, [], [], np.empty(0, PREDICTION), np.empty(0, np.bool_))
+        return cls(state, [], [], np.empty((0, 1), PREDICTION), np.empty(0, np.bool_))
 
     def then(self, later: "Step") -> "Step":
         return Step(
@@ -54,24 +54,29 @@ def advance(
     clock: Clock | None = None,
     issued: Sequence[Forecast] = (),
     progress: Callable[[int], None] = lambda bars: None,
+    horizon: int | None = None,
 ) -> Step:
     """For each bar: scores the last forecast, retrains with the fast method, and forecasts.
 
     `bars` follow those that `state` has seen, and `reader` holds them too. `issued` are the rows
     that exist already for that span: they are scored, and not made again. A replay has no
-    `clock`. The result does not depend on how bars are cut into calls, and `state` is not changed.
+    `clock`, and wants the rows of one `horizon` only. The result does not depend on how bars are
+    cut into calls, and `state` is not changed.
     """
     count, market = _market_change(state, bars, reader)
     if not count:
-        return _advance(state, bars, reader, start_training, clock, issued, progress)
+        return _advance(state, bars, reader, start_training, clock, issued, progress, horizon)
     head, rest, last = bars[:count], bars[count:], int(bars.time[count - 1])
     early = [row for row in issued if row.bar_time <= last]
-    step = _advance(state, head, reader, start_training, None if rest else clock, early, progress)
+    head_clock = None if rest else clock
+    step = _advance(state, head, reader, start_training, head_clock, early, progress, horizon)
     step = replace(step, state=_relearned(step.state, market, reader, start_training))
     if not rest:
         return step
     later = issued[len(early) :]
-    return step.then(advance(step.state, rest, reader, start_training, clock, later, progress))
+    return step.then(
+        advance(step.state, rest, reader, start_training, clock, later, progress, horizon)
+    )
 
 
 def _advance(
@@ -82,6 +87,7 @@ def _advance(
     clock: Clock | None = None,
     issued: Sequence[Forecast] = (),
     progress: Callable[[int], None] = lambda bars: None,
+    horizon: int | None = None,
 ) -> Step:
     state, reader = state.copy(), state.view(reader)
     cursor, feed = state.cursor, state.series.feed
@@ -106,7 +112,7 @@ def _advance(
 
     now = clock() if clock else None  # only now, since training may have taken a while
     forecasts, scored = issue_rows(
-        state, market, bars, closes, log_returns, predictions, models, issued, now
+        state, market, bars, closes, log_returns, predictions, models, issued, now, horizon
     )
     cursor.bars, cursor.bar_time = cursor.bars + len(bars), int(bars.time[-1])
     cursor.closed_at = int(closes[-1])

@@ -37,9 +37,13 @@ def log_returns_of(
         changes[:, column], seen[column] = _changes(others, rows, seen[column])
     local_times = market.local_times(bars.time, timeframe)
     volume = np.ascontiguousarray(bars.values[:, VOLUME])
-    return LogReturns(bars.time, local_times, log_prices(bars, previous), volume, changes), tuple(
-        seen
-    )
+    upcoming = np.empty((len(bars), 0), np.int32)
+    if market.calendar:
+        labels = market.upcoming(bars.time, timeframe, series.config.horizons[-1])
+        opens = market.local_times(labels.ravel(), timeframe).reshape(labels.shape)
+        upcoming = (opens - local_times[:, None]).astype(np.int32)
+    prices = log_prices(bars, previous)
+    return LogReturns(bars.time, local_times, prices, volume, changes, upcoming), tuple(seen)
 
 
 def log_prices(bars: Bars, previous: Bars | None = None) -> Float64s:

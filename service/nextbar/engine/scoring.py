@@ -7,6 +7,7 @@ backtest of the wrong data, so the forecast that the rebuild makes is scored in 
 
 from collections.abc import Sequence
 from copy import deepcopy
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,62 +16,69 @@ from numpy.typing import NDArray
 
 from nextbar.bars import OPEN, Bars, Float64s, Times
 from nextbar.engine.state import State
-from nextbar.schema import Forecast
-from nextbar_models import QUANTILES, Forecaster, LogReturns
+from nextbar.schema import QUANTILE_FIELDS, Forecast
+from nextbar_models import Forecaster, LogReturns
 
-QUANTILE_FIELDS = [f"q{round(100 * level):02}" for level in QUANTILES]
 _NEIGHBOURS = 4  # on each side
 _MISMATCH = 0.25  # of the interquartile range; unrelated prices give about 0.7
 
 
 class Scored(NamedTuple):
-    """For each bar, the forecast that was made at its close."""
+    """For each bar and horizon, the forecast that was made at the bar's close."""
 
     predictions: NDArray[np.void]
-    expiries: Times
+    ends: Times
+    """When its last bar was expected to close; 0 if it can never be scored."""
     counted: NDArray[np.bool_]
     live: NDArray[np.bool_]
 
     def add_to(self, state: State, log_returns: LogReturns, opens: Times) -> NDArray[np.bool_]:
-        """Enters them in the record. Returns which bars scored the forecast before them."""
+        """Enters them in the record. Returns which bars scored the next-bar row before them."""
+        predictions, expiries, counted, live = (table[:, 0] for table in self)
         cursor = state.cursor
         # A bar that opened after the forecast expired holds more than one bar's move.
-        follows = opens < np.concatenate([[cursor.expires_at or 0], self.expiries[:-1]])
-        follows &= np.concatenate([[state.record.pending], self.counted[:-1]])
+        follows = opens < np.concatenate([[cursor.expires_at or 0], expiries[:-1]])
+        follows &= np.concatenate([[state.record.pending], counted[:-1]])
+        cost = state.series.config.cost
         state.record.add(
-            log_returns,
-            self.predictions,
-            issued=self.counted,
-            follows=follows,
-            live=self.live,
-            cost=state.series.config.cost,
+            log_returns, predictions, issued=counted, follows=follows, live=live, cost=cost
         )
-        cursor.expires_at = int(self.expiries[-1])
+        cursor.expires_at = int(expiries[-1])
         return follows
 
 
 def with_issued(fresh: Scored, state: State, bars: Bars, issued: Sequence[Forecast]) -> Scored:
     """`fresh` with the issued rows in its place. Those whose own bar is gone count as unscored."""
-    predictions, expiries, counted, live = deepcopy(fresh)
+    scored = deepcopy(fresh)
+    for column, horizon in enumerate(state.series.config.horizons):
+        rows = [row for row in issued if row.horizon == horizon]
+        unscored = _overlay(Scored(*(table[:, column] for table in scored)), state, bars, rows)
+        if horizon == 1:
+            state.record.add_unscored(unscored)
+    return scored
+
+
+def _overlay(
+    scored: Scored, state: State, bars: Bars, issued: Sequence[Forecast]
+) -> NDArray[np.bool_]:
+    """Writes one horizon's rows over it. Returns whether each whose bar is gone was live."""
+    predictions, ends, counted, live = scored
     live[np.isin(bars.time, _column(issued, "bar_time"))] = False
     revised = state.cursor.revisions.since
     rows = [r for r in issued if r.origin != "replay" or revised is None or r.bar_time < revised]
-    times, is_live = _column(rows, "bar_time"), _column(rows, "origin") != "replay"
+    times, is_live = _column(rows, "bar_time"), np.array([r.origin != "replay" for r in rows], bool)
     at = bars.time.searchsorted(times).clip(max=len(bars) - 1)
     found = bars.time[at] == times
-    state.record.add_unscored(is_live[~found])
-    if not found.any():
-        return Scored(predictions, expiries, counted, live)
-
-    rows, at = [row for row, there in zip(rows, found, strict=True) if there], at[found]
-    for name in ("expected_return", "p_up", "expected_height", "signal"):
-        predictions[name][at] = _column(rows, name)
-    predictions["quantiles"][at] = np.column_stack(
-        [_column(rows, name) for name in QUANTILE_FIELDS]
-    )
-    expiries[at] = np.where(_of_other_bars(rows, bars.close[at]), 0, _column(rows, "expires_at"))
-    counted[at], live[at] = True, is_live[found]
-    return Scored(predictions, expiries, counted, live)
+    if found.any():
+        rows, at = list(compress(rows, found)), at[found]
+        for name in ("expected_return", "p_up", "expected_height", "volatility", "signal"):
+            predictions[name][at] = _column(rows, name)
+        for group, names in QUANTILE_FIELDS.items():
+            predictions[group][at] = _table(rows, names)
+        ends[at] = np.where(_of_other_bars(rows, bars.close[at]), 0, _column(rows, "ends_at"))
+        counted[at], live[at] = True, is_live[found]
+    unscored: NDArray[np.bool_] = is_live[~found]
+    return unscored
 
 
 def _of_other_bars(rows: Sequence[Forecast], closes: Float64s) -> NDArray[np.bool_]:
@@ -87,17 +95,21 @@ def _of_other_bars(rows: Sequence[Forecast], closes: Float64s) -> NDArray[np.boo
 
 
 def _column(rows: Sequence[Forecast], name: str) -> NDArray[np.float64]:
-    return np.array([getattr(row, name) for row in rows])
+    return np.array([getattr(row, name) for row in rows], float)
+
+
+def _table(rows: Sequence[Forecast], names: Sequence[str]) -> NDArray[np.float64]:
+    return np.column_stack([_column(rows, name) for name in names])
 
 
 def retested(state: State, cost: float, bars: Bars, rows: Sequence[Forecast]) -> State:
     """The state at another cost. Only the signal's test depends on that, and it is run again."""
-    series = state.series.at_cost(cost)
+    series, rows = state.series.at_cost(cost), [row for row in rows if row.horizon == 1]
     state = state.copy()
     state.cursor.series = series
     state.forecaster = Forecaster(series.config, state.forecaster.to_bytes())
     trades = np.append(np.log(bars.close / bars.values[:, OPEN]), np.nan)
     following = bars.time.searchsorted(_column(rows, "bar_time"), "right")
-    quantiles = np.column_stack([_column(rows, name) for name in QUANTILE_FIELDS])
+    quantiles = _table(rows, QUANTILE_FIELDS["quantiles"])
     state.forecaster.retest(_column(rows, "expected_return"), quantiles, trades[following])
     return state

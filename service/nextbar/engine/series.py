@@ -29,7 +29,7 @@ class Series:
 
 
 def series_of(settings: Settings, entry: SeriesSettings, timeframe: Timeframe) -> Series:
-    chosen: dict[str, Any] = {}
+    chosen: dict[str, Any] = {"horizons": entry.horizons}
     for tuning in (settings, entry):
         values = {"window": tuning.window, "hidden": tuning.layers, "seed": tuning.seed}
         chosen |= {name: value for name, value in values.items() if value is not None}

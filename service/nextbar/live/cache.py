@@ -26,8 +26,7 @@ class CachedForecast:
 
     def __init__(self, feed: Feed, forecast: Forecast) -> None:
         self.feed, self.forecast = feed, forecast
-        self._ok = self._serialised("ok")
-        self._expired = b""
+        self._ok = self._expired = b""
         self.withdrawn = False
         """Set if the row's bar has since been deleted, or corrected to quite another close."""
 
@@ -36,6 +35,7 @@ class CachedForecast:
 
     def json(self, now: float) -> bytes:
         if self.status(now) == "ok":
+            self._ok = self._ok or self._serialised("ok")
             return self._ok
         self._expired = self._expired or self._serialised("expired")
         return self._expired
@@ -46,19 +46,26 @@ class CachedForecast:
 
 
 class ForecastCache:
-    """Each series' latest forecast, and the stream's recent events.
+    """Each series' latest forecasts by horizon, and the stream's recent events.
 
     Any thread may publish. Listeners fetch rows themselves, so a slow one holds up nobody.
     """
 
     def __init__(self, last_event: int) -> None:
-        self.latest: dict[Feed, CachedForecast] = {}
+        self.latest: dict[Feed, dict[int, CachedForecast]] = {}
         self.last_event = last_event
         self.closed = False
         self._evicted_through = last_event
         self._recent: deque[tuple[int, CachedForecast]] = deque()
         self._listeners: dict[Feed | None, set[_Listener]] = defaultdict(set)
         self._lock = threading.Lock()
+
+    def get(self, feed: Feed, horizon: int = 1) -> CachedForecast | None:
+        by_horizon = self.latest.get(feed)
+        return by_horizon.get(horizon) if by_horizon else None
+
+    def keep(self, cached: CachedForecast) -> None:
+        self.latest.setdefault(cached.feed, {})[cached.forecast.horizon] = cached
 
     def publish(self, events: Iterable[Event]) -> None:
         added = [(event.number, CachedForecast(event.feed, event.forecast)) for event in events]
@@ -68,7 +75,8 @@ class ForecastCache:
             self._recent.extend(added)
             while len(self._recent) > RECENT_EVENTS:
                 self._evicted_through = self._recent.popleft()[0]
-            self.latest.update((cached.feed, cached) for _, cached in added)
+            for _, cached in added:
+                self.keep(cached)
             self.last_event = added[-1][0]
             self._wake({None, *(cached.feed for _, cached in added)})
 

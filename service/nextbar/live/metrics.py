@@ -55,7 +55,7 @@ class Metrics:
         self.registry = CollectorRegistry()
         ProcessCollector(namespace="nextbar", registry=self.registry)
         self._forecasts = self._counter(
-            "forecasts", "Forecasts issued.", origin=("live", "late", "replay")
+            "forecasts", "Bars that were forecast from.", origin=("live", "late", "replay")
         )
         self._promotions = self._counter(
             "promotions", "Decisions on challengers.", decision=("promoted", "refused")
@@ -83,12 +83,12 @@ class Metrics:
         for promotion in batch.promotions:
             self._promotions["promoted" if promotion.promoted else "refused"].inc()
         if batch.backfill:
-            self._forecasts["replay"].inc(len(batch.backfill))
-        for row in batch.forecasts:
+            self._forecasts["replay"].inc(sum(row.horizon == 1 for row in batch.backfill))
+        for row in (rows := [row for row in batch.forecasts if row.horizon == 1]):
             self._forecasts[row.origin].inc()
         # History that is loaded while the market is closed ends on a live row, but nobody waited.
-        awaited = len(batch.update.bars) == len(batch.forecasts) == 1
-        if awaited and closed_at and batch.forecasts[0].origin != "replay":
+        awaited = len(batch.update.bars) == len(rows) == 1
+        if awaited and closed_at and rows[0].origin != "replay":
             self._delay.labels(batch.update.feed.timeframe).observe(max(0.0, now - closed_at))
 
     def trained(self, seconds: float, ok: bool) -> None:
@@ -167,7 +167,7 @@ class Gauges:
         if state is None or state.cursor.closed_at is None:
             return
         yield "bar_age_seconds", name, now - state.cursor.closed_at
-        if cached := service.cache.latest.get(feed):
+        if cached := service.cache.get(feed):
             row = cached.forecast
             expired = cached.status(now) == "expired"
             yield "feasible", name | {"target": "return"}, row.return_feasible

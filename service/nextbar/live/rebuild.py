@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from nextbar.bars import Bars
 from nextbar.engine import BarReader, Series, State, Step, Training, advance
@@ -23,7 +24,7 @@ from nextbar_models import Challenger
 # A rebuild repeats the nightly training of so many networks. Bars before those nights are
 # retrained on sparsely, as history is, so that its time does not grow with the service's age.
 REPEATED_NETWORKS = 84
-STREAMED_ROWS = 100  # more at once are a load of history, and only the last is news for the stream
+STREAMED_BARS = 100  # more at once are a load of history, and only the last is news for the stream
 PAGE_ROWS = 250  # read or written at once, since the store serves one thread at a time
 
 
@@ -69,11 +70,12 @@ class Rebuild:
         if unsound := [*unsound, *filter(None, [live.revisions.unsound_through])]:
             state.cursor.first_bar = max(unsound) + 1
         rows = self._issued(None, end)
-        if old and rows and old.record.has_pruned(len(rows)):
+        count = sum(row.horizon == 1 for row in rows)
+        if old and rows and old.record.has_pruned(count):
             state.cursor.first_row = rows[0].bar_time
         step = self._advance(state, end, rows)
         if old:
-            step.state.record.keep_pruned(old.record, len(rows))
+            step.state.record.keep_pruned(old.record, count)
         while True:  # the old state goes on serving until the new one has caught up with it
             with self._current():
                 served = self._served()
@@ -114,9 +116,10 @@ class Rebuild:
         issued = [row for row in issued if first <= row.bar_time <= last]
         clock = self.clock if last == live.newest_bar else None
         step = advance(state, bars, self.store, self._training, clock, issued)
-        newest_row = live.newest_row
-        news = [row for row in step.forecasts if newest_row is None or row.bar_time > newest_row]
-        news = news[-1:] if len(news) > STREAMED_ROWS else news
+        # The newest bar that has rows gets more of them when a horizon is added.
+        news = [row for row in step.forecasts if row.bar_time >= (live.newest_row or EVERY_BAR)]
+        if len(news) > STREAMED_BARS * len(state.series.config.horizons):
+            news = [row for row in news if row.bar_time == news[-1].bar_time]
         older = step.forecasts[: len(step.forecasts) - len(news)]
         for page in range(0, len(older), PAGE_ROWS):
             batch = replace(self._batch(()), backfill=older[page : page + PAGE_ROWS])
@@ -134,11 +137,15 @@ class Rebuild:
         return Started(training, challenger)
 
     def _issued(self, start: int | None, end: int | None) -> list[Forecast]:
-        read = partial(self.store.forecasts, self.live.feed, end=end, limit=PAGE_ROWS)
-        rows = list(page := read(start))
-        while len(page) == PAGE_ROWS:
-            rows += (page := read(rows[-1].bar_time + 1))
-        return rows
+        rows: list[Forecast] = []
+        for horizon in self.live.configured.config.horizons:
+            read = partial(
+                self.store.forecasts, self.live.feed, end=end, limit=PAGE_ROWS, horizon=horizon
+            )
+            rows += (page := read(start))
+            while len(page) == PAGE_ROWS:
+                rows += (page := read(rows[-1].bar_time + 1))
+        return sorted(rows, key=attrgetter("bar_time"))
 
     def _batch(self, forecasts: Sequence[Forecast], step: Step | None = None) -> WriteBatch:
         feed = self.live.feed

@@ -92,16 +92,16 @@ class Registry:
         return live
 
     def _restore(self, live: LiveSeries) -> None:
-        feed, row = live.feed, self.store.latest(live.feed)
+        feed, rows = live.feed, self.store.latest(live.feed)
         newest = self.store.bars(feed, last=1).time
         live.restore(
             self.store.checkpoint(feed),
             int(newest[0]) if len(newest) else None,
-            row.bar_time if row else None,
+            rows[0].bar_time if rows else None,
         )
-        if row:
-            self.cache.latest[feed] = CachedForecast(feed, row)
-            self._check_latest(feed)
+        for row in rows:
+            self.cache.keep(CachedForecast(feed, row))
+        self._check_latest(feed)
 
     def _note_stored(self, batch: WriteBatch) -> None:
         update = batch.update
@@ -118,9 +118,11 @@ class Registry:
         self._metrics.published(batch, closed_at, self.clock())
 
     def _check_latest(self, feed: Feed) -> None:
-        """Withdraws the latest row if its bar is gone, or now has quite another close."""
-        if cached := self.cache.latest.get(feed):
-            row = cached.forecast
+        """Withdraws the latest rows if their bar is gone, or now has quite another close."""
+        if next_bar := self.cache.get(feed):
+            row = next_bar.forecast
             bar = self.store.bars(feed, start=row.bar_time, end=row.bar_time)
             reach = (row.q95 - row.q05) / 2
-            cached.withdrawn = not bar or abs(math.log(bar.close[0] / row.close)) > reach
+            for cached in self.cache.latest[feed].values():
+                closed = cached.forecast.close
+                cached.withdrawn = not bar or abs(math.log(bar.close[0] / closed)) > reach

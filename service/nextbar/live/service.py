@@ -129,25 +129,31 @@ class Service:
                 self.reload_error = None
                 log.info("reloaded: following %d series", len(self.feeds))
 
-    def latest(self, feed: Feed, after: int | None = None) -> CachedForecast | None:
+    def horizons(self, feed: Feed) -> tuple[int, ...]:
+        live = self.registry.series.get(feed)
+        return live.configured.config.horizons if live else ()
+
+    def latest(self, feed: Feed, horizon: int, after: int | None = None) -> CachedForecast | None:
         """A series' latest forecast, if it has one with a `bar_time` later than `after`."""
-        cached = self.cache.latest.get(feed)
+        cached = self.cache.get(feed, horizon) if horizon in self.horizons(feed) else None
         return cached if cached and (after is None or cached.forecast.bar_time > after) else None
 
-    def latest_of_all(self) -> list[CachedForecast]:
-        return list(filter(None, map(self.cache.latest.get, self.feeds.values())))
+    def latest_of_all(self, horizon: int) -> list[CachedForecast]:
+        return list(filter(None, (self.latest(feed, horizon) for feed in self.feeds.values())))
 
-    def history(self, feed: Feed, start: int | None, end: int | None, limit: int) -> list[Forecast]:
-        return self.store.forecasts(feed, start, end, limit)
+    def history(
+        self, feed: Feed, horizon: int, start: int | None, end: int | None, limit: int
+    ) -> list[Forecast]:
+        return self.store.forecasts(feed, start, end, limit, horizon)
 
-    async def wait_for_forecast(self, feed: Feed, after: int | None) -> None:
+    async def wait_for_forecast(self, feed: Feed, horizon: int, after: int | None) -> None:
         with self.cache.listening(feed) as published:
-            while not (self.latest(feed, after) or self.cache.closed):
+            while not (self.latest(feed, horizon, after) or self.cache.closed):
                 await published.wait()
                 published.clear()
 
     async def events(
-        self, feeds: set[Feed] | None, position: int
+        self, feeds: set[Feed] | None, horizon: int, position: int
     ) -> AsyncGenerator[tuple[int, CachedForecast]]:
         """The numbered forecasts after an event, of these feeds or of all, as they are issued."""
         with self.cache.listening() as published:
@@ -160,7 +166,7 @@ class Service:
                     found = [(row.number, CachedForecast(row.feed, row.forecast)) for row in rows]
                 position = found[-1][0] if found else max(position, newest)
                 for number, cached in found:
-                    if feeds is None or cached.feed in feeds:
+                    if cached.forecast.horizon == horizon and (not feeds or cached.feed in feeds):
                         yield number, cached
                 if position >= self.last_event:
                     await published.wait()
@@ -252,7 +258,7 @@ class Service:
 
     def push_overdue(self, feed: Feed) -> bool:
         """Whether a pushed series' next bar is overdue while its market trades."""
-        cached, now = self.cache.latest.get(feed), self.clock()
+        cached, now = self.cache.get(feed), self.clock()
         if (
             feed.source != "push"
             or cached is None

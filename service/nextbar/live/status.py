@@ -45,6 +45,7 @@ class SeriesStatus(SeriesSummary):
     timezone: str | None
     calendar: str | None
     cost_bps: float
+    horizons: list[int]
     last_error: str | None
     notes: list[str]
     bars: int
@@ -71,7 +72,7 @@ class Readiness:
 def condition(service: Service, live: LiveSeries) -> tuple[Condition, str | None]:
     """A series' state, and why it is not `ok`."""
     feed = live.feed
-    health, cached = service.collector.health(feed), service.cache.latest.get(feed)
+    health, cached = service.collector.health(feed), service.cache.get(feed)
     if error := live.error or service.store.write_error or health.error:
         return "failing", error
     if cause := live.revisions.cause:
@@ -115,6 +116,7 @@ def series_status(service: Service, live: LiveSeries) -> SeriesStatus:
         timezone=market.zone if market else None,
         calendar=market.calendar if market else None,
         cost_bps=round(series.config.cost * 1e4, 6),
+        horizons=list(series.config.horizons),
         last_error=summary.detail
         if summary.state == "failing"
         else service.trainer.error(series.feed),

@@ -62,6 +62,34 @@ class Market:
         """The instants at which the bar expected to follow each opens and closes."""
         return self._bounds(times, timeframe, following=True)
 
+    def upcoming(self, times: Times, timeframe: Timeframe, count: int) -> Times:
+        """[n, count] The labels of the bars that are expected after each."""
+        if len(times) == 1:
+            return _upcoming_of_one(self, int(times[0]), timeframe, count).copy()
+        # Most bars are followed by another of `times`, so few labels have to be looked up.
+        labels, successors = [times], [self._following(times, timeframe)]
+        for _ in range(count - 1):
+            fresh = np.unique(successors[-1])
+            fresh = fresh[times[times.searchsorted(fresh).clip(max=len(times) - 1)] != fresh]
+            labels.append(fresh)
+            successors.append(self._following(fresh, timeframe))
+        known, first = np.unique(np.concatenate(labels), return_index=True)
+        following = np.concatenate(successors)[first]
+        links, rows = known.searchsorted(following), known.searchsorted(times)
+        table = np.empty((len(times), count), np.int64)
+        for ahead in range(count):
+            table[:, ahead], rows = following[rows], links[rows]
+        return table
+
+    def expected_times(
+        self, times: Times, timeframe: Timeframe, horizons: tuple[int, ...]
+    ) -> tuple[Times, Times]:
+        """When the bar after each opens, [n], and when so many bars on close, [n, horizons]."""
+        if len(times) != 1:
+            return _expected_times(self, times, timeframe, horizons)
+        opens, closes = _expected_times_of_one(self, int(times[0]), timeframe, horizons)
+        return opens.copy(), closes.copy()
+
     def enclosing(self, times: Times, fine: Timeframe, coarse: Timeframe) -> Times:
         """The label of the coarse bar that each fine bar is part of.
 
@@ -80,6 +108,9 @@ class Market:
     def _sessions(self, times: Times) -> Sessions:
         sessions = sessions_of(self.calendar or ALWAYS, self.zone, span_of(times))
         return replace(sessions, clock_aligned=True) if self.clock_aligned else sessions
+
+    def _following(self, times: Times, timeframe: Timeframe) -> Times:
+        return self._sessions(times).following(times, timeframe)
 
     def _bounds(self, times: Times, timeframe: Timeframe, following: bool) -> tuple[Times, Times]:
         if len(times) != 1:
@@ -102,6 +133,14 @@ def _bounds(
     return sessions.bounds(sessions.following(times, timeframe) if following else times, timeframe)
 
 
+def _expected_times(
+    market: Market, times: Times, timeframe: Timeframe, horizons: tuple[int, ...]
+) -> tuple[Times, Times]:
+    labels = market.upcoming(times, timeframe, horizons[-1])[:, np.array(horizons) - 1]
+    opens, closes = _bounds(market, labels.ravel(), timeframe, following=False)
+    return opens[:: len(horizons)], closes.reshape(labels.shape)
+
+
 # The series of one market close together and all ask the same, so single answers are kept.
 
 
@@ -110,6 +149,23 @@ def _bounds_of_one(
     market: Market, label: int, timeframe: Timeframe, following: bool
 ) -> tuple[Times, Times]:
     return _bounds(market, np.array([label]), timeframe, following)
+
+
+@lru_cache(maxsize=1024)
+def _expected_times_of_one(
+    market: Market, label: int, timeframe: Timeframe, horizons: tuple[int, ...]
+) -> tuple[Times, Times]:
+    return _expected_times(market, np.array([label]), timeframe, horizons)
+
+
+@lru_cache(maxsize=16_384)
+def _after_one(market: Market, label: int, timeframe: Timeframe) -> int:
+    return int(market._following(np.array([label]), timeframe)[0])
+
+
+@lru_cache(maxsize=1024)
+def _upcoming_of_one(market: Market, label: int, timeframe: Timeframe, count: int) -> Times:
+    return np.array([[label := _after_one(market, label, timeframe) for _ in range(count)]])
 
 
 @lru_cache(maxsize=1024)

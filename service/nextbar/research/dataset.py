@@ -40,12 +40,17 @@ def load_dataset(
     extra: tuple[str, ...] = (),
     extra_timezone: str | None = None,
     extra_delay: int = 0,
+    horizon: int = 1,
     **flags: Any,
 ) -> Dataset:
     """`flags` are fields of a `[[series]]` entry; one that is None was not given."""
     settings = configuration.load(config)
     given = {name: value for name, value in flags.items() if value is not None}
     entry = entry_of(what, timeframe, settings, given)
+    if horizon not in entry.horizons:
+        entry = entry_of(
+            what, timeframe, settings, given | {"horizons": (*entry.horizons, horizon)}
+        )
     zone = extra_timezone or given.get("timezone")
     inputs = tuple(_input(name, zone, extra_delay, entry) for name in extra)
     entry = entry.model_copy(update={"inputs": entry.inputs + inputs})

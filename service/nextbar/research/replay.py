@@ -12,14 +12,20 @@ def replay(
     dataset: Dataset,
     live_from: int | None = None,
     progress: Callable[[int], None] = lambda bars: None,
+    horizon: int | None = None,
 ) -> Iterator[Step]:
-    """Bars that closed before `live_from` count as history, and are retrained on sparsely."""
+    """Bars that closed before `live_from` count as history, and are retrained on sparsely.
+
+    The steps hold the rows of one `horizon`, or else of all.
+    """
     series, bars = dataset.series, dataset.bars
     state = State.new(series, int(bars.time[0]) if live_from is None else live_from)
     with parallel_training() as start_training:
         for start in range(0, len(bars), CHUNK_BARS):
             chunk = bars[start : start + CHUNK_BARS]
-            step = advance(state, chunk, dataset.reader, start_training, progress=progress)
+            step = advance(
+                state, chunk, dataset.reader, start_training, progress=progress, horizon=horizon
+            )
             state = step.state
             yield step
 

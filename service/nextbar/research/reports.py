@@ -73,7 +73,7 @@ class Outcomes:
 
     @classmethod
     def of(cls, dataset: Dataset, steps: Sequence[Step]) -> "Outcomes":
-        predictions = np.concatenate([step.predictions for step in steps])
+        predictions = np.concatenate([step.predictions[:, 0] for step in steps])
         scored = np.flatnonzero(np.concatenate([step.scored for step in steps]))
         before = predictions[scored - 1]
         columns = before["quantiles"], before["naive_quantiles"], before["signal"]

@@ -148,19 +148,29 @@ class Store:
         return None
 
     def forecasts(
-        self, feed: Feed, start: int | None = None, end: int | None = None, limit: int = UNBOUNDED
+        self,
+        feed: Feed,
+        start: int | None = None,
+        end: int | None = None,
+        limit: int = UNBOUNDED,
+        horizon: int = 1,
     ) -> list[Forecast]:
-        """The first `limit` rows with a `bar_time` from `start` to `end`, both included."""
+        """A horizon's first `limit` rows with a `bar_time` from `start` to `end`, both included."""
         sql = (
             f"SELECT {_FORECAST} FROM forecasts WHERE feed_id = ? AND bar_time BETWEEN ? AND ?"
-            " ORDER BY bar_time LIMIT ?"
+            " AND horizon = ? ORDER BY bar_time LIMIT ?"
         )
         span = -UNBOUNDED if start is None else start, UNBOUNDED if end is None else end
-        return [_forecast(row) for row in self._select(feed, sql, *span, limit)]
+        return [_forecast(row) for row in self._select(feed, sql, *span, horizon, limit)]
 
-    def latest(self, feed: Feed) -> Forecast | None:
-        sql = f"SELECT {_FORECAST} FROM forecasts WHERE feed_id = ? ORDER BY bar_time DESC LIMIT 1"
-        return next(map(_forecast, self._select(feed, sql)), None)
+    def latest(self, feed: Feed) -> list[Forecast]:
+        """The rows of the newest bar that has any, by horizon."""
+        sql = (
+            f"SELECT {_FORECAST} FROM forecasts WHERE (feed_id, bar_time) = (SELECT feed_id,"
+            " bar_time FROM forecasts WHERE feed_id = ? ORDER BY bar_time DESC LIMIT 1)"
+            " ORDER BY horizon"
+        )
+        return [_forecast(row) for row in self._select(feed, sql)]
 
     def promotions(self, feed: Feed, last: int = UNBOUNDED) -> list[Promotion]:
         """The newest decisions first."""

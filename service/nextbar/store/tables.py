@@ -28,13 +28,13 @@ def _feed_key() -> Column[int]:
 
 
 def _columns_of(row: type) -> list[Column[Any]]:
-    """A column for each field of a row, keyed by its `bar_time`."""
+    """A column for each field of a row, keyed by its `bar_time` and any `horizon`."""
     types = {float: Double, bool: Boolean, str: Text}
     return [
         Column(
             name,
             types.get(field.kind, BigInteger),
-            primary_key=name == "bar_time",
+            primary_key=name in ("bar_time", "horizon"),
             nullable=field.optional,
         )
         for name, field in fields_of(row).items()
