@@ -45,7 +45,7 @@ def test_csv_has_the_same_names_and_values_as_json(served, path):
     reply = served.http.get(path, params={"format": "csv"})
     (cells,) = csv.DictReader(reply.text.splitlines())
     assert reply.headers["content-type"].startswith("text/csv")
-    assert list(cells) == list(row)
+    assert cells.keys() == row.keys()
     for name, value in row.items():
         assert (
             cells[name] if isinstance(value, str) else httpx.Response(200, text=cells[name]).json()

@@ -1,5 +1,5 @@
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ from nextbar.schema import cells_of
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, HOUR, Timeframe
 from nextbar_models import FIRST_FORECAST, ModelConfig
+from tests.support.clock import at
 
 FEED, OTHER = Feed("push", "X", Timeframe.H1), Feed("push", "Y", Timeframe.H1)
 SERIES = Series(FEED, (OTHER,), ModelConfig(HOUR, inputs=1), Schedule())
@@ -66,7 +67,7 @@ def test_later_bars_never_change_earlier_forecasts(seed, kept):
     future = simulated_bars(100, seed=seed + 2, start=last + HOUR, volatility=0.05)
     rows = walk(bars, other)[0]
     changed = walk(bars[:kept].merged(future), other.between(None, last).merged(future))[0]
-    count = kept - FIRST_FORECAST + 1
+    count = (kept - FIRST_FORECAST + 1) * len(SERIES.config.horizons)
     assert changed[:count] == rows[:count]
     assert changed[count] != rows[count]
 
@@ -74,11 +75,13 @@ def test_later_bars_never_change_earlier_forecasts(seed, kept):
 def test_every_bar_from_the_300th_gets_one_forecast():
     bars = simulated_bars(330)
     rows = walk(bars)[0]
-    assert [row.bar_time for row in rows] == bars.time[299:].tolist()
+    assert [(row.bar_time, row.horizon) for row in rows] == [*product(bars.time[299:], (1, 5, 20))]
     for row in rows:
+        assert row.ends_at == row.target_time + row.horizon * HOUR
         assert row.issued_at == row.target_time == row.bar_time + HOUR == row.expires_at - HOUR
-        assert row.expected_close == pytest.approx(row.close * np.exp(row.expected_return))
         assert list(cells_of(row)[7:14]) == sorted(cells_of(row)[7:14])
+    for row in rows[::3]:
+        assert row.expected_close == pytest.approx(row.close * np.exp(row.expected_return))
 
 
 def test_a_night_learns_from_bars_closed_by_half_past_one_and_takes_over_at_three():
@@ -110,4 +113,25 @@ def test_with_no_calendar_the_weekend_is_learned():
     weekdays = days[(days.time // DAY + 3) % 7 < 5]
     series = Series(FEED._replace(timeframe=Timeframe.D1), (), ModelConfig(DAY), Schedule())
     rows = walk(weekdays, series=series)[0]
-    assert [row.target_time for row in rows[:-1]] == [row.bar_time for row in rows[1:]]
+    next_bar = rows[::3]
+    assert [row.target_time for row in next_bar[:-1]] == [row.bar_time for row in next_bar[1:]]
+    assert [row.ends_at for row in rows[1:-15:3]] == [row.issued_at for row in next_bar[5:]]
+
+
+@pytest.mark.parametrize("timeframe", [Timeframe.H1, Timeframe.D1])
+def test_a_horizon_ends_with_its_last_bar_across_nights_and_holidays(timeframe):
+    market, first = Market("America/New_York", "XNYS"), at("2023-10-02T13:30Z")
+    times = market.upcoming(
+        np.array([first - first % DAY * (not timeframe.intraday)]), timeframe, 450
+    )[0]
+    assert at("2023-11-23T00:00Z") not in times // DAY * DAY  # Thanksgiving
+    bars = Bars(times, simulated_bars(450).values)
+    series = Series(
+        FEED._replace(timeframe=timeframe),
+        (),
+        ModelConfig(timeframe.seconds),
+        Schedule(every_bars=500),
+    )
+    rows = walk(bars, series=series, market=market)[0]
+    assert [row.ends_at for row in rows[2:-60:3]] == [row.issued_at for row in rows[60::3]]
+    assert walk(bars, cuts=range(380, 420), series=series, market=market)[0] == rows

@@ -35,7 +35,7 @@ def setting(own, own_market, other, other_market, timeframe=Timeframe.H1, other_
 def forecasts(own, other):
     series, reader = setting(own, ALWAYS, other, ALWAYS)
     with parallel_training() as trainer:
-        return advance(State.new(series, 0), own, reader, trainer).forecasts
+        return advance(State.new(series, 0), own, reader, trainer, horizon=1).forecasts
 
 
 def hit_rate(rows):

@@ -24,7 +24,7 @@ from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, HOUR, Timeframe
 from tests.support.clock import at
 from tests.support.market import as_csv, as_json
-from tests.support.running import BEARER, opened, pushed, serving, settings_for
+from tests.support.running import BEARER, all_rows, opened, pushed, serving, settings_for
 from tests.support.shared import DATA, listed, needs_data
 
 # Too few for a forecast, so that nothing is trained.
@@ -289,7 +289,7 @@ def test_every_door_gives_the_same_bars_and_rows(tmp_path, clock, seed, name):
         service.jobs.wait()
         feed = Feed(source, "X", timeframe)
         assert_same(service.store.bars(feed._replace(symbol="Y")), coarse["Y"])
-        return service.store.bars(feed), service.store.forecasts(feed)
+        return service.store.bars(feed), all_rows(service, feed)
 
     results = []
     for source in ("file", "memory"):
@@ -320,7 +320,7 @@ def test_every_door_gives_the_same_bars_and_rows(tmp_path, clock, seed, name):
     def numbers(rows):
         return [replace(row, issued_at=0, origin="") for row in rows]
 
-    assert len(results[0][1]) == len(coarse["X"]) - 299
+    assert len(results[0][1]) == 3 * (len(coarse["X"]) - 299)
     for bars, rows in results:
         assert_same(bars, coarse["X"])
         assert numbers(rows) == numbers(results[0][1])
@@ -332,7 +332,8 @@ def test_no_real_series_is_refused_when_pushed(tmp_path, clock, monkeypatch):
     series = [pushed(name, found.timeframe) for name, found in files.items()]
     clock.now = at("2027-01-01T00:00Z")
     with serving(settings_for(tmp_path, *series), clock) as served:
-        monkeypatch.setattr(served.service.registry, "series", {})  # stores without learning
+        monkeypatch.setattr(served.service.registry, "readers", {})  # stores without learning
+        monkeypatch.setattr(served.service.pipeline, "wait_for", lambda feed, seconds: None)
         for name, found in files.items():
             for start in range(0, len(found.bars), 5_000):
                 batch = found.bars[max(0, start - 100) : start + 5_000]

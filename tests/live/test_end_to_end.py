@@ -11,7 +11,7 @@ from nextbar.timeframes import DAY, HOUR, Timeframe
 from tests.support.clock import ManualClock, at
 from tests.support.market import as_csv
 from tests.support.programs import free_port
-from tests.support.running import eventually, nextbar, opened, serving, settings_for
+from tests.support.running import all_rows, eventually, nextbar, opened, serving, settings_for
 from tests.support.yahoo import StandInYahoo
 
 SERIES = {"symbol": "ACME", "timeframes": ["15m", "1h"]}
@@ -56,7 +56,7 @@ def live_run(folder, *stops):
                     service.store,
                     service.registry.series[FEEDS[0]].state.cursor.live_from,
                 )
-                found = {feed: (store.bars(feed), store.forecasts(feed)) for feed in FEEDS}
+                found = {feed: (store.bars(feed), all_rows(service, feed)) for feed in FEEDS}
     return found, live_from
 
 
@@ -69,7 +69,7 @@ def steady(tmp_path_factory):
     ("feed", "live_bars"), [(FEEDS[0], 26 + 14 + 26 + 26), (FEEDS[1], 7 + 4 + 7 + 7)]
 )
 def test_each_bar_gets_exactly_one_forecast_just_after_it_closes(steady, feed, live_bars):
-    bars, rows = steady[0][feed]
+    bars, rows = steady[0][feed][0], steady[0][feed][1][::3]
     assert [row.bar_time for row in rows] == bars.time[299:].tolist()
     live = [row for row in rows if row.bar_time > START]
     assert [row.origin for row in live] == ["live"] * live_bars
@@ -100,9 +100,20 @@ def test_a_restart_midway_changes_nothing(steady, tmp_path):
 
 
 @pytest.mark.parametrize("feed", FEEDS)
-def test_replay_gives_the_same_forecasts(steady, feed, tmp_path):
+@pytest.mark.parametrize("horizon", [1, 5, 20])
+def test_replay_gives_the_same_forecasts(steady, feed, horizon, tmp_path):
     (bars, rows), out = steady[0][feed], tmp_path / "rows.csv"
-    options = "--calendar", "XNYS", "--live-from", iso(steady[1]), "--out", out
+    rows = [row for row in rows if row.horizon == horizon]
+    options = (
+        "--horizon",
+        horizon,
+        "--calendar",
+        "XNYS",
+        "--live-from",
+        iso(steady[1]),
+        "--out",
+        out,
+    )
     assert nextbar("replay", as_csv(bars, tmp_path / "ACME.csv"), *options).returncode == 0
     live, replayed = (
         [row | {"issued_at": None, "origin": None} for row in csv.DictReader(lines)]

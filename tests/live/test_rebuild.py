@@ -26,6 +26,7 @@ from tests.support.clock import ManualClock, at
 from tests.support.market import as_csv, as_json, led_by
 from tests.support.running import (
     BEARER,
+    all_rows,
     eventually,
     finish_training,
     hand_in,
@@ -352,7 +353,7 @@ def test_rows_of_a_commit_that_succeeded_but_raised_are_streamed(tmp_path, clock
             assert served.push(BARS[400:401]).status_code == 503
         served.push(BARS[401:402])
         streamed = [cached.forecast.bar_time for _, cached in served.service.cache.after(seen)]
-    assert streamed == BARS.time[400:402].tolist()
+    assert streamed == BARS.time[400:402].repeat(3).tolist()
 
 
 def test_pruned_rows_stay_in_the_record_and_are_not_made_again(tmp_path, clock):
@@ -393,7 +394,14 @@ def test_a_slow_rebuild_holds_up_neither_forecasts_nor_the_stop(tmp_path):
 
 
 COUNT = 440
-EDITS = ({}, {"seed": 3}, {"window": 2}, {"timezone": "Asia/Tokyo"}, {"cost_bps": 1})
+EDITS = (
+    {},
+    {"seed": 3},
+    {"window": 2},
+    {"timezone": "Asia/Tokyo"},
+    {"cost_bps": 1},
+    {"horizons": [5]},
+)
 SPANS = st.tuples(st.integers(0, COUNT - 2), st.integers(1, 400))
 EVENTS = st.one_of(
     st.tuples(st.sampled_from(["push", "push", "input", "tick", "delete"]), SPANS),
@@ -432,7 +440,7 @@ def test_however_the_bars_came_the_next_forecasts_are_those_of_a_twin(
             finish_training(service)
             send(service, feed, bars[COUNT:])
         service.jobs.wait()
-        return service.store.forecasts(X, int(own.time[COUNT]))
+        return [row for row in all_rows(service, X) if row.bar_time >= own.time[COUNT]]
 
     folder, clock, issued, edit = tmp_path_factory.mktemp("any"), ManualClock(began), set(), {}
     with ExitStack() as running, pytest.MonkeyPatch.context() as patch:
@@ -456,11 +464,11 @@ def test_however_the_bars_came_the_next_forecasts_are_those_of_a_twin(
                     service = running.enter_context(opened(configured(folder, edit), clock))
                 case "settle":
                     service.jobs.wait()
-            issued |= set(service.store.forecasts(X))
+            issued |= set(all_rows(service, X))
         found = next_rows(service)
-        assert issued <= set(service.store.forecasts(X))
+        assert issued <= set(all_rows(service, X))
     twin = configured(tmp_path_factory.mktemp("twin"), final)
     with opened(twin, ManualClock(began)) as service:
         begin(service)
         assert found == next_rows(service)
-    assert len(found) == 3
+    assert len(found) == 3 * len({1, *final.get("horizons", (5, 20))})

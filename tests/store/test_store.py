@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nextbar.bars import Bars, Feed, PriceAdjustment
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
+from nextbar.schema import cells_of
 from nextbar.sources.simulated import simulated_bars
-from nextbar.store.database import StoreError
+from nextbar.store.database import StoreError, run
 from nextbar.store.opening import MIGRATIONS, back_up, open_store
 from nextbar.store.postgres import Postgres
 from nextbar.store.records import WriteBatch
@@ -49,7 +51,7 @@ def test_everything_is_there_after_reopening(tmp_path, url, filled):
         assert contents(store) == filled
         assert store.latest(FEED)[0] == filled[2][-1]
         assert store.latest(FEED)[0].return_feasible is False
-    assert (filled[0], len(filled[2]), len(filled[-1])) == (listed(BARS), 101, 101)
+    assert (filled[0], len(filled[2]), len(filled[-1])) == (listed(BARS), 101, 303)
 
 
 def test_the_migrations_build_the_tables_that_the_code_describes(tmp_path, url, filled):
@@ -130,9 +132,10 @@ def test_a_running_store_can_be_backed_up_and_the_copy_served(tmp_path, url, clo
 
 
 def test_a_store_is_copied_before_a_migration_and_then_refused_by_older_code(tmp_path, url, filled):
+    head = ScriptDirectory(MIGRATIONS).get_current_head()
     newer = shutil.copytree(MIGRATIONS, tmp_path / "migrations")
     (newer / "versions" / "next.py").write_text(
-        "from alembic import op\nrevision, down_revision = 'next', '1'\n"
+        f"from alembic import op\nrevision, down_revision = 'next', '{head}'\n"
         "def upgrade(): op.execute('DELETE FROM promotions')\n"
     )
     with open_store(tmp_path, url, newer) as store:
@@ -141,9 +144,27 @@ def test_a_store_is_copied_before_a_migration_and_then_refused_by_older_code(tmp
     with pytest.raises(StoreError, match="newer nextbar"), open_store(tmp_path, url):
         pass
     (restored := tmp_path / "restored").mkdir()
-    (tmp_path / "nextbar.format-1.db").rename(restored / "nextbar.db")
+    (tmp_path / f"nextbar.format-{head}.db").rename(restored / "nextbar.db")
     with open_store(restored) as store:
         assert contents(store) == filled
+
+
+def test_format_1_rows_become_those_of_horizon_1(tmp_path, url):
+    first = shutil.copytree(MIGRATIONS, tmp_path / "migrations")
+    for script in first.glob("versions/*.py"):
+        if script.name != "first_tables.py":
+            script.unlink()
+    with open_store(tmp_path, url, first) as store:
+        store.claim([FEED])
+        store.commit([WriteBatch(BarUpdate(FEED, Market(), BARS[:1]))])
+    cells = (0, 3600, 7200, 3601, 9.0, *[0.5] * 11, 1, "edge", True, False, None, "live")
+    database = Postgres(url, "") if url else SQLite(tmp_path / "nextbar.db")
+    with closing(database), database.transaction(write=True) as connection:
+        run(connection, f"INSERT INTO forecasts SELECT id{', ?' * 23} FROM feeds", *cells, 7)
+    with open_store(tmp_path, url) as store:
+        store.claim([FEED])
+        (event,) = store.events([FEED], 0)
+    assert (event.number, cells_of(event.forecast)) == (7, (*cells, 1, 7200, *[None] * 11))
 
 
 def test_a_second_process_on_one_data_folder_is_refused(tmp_path, url):

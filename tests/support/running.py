@@ -56,6 +56,11 @@ def hand_in(service, bars, symbol="X", timeframe=Timeframe.H1):
     service.jobs.wait()
 
 
+def all_rows(service, feed, horizons=(1, 5, 20)):
+    rows = (row for n in horizons for row in service.store.forecasts(feed, horizon=n))
+    return sorted(rows, key=lambda row: row.bar_time)
+
+
 def finish_training(service):
     service.jobs.train_what_is_due()
     service.jobs.wait()
