@@ -14,6 +14,9 @@ def act(row: Row) -> None:
     """Put your orders here. An expired or late row always has signal 0."""
     low, high = row.close * math.exp(row.q10), row.close * math.exp(row.q90)
     side = {1: "long", -1: "short", 0: f"flat ({row.reason})"}[row.signal]
+    if row.signal:
+        stop, size = row.stop_price(0.05, row.signal), row.position_size(0.002)
+        side += f" {size:.0%} of equity, stop at {stop:.6g}"
     print(f"{row.target_time:%Y-%m-%d %H:%M} closes at {low:.6g} to {high:.6g}: {side}", flush=True)
 
 

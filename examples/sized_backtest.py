@@ -1,4 +1,4 @@
-"""A backtesting.py strategy that takes its size from the bands and its stop from the height.
+"""A backtesting.py strategy that takes its stop, target and size from the forecasts.
 
     pip install backtesting
     python examples/sized_backtest.py SIM-TREND 5m
@@ -13,36 +13,43 @@ import sys
 import pandas as pd
 from backtesting import Backtest, Strategy
 
-from nextbar.client import Client, join
+from nextbar.client import Client, Risk, join
+
+HORIZON = 20  # bars for which a trade is held at most
+STOP_PROBABILITY, TARGET_PROBABILITY = 0.10, 0.25
+RISK = 0.01  # the volatility of equity over the horizon
 
 
 class SizedTrend(Strategy):
     average_bars = 50
-    risk = 0.002  # the share of equity that a close at the edge of the 80% band would cost
-    stop_heights = 2.0
 
     def init(self) -> None:
         self.average = self.I(lambda: self.data.Close.s.rolling(self.average_bars).mean())
 
     def next(self) -> None:
-        close, now = self.data.Close[-1], self.data
-        side = now.nextbar_signal[-1] or (1 if close > self.average[-1] else -1)
-        if self.position.size * side < 0:
-            self.position.close()
-        half_band = (now.nextbar_q90[-1] - now.nextbar_q10[-1]) / 2
-        if self.position or math.isnan(half_band):  # no forecast, no trade
+        now = self.data
+        for trade in self.trades:
+            if len(now) - trade.entry_bar >= HORIZON:
+                trade.close()
+        if self.position:
             return
-        # Around an auction the next bar may have almost no height, and yet move the close.
-        reach = self.stop_heights * max(now.nextbar_expected_height[-1], half_band)
-        order = self.buy if side > 0 else self.sell
-        order(size=min(0.95, self.risk / half_band), sl=close * math.exp(-side * reach))
+        side = "long" if now.Close[-1] > self.average[-1] else "short"
+        size, stop, target = (now[name][-1] for name in ("size", f"{side}_stop", f"{side}_target"))
+        if not math.isnan(size + stop + target):  # no forecast, no trade
+            order = self.buy if side == "long" else self.sell
+            order(size=size, sl=stop, tp=target)
 
 
 def run(symbol: str, timeframe: str) -> pd.Series:
     with Client() as service:
         candles = service.bars(symbol, timeframe).rename(columns=str.title)
-        history = service.history(symbol, timeframe, start=candles.index[0])
+        history = service.history(symbol, timeframe, start=candles.index[0], horizon=HORIZON)
     data = join(candles, history, timeframe)
+    risk = Risk(data)
+    data["size"] = risk.position_size(RISK, max_leverage=0.95)  # 1 would mean one unit
+    for side in ("long", "short"):
+        data[f"{side}_stop"] = risk.stop_price(STOP_PROBABILITY, side)
+        data[f"{side}_target"] = risk.target_price(TARGET_PROBABILITY, side)
     return Backtest(data, SizedTrend, cash=1e7, commission=1e-4, finalize_trades=True).run()
 
 

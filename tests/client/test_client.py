@@ -4,11 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from itertools import islice
 
+import httpx
 import pandas as pd
 import pytest
 
 from nextbar.api import schemas
 from nextbar.client import Client, Row, ServiceError, client
+from nextbar.client.row import HISTORY_FIELDS
+from nextbar.errors import NextbarError
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import HOUR
 from tests.support.market import as_frame, as_json
@@ -31,7 +34,7 @@ def test_the_client_imports_neither_the_numerics_nor_the_server():
         [sys.executable, "-c", code], capture_output=True, text=True
     ).stdout.split()
     assert "nextbar.client" in loaded
-    assert not {"numba", "nextbar_models", "fastapi", "sqlalchemy", "pandas"} & set(loaded)
+    assert not {"numba", "nextbar_models", "fastapi", "sqlalchemy", "pandas", "numpy"} & set(loaded)
 
 
 def test_a_row_has_the_services_fields():
@@ -52,6 +55,47 @@ def test_a_bot_pushes_candles_and_reads_forecasts(settings, clock, monkeypatch):
         )
     assert history["close"].tolist() == BARS.close[300:].tolist()
     assert history["bar_time"].iloc[-1] == row.bar_time
+
+
+def test_every_call_that_gives_rows_takes_a_horizon(settings, clock):
+    with (
+        ThreadPoolExecutor() as pool,
+        serving(settings, clock) as served,
+        Client(served.url, TOKEN) as service,
+    ):
+        first = service.push(*SERIES, as_json(BARS[:-1]), horizon=5)
+        streamed = pool.submit(next, service.stream(SERIES, horizon=5))
+        eventually(lambda: served.service.cache.listeners)
+        waited = pool.submit(service.latest, *SERIES, horizon=5, after=first.bar_time, wait=30)
+        row = service.push(*SERIES, as_json(BARS[-1:]), horizon=5)
+        assert (row.horizon, row.p_up) == (5, None)
+        assert row == streamed.result(60) == waited.result(60) == service.forecasts(horizon=5)[0]
+        history = service.history(*SERIES, horizon=5)
+        assert history["horizon"].tolist() == [5] * 41
+        assert history["ends_at"].iloc[-1] == row.ends_at
+        with pytest.raises(ServiceError, match="the horizons are 1, 5, 20"):
+            service.latest(*SERIES, horizon=7)
+        with pytest.raises(ServiceError, match="422"):
+            service.latest(*SERIES, horizon=0)
+
+
+def test_an_older_services_rows_are_for_the_next_bar_alone(settings, clock, monkeypatch):
+    with serving(settings, clock) as served:
+        sent = served.push(BARS, "BTC/USDT").json()
+    old = {name: sent[name] for name in HISTORY_FIELDS[: HISTORY_FIELDS.index("horizon")]}
+
+    def answer(_, request):
+        listed = request.url.path.endswith("history")
+        return httpx.Response(200, json=[old] if listed else old | {"status": "ok"})
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", answer)
+    with Client(served.url) as service:
+        row, history = service.latest(*SERIES), service.history(*SERIES)
+        for call in (service.latest, service.history):
+            with pytest.raises(NextbarError, match="upgrade it for horizon 5"):
+                call(*SERIES, horizon=5)
+    assert (row.horizon, row.ends_at, row.volatility) == (1, row.expires_at, None)
+    assert history[["horizon", "ends_at"]].to_numpy().tolist() == [[1, row.expires_at]]
 
 
 def test_refusals_carry_the_services_reason(settings, clock):

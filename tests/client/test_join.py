@@ -1,3 +1,5 @@
+from io import StringIO
+
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -72,6 +74,26 @@ def test_what_would_need_a_guess_is_refused():
     with pytest.raises(NextbarError, match="give `closes`"):
         join(daily, history(), "1d")
     assert rows(join(daily, history(), "1d", closes=daily.index + pd.Timedelta("3.5h"))) == [2]
+
+
+def test_horizons_are_joined_one_at_a_time():
+    longer = history().assign(horizon=5, close=range(10, 16))
+    longer["ends_at"] = longer["expires_at"] + pd.Timedelta("4h")
+    mixed, table = pd.concat([history(), longer]), candles(START, "1h", 2)
+    with pytest.raises(NextbarError, match="horizons 1, 5; pick one"):
+        join(table, mixed, "1h")
+    with pytest.raises(NextbarError, match="no horizon 20, only 1, 5"):
+        join(table, mixed, "1h", horizon=20)
+    both = join(join(table, mixed, "1h", horizon=1), mixed, "1h", horizon=5, prefix="five_")
+    assert (rows(both), both["five_close"].tolist()) == ([0, 1], [10, 11])
+    assert (both["five_ends_at"] - both["nextbar_ends_at"] == pd.Timedelta("4h")).all()
+
+
+def test_a_csv_from_before_horizons_is_for_the_next_bar():
+    saved = pd.read_csv(StringIO(history().to_csv(index=False)))
+    joined = join(candles(START, "1h", 2), saved, "1h")
+    assert (rows(joined), joined["nextbar_horizon"].tolist()) == ([0, 1], [1, 1])
+    assert joined["nextbar_ends_at"].equals(joined["nextbar_expires_at"])
 
 
 def test_no_history_means_no_signal():

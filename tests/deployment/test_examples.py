@@ -1,11 +1,14 @@
 import json
+import math
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from nextbar.client import Row
 from nextbar.files import read_bars
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
@@ -44,6 +47,13 @@ def test_the_polling_bot_acts_once_on_each_forecast(tmp_path, clock):
             bot.terminate()
 
 
+def test_the_polling_bot_gives_a_signal_its_stop(tmp_path, clock, capsys):
+    with serving(settings_for(tmp_path), clock) as served:
+        row = Row.from_json(served.push(simulated_bars(300)).json() | {"signal": -1})
+    runpy.run_path(str(EXAMPLES / "polling_bot.py"))["act"](row)
+    assert f"stop at {row.close * math.exp(row.high_q95):.6g}" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("bars", [real("ROSN_1h.csv.gz", 3_000), simulated(Timeframe.H1)])
 def test_the_backtest_runs_against_a_live_instance(tmp_path, clock, bars):
     with serving(settings_for(tmp_path), clock) as served:
@@ -54,6 +64,23 @@ def test_the_backtest_runs_against_a_live_instance(tmp_path, clock, bars):
         )
     assert done.returncode == 0, done.stderr
     assert int(re.search(r"# Trades +(\d+)", done.stdout)[1]) > 50
+
+
+def test_the_manuals_stops_and_sizes_run_as_written(tmp_path, clock, monkeypatch, capsys):
+    names = {}
+    with serving(settings_for(tmp_path, pushed("SIM-TREND", "5m")), clock) as served:
+        served.push(simulated_bars(320, Timeframe.M5, volatility=0.004), "SIM-TREND", "5m")
+        sent = served.http.get("/v1/forecasts/SIM-TREND/5m?horizon=20").json()
+        monkeypatch.setenv("NEXTBAR_URL", served.url)
+        for page in ("README.md", "docs/bots.md"):
+            blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+            [code] = [block for block in blocks if "stop_price" in block]
+            exec(code, names)
+    assert names["stop"] == pytest.approx(sent["close"] * math.exp(sent["low_q05"]))
+    assert names["size"] == pytest.approx(0.005 / sent["volatility"])
+    assert f"stop at {names['stop']:.2f}" in capsys.readouterr().out
+    stop = names["candles"]["stop"].iloc[-1]
+    assert stop == pytest.approx(sent["close"] * math.exp(sent["high_q95"]))
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import httpx
 
 from nextbar.client.frames import as_bars, bars_frame, history_frame
-from nextbar.client.row import Row
+from nextbar.client.row import Row, completed
 from nextbar.errors import NextbarError
 from nextbar.system.hosts import is_loopback
 
@@ -38,7 +38,10 @@ class ServiceError(NextbarError):
 
 
 class Client:
-    """An HTTP client. `url` defaults to NEXTBAR_URL or this machine, `token` to NEXTBAR_TOKEN."""
+    """An HTTP client. `url` defaults to NEXTBAR_URL or this machine, `token` to NEXTBAR_TOKEN.
+
+    Wherever rows are given, `horizon` is how many bars they describe.
+    """
 
     def __init__(
         self, url: str | None = None, token: str | None = None, timeout: float = 60
@@ -68,7 +71,13 @@ class Client:
         self._http.close()
 
     def latest(
-        self, symbol: str, timeframe: str, *, after: datetime | str | None = None, wait: float = 0
+        self,
+        symbol: str,
+        timeframe: str,
+        *,
+        horizon: int = 1,
+        after: datetime | str | None = None,
+        wait: float = 0,
     ) -> Row | None:
         """The latest row, or None while there is none.
 
@@ -77,18 +86,19 @@ class Client:
         path = f"v1/forecasts/{_name(symbol, timeframe)}"
         seen = datetime.fromisoformat(after) if isinstance(after, str) else after
         seen = seen and seen.replace(tzinfo=seen.tzinfo or UTC)
+        query = _query(horizon, after=seen, wait=wait)
         try:
-            reply = self._send(path, _query(after=seen, wait=wait), timeout=self._timeout + wait)
+            reply = self._send(path, query, timeout=self._timeout + wait)
         except ServiceError as error:
             if error.status == 503:
                 return None
             raise
-        row = Row.from_json(reply.json())
+        row = _row(reply.json(), horizon)
         return None if seen and row.bar_time <= seen else row
 
-    def forecasts(self) -> list[Row]:
-        """The latest row of every series that has one."""
-        return [Row.from_json(row) for row in self._send("v1/forecasts").json()]
+    def forecasts(self, *, horizon: int = 1) -> list[Row]:
+        """The latest row of every series that has one for the horizon."""
+        return [_row(row, horizon) for row in self._send("v1/forecasts", _query(horizon)).json()]
 
     def series(self) -> list[dict[str, Any]]:
         """Each series' state and record."""
@@ -100,10 +110,13 @@ class Client:
         timeframe: str,
         start: datetime | str | None = None,
         end: datetime | str | None = None,
+        *,
+        horizon: int = 1,
     ) -> "pd.DataFrame":
         """All rows as issued with a `bar_time` from `start` to `end`, both included."""
         path = f"v1/forecasts/{_name(symbol, timeframe)}/history"
-        return history_frame(list(self._rows(path, _query(start=start, end=end, limit=BATCH_ROWS))))
+        rows = self._rows(path, _query(horizon, start=start, end=end, limit=BATCH_ROWS))
+        return history_frame([_fields(row, horizon) for row in rows])
 
     def bars(
         self,
@@ -129,20 +142,22 @@ class Client:
         timeframe: str,
         bars: "pd.DataFrame | Sequence[Mapping[str, Any]]",
         *,
+        horizon: int = 1,
         replace: bool = False,
     ) -> Row | None:
         """Sends closed bars, oldest first, and gives the latest row if there is one yet.
 
         Bars that contradict many stored ones need `replace`. Each 10,000 are stored all or none.
         """
-        path, query = f"v1/bars/{_name(symbol, timeframe)}", {"replace": "true"} if replace else {}
+        path = f"v1/bars/{_name(symbol, timeframe)}"
+        query = _query(horizon, replace=replace and "true")
         rows, latest = as_bars(bars), None
         # Batches that replace share a bar, so that no stored bar lies between their spans.
         shared = int(replace)
         for start in range(0, max(len(rows) - shared, 1), BATCH_ROWS - shared):
             body = json.dumps(rows[start : start + BATCH_ROWS], default=str)
             latest = self._send(path, query, method="POST", body=body).json()
-        return Row.from_json(latest) if latest else None
+        return _row(latest, horizon) if latest else None
 
     def delete_bars(
         self, symbol: str, timeframe: str, start: datetime | str, end: datetime | str
@@ -152,13 +167,14 @@ class Client:
         reply = self._send(path, _query(start=start, end=end), method="DELETE")
         return int(reply.json()["deleted"])
 
-    def stream(self, *series: tuple[str, str]) -> Iterator[Row]:
+    def stream(self, *series: tuple[str, str], horizon: int = 1) -> Iterator[Row]:
         """Each new row of these (symbol, timeframe) pairs, or of all. It reconnects for ever.
 
         No row is lost or repeated across a reconnection. One that has run out meanwhile comes
         with `status` "expired" and no signal.
         """
-        query = {"series": [f"{symbol}/{timeframe}" for symbol, timeframe in series]}
+        names = [f"{symbol}/{timeframe}" for symbol, timeframe in series]
+        query = {"series": names, **_query(horizon)}
         resume: dict[str, str] = {}
         pause = 0.1
         while True:
@@ -166,7 +182,7 @@ class Client:
                 for event in self._events(query, resume):
                     resume, pause = {"Last-Event-ID": event["id"]}, 0.1
                     if "data" in event:
-                        yield Row.from_json(json.loads(event["data"]))
+                        yield _row(json.loads(event["data"]), horizon)
             except ServiceError as error:
                 if not error.passing:
                     raise
@@ -238,5 +254,18 @@ def _name(symbol: str, timeframe: str) -> str:
     return f"{quote(symbol, safe='')}/{quote(timeframe, safe='')}"
 
 
-def _query(**values: object) -> dict[str, str]:
-    return {name: str(value) for name, value in values.items() if value}
+def _query(horizon: int = 1, **values: object) -> dict[str, str]:
+    """Defaults are left out, so an older service is sent nothing that it does not know."""
+    query = {name: str(value) for name, value in values.items() if value}
+    return query if horizon == 1 else query | {"horizon": str(horizon)}
+
+
+def _fields(sent: Mapping[str, Any], horizon: int) -> dict[str, Any]:
+    """An older service may ignore `horizon`, and its row must not pass for a longer one."""
+    if "horizon" not in sent and horizon != 1:
+        raise NextbarError(f"this nextbar forecasts one bar only; upgrade it for horizon {horizon}")
+    return completed(sent)
+
+
+def _row(sent: Mapping[str, Any], horizon: int) -> Row:
+    return Row.from_json(_fields(sent, horizon))

@@ -20,6 +20,7 @@ def join(
     history: "pd.DataFrame",
     timeframe: str,
     *,
+    horizon: int | None = None,
     closes: "pd.Series[pd.Timestamp] | pd.DatetimeIndex | None" = None,
     wait_seconds: float = 10,
     prefix: str = "nextbar_",
@@ -32,11 +33,15 @@ def join(
     that has expired. With no row the columns are NaN and the signal 0. Give `closes`, the
     instants at which the candles closed, if some closed early. `wait_seconds` is how long
     the bot would wait for the row of a bar that closes together with its candle.
+
+    `horizon` picks one from a history that holds several. To have two side by side, join twice
+    with another `prefix`.
     """
     import pandas as pd
 
     length = pd.Timedelta(timeframe.replace("wk", "w").replace("d", "D").replace("w", "W"))
     opens = _open_times(candles, daily=length >= pd.Timedelta(days=1))
+    history = _of_horizon(history, horizon)
     rows = history.assign(**{name: _utc(history[name]) for name in TIMES})
     rows = rows.sort_values("bar_time", ignore_index=True)
     if len(rows[["symbol", "timeframe"]].drop_duplicates()) > 1:
@@ -58,7 +63,7 @@ def history_frame(rows: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
     import pandas as pd
 
     frame = pd.DataFrame(list(rows), columns=HISTORY_FIELDS)
-    frame = frame.astype(dict.fromkeys(NUMBERS, float) | {"signal": int})
+    frame = frame.astype(dict.fromkeys(NUMBERS, float) | {"signal": int, "horizon": int})
     return frame.assign(**{name: _utc(frame[name]) for name in TIMES})
 
 
@@ -82,6 +87,26 @@ def as_bars(bars: "pd.DataFrame | Sequence[Mapping[str, Any]]") -> Sequence[Mapp
         {"time": time.isoformat(), **{str(name): value for name, value in row.items()}}
         for time, row in zip(table.index, rows, strict=True)
     ]
+
+
+def _of_horizon(history: "pd.DataFrame", horizon: int | None) -> "pd.DataFrame":
+    """One horizon's rows. Those saved before there were horizons are for the next bar."""
+    added = history.reindex(columns=["horizon", "ends_at"])
+    history = history.assign(
+        horizon=added["horizon"].fillna(1).astype(int),
+        ends_at=added["ends_at"]
+        .astype(object)
+        .where(added["ends_at"].notna(), history["expires_at"]),
+    )
+    held = sorted(set(history["horizon"]))
+    listed = ", ".join(map(str, held))
+    if horizon is None:
+        if len(held) > 1:
+            raise NextbarError(f"the history holds the horizons {listed}; pick one with `horizon=`")
+        return history
+    if held and horizon not in held:
+        raise NextbarError(f"the history has no horizon {horizon!r}, only {listed}")
+    return history[history["horizon"] == horizon]
 
 
 def _in_force(
