@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
@@ -19,24 +21,45 @@ from nextbar.live.service import Service
 
 router = APIRouter(prefix="/v1/forecasts", responses=TAGGED | errors(422))
 
+T = TypeVar("T")
+
+# History is read and sent a little at a time, on one thread. However many ask for it, they then
+# take little memory, and a new bar waits for the store no longer than one chunk takes.
+CHUNK_ROWS = 500
+_HISTORY_THREAD = ThreadPoolExecutor(1, "history")
 _HORIZON_ALONE = re.compile(rb"(?:horizon=(\d{1,3}))?")
 
 
 @router.get(f"/{SERIES}/history", response_model=list[IssuedRow], responses=errors(404, 503))
-def history(
+async def history(
     request: Request, service: ServiceDep, feed: FeedDep, query: Annotated[HistoryQuery, Query()]
 ) -> Response:
     """Rows as they were issued, oldest first. `Link: rel="next"` leads to any that remain."""
     check_horizon(service, query.horizon, [feed])
-    span = seconds(query.start), seconds(query.end)
-    found = service.history(feed, query.horizon, *span, query.limit + 1)
-    rows = found[: query.limit]
-    if query.format == "csv":
-        response = tagged(request, "".join([csv_header(), *csv_lines(feed, rows)]).encode(), CSV)
-    else:
-        response = tagged(request, orjson.dumps([as_dict(feed, row) for row in rows]), JSON)
-    if len(found) > len(rows):
-        response.headers["Link"] = next_page(request, query, found[-1].bar_time)
+    as_csv, span = query.format == "csv", (seconds(query.start), seconds(query.end))
+
+    def chunk(times: list[int]) -> bytes:
+        rows = service.history(feed, query.horizon, times[0], times[-1]) if times else []
+        if as_csv:
+            return "".join(csv_lines(feed, rows)).encode()
+        return orjson.dumps([as_dict(feed, row) for row in rows])[1:-1]
+
+    async def body() -> AsyncIterator[bytes]:
+        yield csv_header().encode() if as_csv else b"["
+        separator = b""
+        for start in range(0, len(times), CHUNK_ROWS):
+            if text := await _in_turn(chunk, times[start : start + CHUNK_ROWS]):
+                yield separator + text
+                separator = b"" if as_csv else b","
+        yield b"" if as_csv else b"]"
+
+    found = await _in_turn(service.history_times, feed, query.horizon, *span, query.limit + 1)
+    times = found[: query.limit]
+    # Rows never change, so their times and the last of them stand for the whole body.
+    digest = orjson.dumps(times) + await _in_turn(chunk, times[-1:])
+    response = tagged(request, digest, CSV if as_csv else JSON, body())
+    if len(found) > len(times):
+        response.headers["Link"] = next_page(request, query, found[-1])
     return response
 
 
@@ -88,6 +111,10 @@ class LatestRowMiddleware:
                 scope["endpoint"] = latest  # names the route in the metrics
                 app = tagged(Request(scope), row.json(service.clock()), JSON)
         await app(scope, receive, send)
+
+
+async def _in_turn(work: Callable[..., T], *arguments: object) -> T:
+    return await asyncio.wrap_future(_HISTORY_THREAD.submit(work, *arguments))
 
 
 async def _long_poll(request: Request, service: Service, feed: Feed, query: LatestQuery) -> None:

@@ -1,12 +1,13 @@
 """What the routes' responses share: errors, JSON, ETags and links to the next page."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import orjson
 from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from nextbar.api.schemas import Problem
@@ -46,12 +47,19 @@ def error_response(status: int, detail: str, headers: Mapping[str, str] | None =
     return json_response({"detail": detail}, status, headers)
 
 
-def tagged(request: Request, body: bytes, media_type: str) -> Response:
-    """A response with an ETag. That comes from the body, so it changes when a row expires."""
+def tagged(
+    request: Request, body: bytes, media_type: str, stream: AsyncIterator[bytes] | None = None
+) -> Response:
+    """A response with an ETag. That comes from the body, so it changes when a row expires.
+
+    With a `stream`, that is sent, and `body` only stands for it in the tag.
+    """
     tag = f'"{zlib.crc32(body):08x}{len(body):x}"'
     headers = {"etag": tag, "cache-control": "no-cache"}
     if tag.encode() in dict(request.scope["headers"]).get(b"if-none-match", b""):
         return Response(status_code=304, headers=headers)
+    if stream:
+        return StreamingResponse(stream, 200, headers, media_type)
     return Response(body, 200, headers, media_type)
 
 

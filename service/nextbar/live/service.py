@@ -141,10 +141,13 @@ class Service:
     def latest_of_all(self, horizon: int) -> list[CachedForecast]:
         return list(filter(None, (self.latest(feed, horizon) for feed in self.feeds.values())))
 
-    def history(
+    def history(self, feed: Feed, horizon: int, start: int, end: int) -> list[Forecast]:
+        return self.store.forecasts(feed, start, end, horizon=horizon)
+
+    def history_times(
         self, feed: Feed, horizon: int, start: int | None, end: int | None, limit: int
-    ) -> list[Forecast]:
-        return self.store.forecasts(feed, start, end, limit, horizon)
+    ) -> list[int]:
+        return self.store.forecast_times(feed, start, end, limit, horizon)
 
     async def wait_for_forecast(self, feed: Feed, horizon: int, after: int | None) -> None:
         with self.cache.listening(feed) as published:

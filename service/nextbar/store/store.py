@@ -156,12 +156,13 @@ class Store:
         horizon: int = 1,
     ) -> list[Forecast]:
         """A horizon's first `limit` rows with a `bar_time` from `start` to `end`, both included."""
-        sql = (
-            f"SELECT {_FORECAST} FROM forecasts WHERE feed_id = ? AND bar_time BETWEEN ? AND ?"
-            " AND horizon = ? ORDER BY bar_time LIMIT ?"
-        )
-        span = -UNBOUNDED if start is None else start, UNBOUNDED if end is None else end
-        return [_forecast(row) for row in self._select(feed, sql, *span, horizon, limit)]
+        return list(map(_forecast, self._span(_FORECAST, feed, start, end, limit, horizon)))
+
+    def forecast_times(
+        self, feed: Feed, start: int | None, end: int | None, limit: int, horizon: int
+    ) -> list[int]:
+        """The `bar_time` of each row that `forecasts` would give."""
+        return [time for (time,) in self._span("bar_time", feed, start, end, limit, horizon)]
 
     def latest(self, feed: Feed) -> list[Forecast]:
         """The rows of the newest bar that has any, by horizon."""
@@ -247,6 +248,16 @@ class Store:
         rows += [(feed_id, *cells_of(event.forecast), event.number) for event in events]
         run_each(connection, _ADD_FORECAST, rows)
         return events
+
+    def _span(
+        self, columns: str, feed: Feed, start: int | None, end: int | None, limit: int, horizon: int
+    ) -> Sequence[Sequence[Any]]:
+        sql = (
+            f"SELECT {columns} FROM forecasts WHERE feed_id = ? AND bar_time BETWEEN ? AND ?"
+            " AND horizon = ? ORDER BY bar_time LIMIT ?"
+        )
+        span = -UNBOUNDED if start is None else start, UNBOUNDED if end is None else end
+        return self._select(feed, sql, *span, horizon, limit)
 
     def _select(self, feed: Feed, sql: str, *values: int) -> Sequence[Sequence[Any]]:
         with self._database.transaction() as connection:
