@@ -56,6 +56,29 @@ def test_the_signal_goes_flat_when_the_edge_fades():
     assert not signals[5_200:].any()
 
 
+def proved_trades(slopes, seed):
+    """Which trades had proof, when moves are `slopes` times their forecasts, plus noise."""
+    random, e_process, proved = np.random.default_rng(seed), np.zeros(1, E_PROCESS)[0], []
+    for slope in slopes.tolist():
+        forecast = random.normal(0, 0.35)
+        open_trade(e_process, forecast, SHAPE, 0.0)
+        proved.append(e_process["e_value"] >= THRESHOLD)
+        score_trade(e_process, random.normal(slope * forecast), 0.0)
+    return np.array(proved)
+
+
+def test_the_proof_lapses_soon_after_the_edge_and_returns_with_it():
+    slopes = np.repeat([1.0, 0.0, 1.0], 1_500)
+    proved = np.array([proved_trades(slopes, seed) for seed in range(7)])
+    assert proved[:, 1_000:1_500].mean() > 0.98
+    assert np.median(proved[:, 1_500:3_000].sum(axis=1)) < 250
+    assert proved[:, -300:].mean() > 0.98
+
+
+def test_an_edge_that_steadily_pays_half_its_forecast_stays_proved():
+    assert proved_trades(np.full(8_000, 0.5), 0)[3_000:].mean() > 0.95
+
+
 def test_a_retest_gives_the_state_of_a_series_that_always_had_that_cost():
     log_returns, cheap = market(3_000, autocorrelation=0.4), ModelConfig(HOUR, cost=0.0002)
     dear, twin = Forecaster(ModelConfig(HOUR, cost=0.008)), Forecaster(cheap)

@@ -130,17 +130,19 @@ class Risk(RiskMethods["pd.Series[float]"]):
                 raise NextbarError(f"the table holds more than one {name}; take one at a time")
 
     def _column(self, name: str) -> "Float64s":
+        import numpy as np
+
         if self._prefix + name not in self._table:
             raise NextbarError(f"the table has no column {self._prefix}{name}")
         values = self._table[self._prefix + name].astype(float)
         if (status := self._table.get(f"{self._prefix}status")) is not None:
             values = values.mask(status == "expired")
-        return values.to_numpy("float64")
+        return np.asarray(values, float)
 
     def _prices(self, price: "float | pd.Series[float]") -> "Float64s":
         import pandas as pd
 
-        return pd.Series(price, self._table.index, float).to_numpy("float64")
+        return super()._prices(pd.Series(price, self._table.index, float))
 
     def _result(self, values: "Float64s") -> "pd.Series[float]":
         import pandas as pd
