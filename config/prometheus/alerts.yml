@@ -38,15 +38,23 @@ groups:
         annotations:
           summary: "{{ $labels.symbol }} {{ $labels.timeframe }}: nightly training keeps failing"
 
-      # Over 200 forecasts, chance alone strays by about three points.
+      # Over 200 forecasts, chance alone strays by about three points. The root of a touch
+      # rate strays by 1 / (2 √n) over n disjoint outcomes, and 3.5 times that is not chance.
       - alert: NextbarCalibrationLost
         expr: >
           abs(nextbar_coverage_ratio{book="live"} - 0.8) > 0.1
           and nextbar_scored_bars{book="live"} >= 200
+          or
+          abs(sqrt(nextbar_touch_ratio{book="live"}) - 0.05 ^ 0.5)
+          * ignoring (level) group_left () (2 * sqrt(nextbar_disjoint_outcomes{book="live"} >= 20))
+          > 3.5
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.symbol }} {{ $labels.timeframe }}: the 80% band is off by over ten points"
+          summary: >-
+            {{ $labels.symbol }} {{ $labels.timeframe }}:
+            {{ if $labels.level }}{{ $labels.level }} at horizon {{ $labels.horizon }} is not touched 5% of the time
+            {{- else }}the 80% band is off by over ten points{{ end }}
 
       - alert: NextbarSourceThrottled
         expr: nextbar_source_throttled == 1

@@ -16,7 +16,10 @@ A `Forecaster` takes each bar through `features`, then through the online model 
 and the nightly ensemble in `forecast`. `evaluation` scores the result. `nn` holds the networks.
 """
 
+from nextbar_models.evaluation.atr import atr_forecasts
 from nextbar_models.evaluation.feasibility import Verdict, Verdicts
+from nextbar_models.evaluation.horizon_record import TOUCH_RATES, HorizonRecord, HorizonScores
+from nextbar_models.evaluation.outcomes import outcomes
 from nextbar_models.evaluation.record import RECENT_BARS, Record, Scores
 from nextbar_models.evaluation.signal_test import REASONS
 from nextbar_models.features.columns import feature_count
@@ -51,6 +54,7 @@ __all__ = [
     "REASONS",
     "RECENT_BARS",
     "SGD",
+    "TOUCH_RATES",
     "TRAINING_BARS",
     "Activation",
     "Adam",
@@ -61,6 +65,8 @@ __all__ = [
     "Examples",
     "Fast",
     "Forecaster",
+    "HorizonRecord",
+    "HorizonScores",
     "LiteralFast",
     "LogReturns",
     "Loss",
@@ -72,8 +78,10 @@ __all__ = [
     "Trainer",
     "Verdict",
     "Verdicts",
+    "atr_forecasts",
     "check",
     "examples",
     "feature_count",
+    "outcomes",
     "train",
 ]

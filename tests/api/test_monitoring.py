@@ -28,10 +28,20 @@ def test_metrics_move_with_forecasts_and_ages_with_the_clock(served):
     assert metric(served, "nextbar_promotions_total", decision="promoted") == 1
     assert metric(served, "nextbar_forecast_height", symbol="X") == row["expected_height"]
     assert metric(served, "nextbar_scored_bars", symbol="X", book="live") == 1
+    held = served.http.get("/v1/forecasts/X/1h?horizon=5").json()
+    for name, field in (("stop", "low_q05"), ("target", "high_q95"), ("volatility", "volatility")):
+        assert metric(served, f"nextbar_forecast_{name}", symbol="X", horizon="5") == held[field]
+    scores = served.http.get("/v1/series/X/1h").json()["horizon_records"][1]["replay"]["recent"]
+    labels = {"symbol": "X", "horizon": "5", "book": "replay"}
+    assert metric(served, "nextbar_disjoint_outcomes", **labels) == 96 / 5
+    assert metric(served, "nextbar_stop_loss_ratio", **labels) == scores["stop_loss_ratio"]
+    touched = metric(served, "nextbar_touch_ratio", level="low_q05", **labels)
+    assert touched == scores["touch_rates"]["low_q05"]
     served.service.clock.now += HOUR
     assert metric(served, "nextbar_bar_age_seconds", symbol="X") == HOUR + 7
     assert metric(served, "nextbar_forecast_expired", symbol="X") == 1
     assert metric(served, "nextbar_forecast_height", symbol="X") is None
+    assert metric(served, "nextbar_forecast_stop", symbol="X") is None
 
 
 def test_labels_come_from_the_configuration_never_from_a_request(served):

@@ -109,9 +109,25 @@ def test_the_report_is_one_offline_file_whose_equity_is_the_records(tmp_path):
     page = report.read_text()
     assert f"{np.count_nonzero(signals):,} signals, each entered" in page
     assert f"add up to {gains.sum():+.2%} after costs" in done.stdout
-    assert page.count('class="plotly-graph-div"') == 4
+    assert page.count('class="plotly-graph-div"') == 5
     assert "<h1>&lt;i&gt; 1h" in page
     assert "<script src" not in page
+
+
+def test_a_replay_at_a_horizon_scores_its_stops_and_no_direction(tmp_path):
+    bars = simulated_bars(700)
+    file, report, out = as_csv(bars, tmp_path / "x.csv"), tmp_path / "r.html", tmp_path / "f.csv"
+    printed = nextbar("replay", file, "--horizon", 7, "--report", report, "--out", out).stdout
+    rows = list(csv.DictReader(out.read_text().splitlines()))[:-7]
+    touched = [
+        bars.values[300 + n : 307 + n, 2].min()
+        <= float(row["close"]) * np.exp(float(row["low_q50"]))
+        for n, row in enumerate(rows)
+    ]
+    assert f"{np.mean(touched):.1%} (1%, 5%, 10%, 25%, 50% are right)" in printed
+    assert "of ATR's" in printed
+    assert "Hit rate" not in printed
+    assert "How often the next 7 bars reached" in report.read_text()
 
 
 def test_commands_read_a_file_as_the_service_would_by_its_settings(tmp_path):

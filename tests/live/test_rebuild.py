@@ -66,7 +66,8 @@ def after(folder, run, *series, now=0):
         reply = run(served)
         assert reply.is_success, reply.text
         found = status(served, "{symbol}/{timeframe}".format(**reply.json()))
-        return reply.json(), found["record"]["replay"], found["bars"]
+        horizons = [books["replay"] for books in found["horizon_records"]]
+        return reply.json(), found["record"]["replay"], found["bars"], horizons
 
 
 @pytest.mark.parametrize("corrected_after", [0, 24])

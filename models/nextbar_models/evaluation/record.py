@@ -1,16 +1,20 @@
 """The track record of the forecasts that were really issued.
 
 It counts rows that may have been pruned since, so its bytes must open for ever: a change of
-`_STATE` needs a new `_VERSION` and a conversion from the old one.
+`_STATE` needs a new `_VERSION` and a conversion from the old one. Each horizon's record follows
+`_STATE` in the bytes, with a version of its own.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nextbar_models.compiled import Float64s, Row, Rows, dense, kernel, struct
+from nextbar_models.evaluation.atr import OUTLIER
+from nextbar_models.evaluation.horizon_record import HorizonRecord
 from nextbar_models.forecast.distribution import QUANTILE_COUNT, QUANTILES, quantile_loss
 from nextbar_models.forecast.prediction import PREDICTION
 from nextbar_models.series import CLOSE, HIGH, LOW, OPEN, LogReturns
@@ -57,7 +61,6 @@ _STATE = struct(
 )
 _HEADER = _VERSION.to_bytes(8, "little")
 _BAND_LOW, _BAND_HIGH = QUANTILES.index(0.10), QUANTILES.index(0.90)
-_OUTLIER = 12.0  # times the naive size
 _Z_95 = 1.959964
 
 
@@ -86,26 +89,42 @@ class Scores:
 
 
 class Record:
-    """Running scores of issued forecasts: overall and recent sums, for live and replay rows."""
+    """Running scores of issued forecasts: overall and recent sums, for live and replay rows.
+
+    Its own are the next bar's scores. `horizons` holds those of stops and volatility.
+    """
 
     def __init__(self, state: bytes | None = None) -> None:
         if state is None:
             state = _HEADER.ljust(_STATE.itemsize, b"\0")
         if state[:8] == (1).to_bytes(8, "little"):
             state = _from_version_1(state)
-        if len(state) != _STATE.itemsize or state[:8] != _HEADER:
+        if len(state) < _STATE.itemsize or state[:8] != _HEADER:
             raise ValueError("these bytes are not a record, or are from a newer version")
-        self._bytes = bytearray(state)
+        self._bytes = bytearray(state[: _STATE.itemsize])
         self._state = np.frombuffer(self._bytes, _STATE)
+        self.horizons: dict[int, HorizonRecord] = {}
+        rest = memoryview(state)[_STATE.itemsize :]
+        while rest:
+            record = HorizonRecord(rest)
+            self.horizons[record.horizon], rest = record, rest[len(record) :]
 
     def __reduce__(self) -> tuple[type["Record"], tuple[bytes]]:
         return Record, (self.to_bytes(),)
 
     def to_bytes(self) -> bytes:
-        return bytes(self._bytes)
+        return b"".join(
+            [self._bytes, *(self.horizons[n].to_bytes() for n in sorted(self.horizons))]
+        )
 
     def copy(self) -> "Record":
         return Record(self.to_bytes())
+
+    def opened(self, horizon: int) -> HorizonRecord:
+        """That horizon's record, which is started if there is none."""
+        if horizon not in self.horizons:
+            self.horizons[horizon] = HorizonRecord.new(horizon)
+        return self.horizons[horizon]
 
     def add(
         self,
@@ -140,10 +159,15 @@ class Record:
         """Whether it counts forecasts beyond so many stored rows."""
         return bool(self._state["pruned"].any()) or self._count() > rows
 
-    def keep_pruned(self, earlier: "Record", rows: int) -> None:
-        """Takes over what an earlier record of the same span knows of rows that are gone."""
+    def keep_pruned(self, earlier: "Record", rows: Mapping[int, int]) -> None:
+        """Takes over what an earlier record of the same span knows of rows that are gone.
+
+        `rows` counts the stored ones by horizon.
+        """
+        for horizon in self.horizons.keys() & earlier.horizons.keys():
+            self.horizons[horizon].keep_pruned(earlier.horizons[horizon], rows[horizon])
         self._state["pruned"] = earlier._state["pruned"]
-        if earlier._count() > rows:
+        if earlier._count() > rows[1]:
             self._state["pruned"] += earlier._state["overall"] - self._state["overall"]
 
     def _count(self) -> int:
@@ -267,7 +291,7 @@ def _hold(state: Row, forecast: Row) -> None:
 def _score(pending: Row, prices: Float64s, cost: float, sums: Float64s) -> None:
     change, height = prices[CLOSE], prices[HIGH] - prices[LOW]
     sums[_BARS] += 1
-    outlier = max(abs(change), height) > _OUTLIER * max(
+    outlier = max(abs(change), height) > OUTLIER * max(
         pending.naive_height, pending.naive_quantiles[-1]
     )
     losses = (

@@ -39,11 +39,11 @@ def run_replay(
             if rows_file:
                 rows_file.writelines(csv_lines(feed, step.forecasts))
             steps.append(replace(step, forecasts=[]))
-        card = scorecard(steps, dataset.series.config.cost)
+        card = scorecard(steps, dataset.series.config.cost, horizon)
         if report_file:
             from nextbar.research.reports import replay_report
 
-            report_file.write(replay_report(dataset, steps, card))
+            report_file.write(replay_report(dataset, steps, card, horizon))
     print(f"{feed.symbol} {feed.timeframe}: {len(dataset.bars):,} bars replayed")
     for name, value in card.items():
         print(f"  {name:<24}{value}")

@@ -19,6 +19,8 @@ from nextbar.engine.state import State
 from nextbar.schema import QUANTILE_FIELDS, Forecast
 from nextbar_models import Forecaster, LogReturns
 
+# Without a calendar a horizon's end is a guess, so its last bar may be late by one bar in so many.
+_BARS_PER_LATE_BAR = 4
 _NEIGHBOURS = 4  # on each side
 _MISMATCH = 0.25  # of the interquartile range; unrelated prices give about 0.7
 
@@ -44,7 +46,21 @@ class Scored(NamedTuple):
             log_returns, predictions, issued=counted, follows=follows, live=live, cost=cost
         )
         cursor.expires_at = int(expiries[-1])
+        self._add_horizons(state, log_returns, opens)
         return follows
+
+    def _add_horizons(self, state: State, log_returns: LogReturns, opens: Times) -> None:
+        config = state.series.config
+        for column, horizon in enumerate(config.horizons):
+            state.record.opened(horizon).add(
+                log_returns,
+                self.predictions[:, column],
+                opens=opens,
+                deadlines=self.ends[:, column]
+                + horizon // _BARS_PER_LATE_BAR * config.step_seconds,
+                issued=self.counted[:, column],
+                live=self.live[:, column],
+            )
 
 
 def with_issued(fresh: Scored, state: State, bars: Bars, issued: Sequence[Forecast]) -> Scored:
@@ -52,23 +68,26 @@ def with_issued(fresh: Scored, state: State, bars: Bars, issued: Sequence[Foreca
     scored = deepcopy(fresh)
     for column, horizon in enumerate(state.series.config.horizons):
         rows = [row for row in issued if row.horizon == horizon]
-        unscored = _overlay(Scored(*(table[:, column] for table in scored)), state, bars, rows)
+        gone = _overlay(Scored(*(table[:, column] for table in scored)), state, bars, rows)
+        with_extremes = [row for row in gone if row.volatility is not None]
+        state.record.opened(horizon).add_unscored(_live(with_extremes))
         if horizon == 1:
-            state.record.add_unscored(unscored)
+            state.record.add_unscored(_live(gone))
     return scored
 
 
 def _overlay(
     scored: Scored, state: State, bars: Bars, issued: Sequence[Forecast]
-) -> NDArray[np.bool_]:
-    """Writes one horizon's rows over it. Returns whether each whose bar is gone was live."""
+) -> list[Forecast]:
+    """Writes one horizon's rows over it. Returns those whose bar is gone."""
     predictions, ends, counted, live = scored
     live[np.isin(bars.time, _column(issued, "bar_time"))] = False
     revised = state.cursor.revisions.since
     rows = [r for r in issued if r.origin != "replay" or revised is None or r.bar_time < revised]
-    times, is_live = _column(rows, "bar_time"), np.array([r.origin != "replay" for r in rows], bool)
+    times, is_live = _column(rows, "bar_time"), _live(rows)
     at = bars.time.searchsorted(times).clip(max=len(bars) - 1)
     found = bars.time[at] == times
+    gone = list(compress(rows, ~found))
     if found.any():
         rows, at = list(compress(rows, found)), at[found]
         for name in ("expected_return", "p_up", "expected_height", "volatility", "signal"):
@@ -77,8 +96,11 @@ def _overlay(
             predictions[group][at] = _table(rows, names)
         ends[at] = np.where(_of_other_bars(rows, bars.close[at]), 0, _column(rows, "ends_at"))
         counted[at], live[at] = True, is_live[found]
-    unscored: NDArray[np.bool_] = is_live[~found]
-    return unscored
+    return gone
+
+
+def _live(rows: Sequence[Forecast]) -> NDArray[np.bool_]:
+    return np.array([row.origin != "replay" for row in rows], bool)
 
 
 def _of_other_bars(rows: Sequence[Forecast], closes: Float64s) -> NDArray[np.bool_]:
@@ -87,7 +109,8 @@ def _of_other_bars(rows: Sequence[Forecast], closes: Float64s) -> NDArray[np.boo
     A split moves all closes alike and a bad tick moves one, so neither counts.
     """
     ratios = np.log(_column(rows, "close") / closes)
-    widths = _column(rows, "q75") - _column(rows, "q25")
+    # One bar's range, so that a bar's rows get much the same answer at every horizon.
+    widths = (_column(rows, "q75") - _column(rows, "q25")) / np.sqrt(_column(rows, "horizon"))
     differs = np.abs(np.diff(ratios, prepend=ratios[0])) > _MISMATCH * widths
     around = sliding_window_view(np.pad(differs, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
     mostly: NDArray[np.bool_] = around.sum(axis=1) > _NEIGHBOURS

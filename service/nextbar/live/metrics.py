@@ -18,6 +18,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.samples import Sample
 
 from nextbar.store.records import WriteBatch
+from nextbar_models import HorizonRecord
 
 if TYPE_CHECKING:  # the service imports this module
     from nextbar.live.series import LiveSeries
@@ -42,6 +43,12 @@ _SERIES = {
     "loss_ratio": "Recent quantile loss over the naive forecast's. Below 1 is skill.",
     "height_error_ratio": "Recent height error over the naive forecast's. Below 1 is skill.",
     "coverage_ratio": "The share of recent returns from q10 to q90. It should be 0.8.",
+    "forecast_stop": "The latest low_q05 of a horizon.",
+    "forecast_target": "The latest high_q95 of a horizon.",
+    "forecast_volatility": "The latest volatility of a horizon.",
+    "disjoint_outcomes": "A horizon's recent scored forecasts over its bars, since they overlap.",
+    "touch_ratio": "The share of recent forecasts whose level was touched. It should be 0.05.",
+    "stop_loss_ratio": "Recent loss of a horizon's lows and highs over ATR's. Below 1 is skill.",
 }
 
 _Reading = tuple[str, dict[str, str], float | None]
@@ -186,3 +193,21 @@ class Gauges:
                 yield "loss_ratio", labels, scores.quantile_loss_ratio
                 yield "height_error_ratio", labels, scores.height_error_ratio
                 yield "coverage_ratio", labels, scores.coverage
+        for horizon, record in state.record.horizons.items():
+            labels = name | {"horizon": str(horizon)}
+            if (cached := service.cache.get(feed, horizon)) and cached.status(now) != "expired":
+                yield "forecast_stop", labels, cached.forecast.low_q05
+                yield "forecast_target", labels, cached.forecast.high_q95
+                yield "forecast_volatility", labels, cached.forecast.volatility
+            yield from _horizon_scores(record, labels)
+
+
+def _horizon_scores(record: HorizonRecord, name: dict[str, str]) -> Iterator[_Reading]:
+    for book in ("live", "replay"):
+        scores = record.scores(live=book == "live", recent=True)
+        if scores and scores.touch_rates:
+            labels = name | {"book": book}
+            yield "disjoint_outcomes", labels, scores.bars / record.horizon
+            yield "stop_loss_ratio", labels, scores.stop_loss_ratio
+            for level in ("low_q05", "high_q95"):
+                yield "touch_ratio", labels | {"level": level}, scores.touch_rates[level]

@@ -1,5 +1,6 @@
 """Brings a series up to its stored bars in the background: anew, or from where it stands."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -70,12 +71,12 @@ class Rebuild:
         if unsound := [*unsound, *filter(None, [live.revisions.unsound_through])]:
             state.cursor.first_bar = max(unsound) + 1
         rows = self._issued(None, end)
-        count = sum(row.horizon == 1 for row in rows)
-        if old and rows and old.record.has_pruned(count):
+        counts = Counter(row.horizon for row in rows)
+        if old and rows and old.record.has_pruned(counts[1]):
             state.cursor.first_row = rows[0].bar_time
         step = self._advance(state, end, rows)
         if old:
-            step.state.record.keep_pruned(old.record, count)
+            step.state.record.keep_pruned(old.record, counts)
         while True:  # the old state goes on serving until the new one has caught up with it
             with self._current():
                 served = self._served()

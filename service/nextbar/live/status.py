@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from nextbar.clock import iso
 from nextbar.live.series import LiveSeries
 from nextbar.markets import Market
-from nextbar_models import FIRST_FORECAST, Record, Scores, Verdict
+from nextbar_models import FIRST_FORECAST, HorizonRecord, HorizonScores, Record, Scores, Verdict
 
 if TYPE_CHECKING:  # the service imports this module
     from nextbar.live.service import Service
@@ -23,6 +23,23 @@ class Book:
 
     recent: Scores | None
     overall: Scores | None
+
+
+@dataclass(frozen=True)
+class HorizonBook:
+    """Scores of live or of replayed forecasts whose last bar has closed. None until then."""
+
+    recent: HorizonScores | None
+    overall: HorizonScores | None
+
+
+@dataclass(frozen=True)
+class HorizonBooks:
+    """How one horizon's stops, targets and volatility have fared."""
+
+    horizon: int
+    live: HorizonBook
+    replay: HorizonBook
 
 
 @dataclass(frozen=True)
@@ -55,6 +72,7 @@ class SeriesStatus(SeriesSummary):
     model: str | None
     feasibility: dict[Literal["return", "height"], Verdict] | None
     record: dict[Literal["live", "replay"], Book] | None
+    horizon_records: list[HorizonBooks]
 
 
 @dataclass(frozen=True)
@@ -128,6 +146,9 @@ def series_status(service: Service, live: LiveSeries) -> SeriesStatus:
         model=state.cursor.model if state else None,
         feasibility={"return": verdicts.returns, "height": verdicts.height} if verdicts else None,
         record=_books(state.record) if state else None,
+        horizon_records=[_horizon_books(r) for r in state.record.horizons.values()]
+        if state
+        else [],
     )
 
 
@@ -166,6 +187,14 @@ def _notes(live: LiveSeries, market: Market | None) -> Iterator[str]:
             f"Up to {iso(cursor.first_bar - 1)}, the bars' closes are really a day's first price."
             " Those bars are neither learned from nor counted in the record."
         )
+
+
+def _horizon_books(record: HorizonRecord) -> HorizonBooks:
+    live, replay = (
+        HorizonBook(record.scores(live=live, recent=True), record.scores(live=live, recent=False))
+        for live in (True, False)
+    )
+    return HorizonBooks(record.horizon, live, replay)
 
 
 def _books(record: Record) -> dict[Literal["live", "replay"], Book]:

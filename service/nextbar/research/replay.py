@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from nextbar.engine import State, Step, advance, parallel_training
 from nextbar.research.dataset import Dataset
+from nextbar_models import TOUCH_RATES, HorizonScores, Scores
 
 CHUNK_BARS = 50_000  # rows are written as they come, so memory does not grow with the file
 
@@ -30,35 +31,59 @@ def replay(
             yield step
 
 
-def scorecard(steps: Sequence[Step], cost: float) -> dict[str, str]:
-    """The scores as text, by their labels."""
-    scores = steps[-1].state.record.scores(live=False, recent=False)
+def scorecard(steps: Sequence[Step], cost: float, horizon: int = 1) -> dict[str, str]:
+    """One horizon's scores as text, by their labels."""
+    record = steps[-1].state.record
+    risk = record.horizons[horizon].scores(live=False, recent=False)
+    next_bar = record.scores(live=False, recent=False)
     decisions = [promotion.promoted for step in steps for promotion in step.promotions]
-    if scores is None or not scores.bars:
-        return {"Forecasts scored": "none: no forecast has met its bar"}
-    unscored = (
-        f" ({scores.unscored:,} more met a pause or a gap instead)" if scores.unscored else ""
-    )
+    if not (risk and risk.bars and next_bar):
+        return {"Forecasts scored": "none: no forecast has met its last bar"}
+    unscored = f" ({risk.unscored:,} more met a pause or a gap instead)" if risk.unscored else ""
+    return {
+        **({"Horizon": f"{horizon} bars"} if horizon > 1 else {}),
+        "Forecasts scored": f"{risk.bars:,}{unscored}",
+        **_risk_lines(risk),
+        **(_next_bar_lines(next_bar, cost) if horizon == 1 else {}),
+        "Models promoted": f"{sum(decisions):,} of {len(decisions):,}",
+    }
+
+
+def _risk_lines(scores: HorizonScores) -> dict[str, str]:
+    def touched(side: str) -> str:
+        rates = scores.touch_rates or {}
+        names = sorted((n for n in rates if n.startswith(side)), key=TOUCH_RATES.__getitem__)
+        found = ", ".join(f"{rates[name]:.1%}" for name in names)
+        return f"{found} ({', '.join(f'{TOUCH_RATES[name]:.0%}' for name in names)} are right)"
+
+    return {
+        "Lows touched": touched("low"),
+        "Highs touched": touched("high"),
+        "Stop loss": _against("ATR", scores.stop_loss, scores.stop_loss_ratio),
+        "Volatility loss": _against("ATR", scores.volatility_loss, scores.volatility_loss_ratio),
+        "Coverage, q10 to q90": f"{_format(scores.coverage, '.1%')} (80% is right)",
+    }
+
+
+def _next_bar_lines(scores: Scores, cost: float) -> dict[str, str]:
+    naive = "the naive forecast"
     signals = f"{scores.signals:,} at a cost of {cost * 1e4:g} bp"
     if scores.signal_return is not None:
         signals += f"; their log returns add up to {scores.signal_return:+.2%} after costs"
     return {
-        "Forecasts scored": f"{scores.bars:,}{unscored}",
-        "Quantile loss": _against_naive(scores.quantile_loss, scores.quantile_loss_ratio),
-        "Height error": _against_naive(scores.height_error, scores.height_error_ratio),
-        "Coverage, q10 to q90": f"{_format(scores.coverage, '.1%')} (80% is right)",
+        "Quantile loss": _against(naive, scores.quantile_loss, scores.quantile_loss_ratio),
+        "Height error": _against(naive, scores.height_error, scores.height_error_ratio),
         "Brier score of p_up": f"{_format(scores.brier, '.4f')} (a coin gets 0.2500)",
         "Hit rate": (
             f"{_format(scores.hit_rate, '.1%')} (95% interval:"
             f" {_format(scores.hit_rate_low, '.1%')} to {_format(scores.hit_rate_high, '.1%')})"
         ),
         "Signals": signals,
-        "Models promoted": f"{sum(decisions):,} of {len(decisions):,}",
     }
 
 
-def _against_naive(error: float | None, ratio: float | None) -> str:
-    return f"{_format(error, '.6f')} ({_format(ratio, '.3f')} of the naive forecast's)"
+def _against(peer: str, error: float | None, ratio: float | None) -> str:
+    return f"{_format(error, '.6f')} ({_format(ratio, '.3f')} of {peer}'s)"
 
 
 def _format(value: float | None, form: str) -> str:

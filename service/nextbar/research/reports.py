@@ -13,7 +13,7 @@ from nextbar.bars import CLOSE, OPEN, Bars, Float64s
 from nextbar.clock import iso
 from nextbar.engine import Step
 from nextbar.research.dataset import Dataset
-from nextbar_models import QUANTILES
+from nextbar_models import QUANTILES, TOUCH_RATES
 
 COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626", "#64748b", "#ca8a04")
 CANDLES = 200
@@ -84,14 +84,29 @@ class Outcomes:
         return np.log(self.bars.close / self.previous_close)
 
 
-def replay_report(dataset: Dataset, steps: Sequence[Step], scores: Mapping[str, str]) -> str:
-    """The charts are computed from the replay's rows and bars alone."""
+def replay_report(
+    dataset: Dataset, steps: Sequence[Step], scores: Mapping[str, str], horizon: int = 1
+) -> str:
+    """The horizon's touch rates and, for the next bar, charts made from the rows and bars."""
     feed, outcomes = dataset.series.feed, Outcomes.of(dataset, steps)
     sections = [table(scores.items())]
-    if len(outcomes.bars):
+    risk = steps[-1].state.record.horizons[horizon].scores(live=False, recent=False)
+    if risk and risk.touch_rates:
+        sections.append(_touches(risk.touch_rates, horizon))
+    if horizon == 1 and len(outcomes.bars):
         sections += [_candles(outcomes), _calibration(outcomes), _loss(outcomes)]
         sections.append(_equity(outcomes, dataset.series.config.cost))
     return document(f"{feed.symbol} {feed.timeframe}: replay", sections)
+
+
+def _touches(rates: Mapping[str, float], horizon: int) -> str:
+    figure = go.Figure()
+    for name, shares in (("observed", rates), ("ideal", TOUCH_RATES)):
+        values = list(shares.values())
+        figure.add_bar(x=list(shares), y=values, name=name, texttemplate="%{y:.1%}")
+    figure.update_yaxes(title="share of forecasts", tickformat=".0%")
+    span = "the next bar" if horizon == 1 else f"the next {horizon} bars"
+    return chart("Touch rates", f"How often {span} reached each stop and target.", figure)
 
 
 def _candles(outcomes: Outcomes) -> str:
