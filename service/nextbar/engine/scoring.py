@@ -68,7 +68,7 @@ def with_issued(fresh: Scored, state: State, bars: Bars, issued: Sequence[Foreca
     scored = deepcopy(fresh)
     for column, horizon in enumerate(state.series.config.horizons):
         rows = [row for row in issued if row.horizon == horizon]
-        gone = _overlay(Scored(*(table[:, column] for table in scored)), state, bars, rows)
+        gone = _overlay(Scored._make(table[:, column] for table in scored), state, bars, rows)
         with_extremes = [row for row in gone if row.volatility is not None]
         state.record.opened(horizon).add_unscored(_live(with_extremes))
         if horizon == 1:
