@@ -5,7 +5,7 @@ import time
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.forecasts import accuracy, signals
+from benchmarks.forecasts import accuracy, horizons, signals
 from benchmarks.forecasts.histories import ABSENT, BARS
 
 
@@ -15,6 +15,7 @@ def main(tuning: bool = False) -> None:
     with threadpool_limits(1):
         if BARS.is_dir():
             accuracy.report(tuning)
+            horizons.report(tuning)
             signals.report_real(tuning)
         else:
             print(ABSENT)

@@ -50,10 +50,10 @@ def first_scored(bars: int) -> int:
     return bars * 3 // 5
 
 
-def real(name: str, tuning: bool) -> Dataset:
+def real(name: str, tuning: bool, last_bars: int | None = _LAST_BARS) -> Dataset:
     """A file's last 15,000 bars; for `tuning`, only the first 60% of those."""
     dataset = load_dataset(str(BARS / f"{name}.csv.gz"), timezone=ZONES[name], cost_bps=COST_BPS)
-    bars = dataset.bars[-_LAST_BARS:]
+    bars = dataset.bars[-last_bars:] if last_bars else dataset.bars
     bars = bars[: first_scored(len(bars))] if tuning else bars
     return _dataset(dataset.series, dataset.reader.market(dataset.series.feed) or Market(), bars)
 
@@ -73,7 +73,14 @@ def hourly(bars: Bars) -> Dataset:
 def forecasts(
     dataset: Dataset, every_bars: int | None = RETRAIN_EVERY, fast_say: bool = True
 ) -> Rows:
-    """Row i forecasts bar i + 1.
+    """Row i forecasts bar i + 1."""
+    return horizon_forecasts(dataset, every_bars, fast_say)[:, 0]
+
+
+def horizon_forecasts(
+    dataset: Dataset, every_bars: int | None = RETRAIN_EVERY, fast_say: bool = True
+) -> Rows:
+    """[n - 1, horizons] Row i forecasts the bars from i + 1 on.
 
     With no `every_bars`, it retrains every night, as a service would that was started
     RETRAIN_EVERY bars before the scored ones.
@@ -85,7 +92,7 @@ def forecasts(
     )
     started = int(dataset.bars.time[first_scored(len(dataset.bars)) - RETRAIN_EVERY])
     steps = replay(replace(dataset, series=series), live_from=started)
-    return np.concatenate([step.predictions[:, 0] for step in steps])[:-1]
+    return np.concatenate([step.predictions for step in steps])[:-1]
 
 
 def _dataset(series: Series, market: Market, bars: Bars) -> Dataset:

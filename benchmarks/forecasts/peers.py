@@ -14,6 +14,7 @@ from scipy import signal, stats
 from benchmarks.forecasts.histories import RETRAIN_EVERY, first_scored
 from nextbar_models import FIRST_FORECAST, QUANTILES, Examples
 from nextbar_models.compiled import Float64s
+from nextbar_models.series import HIGH, LOW
 
 _HAR_SPANS = (1, 5, 22)
 _UNSETTLED_BARS = 20  # left out of nextbar's training too
@@ -58,6 +59,22 @@ def har(heights: Float64s) -> Float64s:
         slopes = np.linalg.lstsq(logs[: rows.start], logs[1 : rows.start + 1, 1])[0]
         said[rows] = np.exp(logs[rows] @ slopes) - floor
     return said
+
+
+def atr(prices: Float64s) -> Float64s:
+    """Wilder's mean of 14 bars' log true range, at each bar's close."""
+    true_range = np.maximum(prices[:, HIGH], 0) - np.minimum(prices[:, LOW], 0)
+    return np.maximum(pd.Series(true_range).ewm(alpha=1 / 14).mean().to_numpy(), 1e-9)
+
+
+def atr_stops(ranges: Float64s, extremes: Float64s, bars: int, levels: Float64s) -> Float64s:
+    """ATR times each level's quantile of extreme / ATR, over the outcomes that have closed."""
+    stops = np.full((len(ranges) - 1, len(levels)), np.nan)
+    multiples = extremes / ranges[: len(extremes), None]
+    for rows in _spells(len(ranges)):
+        past = multiples[_UNSETTLED_BARS : rows.start - bars + 1]
+        stops[rows] = np.outer(ranges[rows], list(map(np.quantile, past.T, levels)))
+    return stops
 
 
 def boosted(known: Examples) -> tuple[Float64s, Float64s]:

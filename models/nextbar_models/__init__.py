@@ -29,11 +29,11 @@ from nextbar_models.forecast.ensemble import (
     MEMBERS,
     TRAINING_BARS,
     Challenger,
-    Decision,
     Ensemble,
     train,
 )
 from nextbar_models.forecast.prediction import PREDICTION
+from nextbar_models.forecast.promotion import Decision
 from nextbar_models.forecaster import FORMAT, Check, Forecaster, check
 from nextbar_models.nn.fast import Fast
 from nextbar_models.nn.fast_literal import LiteralFast

@@ -9,15 +9,17 @@ from numpy.typing import ArrayLike
 
 from nextbar_models.compiled import Rows, dense
 from nextbar_models.evaluation.feasibility import Verdicts
-from nextbar_models.evaluation.signal_test import REASONS, rerun
+from nextbar_models.evaluation.signal_test import rerun
 from nextbar_models.features.extractor import Features
-from nextbar_models.forecast.distribution import OUTPUTS, QUANTILE_COUNT
-from nextbar_models.forecast.ensemble import Challenger, Decision, Ensemble, decide
+from nextbar_models.forecast.distribution import QUANTILE_COUNT
+from nextbar_models.forecast.ensemble import Challenger, Ensemble, output_count
+from nextbar_models.forecast.horizons import HORIZON, predict_horizons
 from nextbar_models.forecast.online import WIDTH, OnlineModel
 from nextbar_models.forecast.prediction import PREDICTION, PREDICTOR, predict
+from nextbar_models.forecast.promotion import Decision, decide
 from nextbar_models.series import LogReturns, ModelConfig
 
-FORMAT = 3
+FORMAT = 4
 """Raised whenever the layout or the meaning of a forecaster's state or of weights changes."""
 
 _CHUNK_BARS = 2_048  # keeps a chunk's features in the processor's cache
@@ -41,6 +43,7 @@ class Forecaster:
         self._features = Features(config, memory["features"])
         self._online = OnlineModel(config, memory["online"])
         self._predictor = memory["predictor"]
+        self._horizons, self._horizon_states = np.array(config.horizons), memory["horizons"][0]
 
     def __reduce__(self) -> tuple[type["Forecaster"], tuple[ModelConfig, bytes]]:
         """Pickle and deepcopy would otherwise part the views from the bytes beneath them."""
@@ -62,28 +65,15 @@ class Forecaster:
         Without an ensemble, the online model corrects the baseline alone.
         """
         if ensemble is not None and not ensemble.fits(self.config):
-            raise ValueError("the ensemble is not finite, or is for another window or inputs")
-        forecasts = np.empty(len(log_returns), PREDICTION)
+            raise ValueError("the ensemble is not finite, or is for other features or horizons")
+        forecasts = np.zeros((len(log_returns), len(self._horizons)), PREDICTION)
         if len(log_returns) <= _CHUNK_BARS:
             self._advance(log_returns, ensemble, forecasts)
         else:
             for start in range(0, len(log_returns), _CHUNK_BARS):
                 chunk = slice(start, start + _CHUNK_BARS)
                 self._advance(log_returns[chunk], ensemble, forecasts[chunk])
-        return self._scaled_by_root_of_time(forecasts)
-
-    def _scaled_by_root_of_time(self, forecasts: Rows) -> Rows:
-        wide = np.repeat(forecasts[:, None], len(self.config.horizons), axis=1)
-        roots = np.sqrt(self.config.horizons)
-        wide["quantiles"] *= roots[:, None]
-        wide["expected_height"] *= roots
-        wide["volatility"] = 0.6 * wide["expected_height"]
-        reach = np.abs(wide["quantiles"]).max(axis=2)[..., None] * [2.0, 1.3, 1.1, 1.0, 0.4]
-        wide["low_quantiles"], wide["high_quantiles"] = -reach, reach[..., ::-1]
-        later = wide[:, 1:]
-        later["expected_return"] = later["p_up"] = np.nan
-        later["signal"], later["reason"] = 0, REASONS.index("next_bar_only")
-        return wide
+        return forecasts
 
     def retest(
         self, expected_return: ArrayLike, quantiles: ArrayLike, open_to_close: ArrayLike
@@ -107,18 +97,21 @@ class Forecaster:
 
     def judge(self, challenger: Challenger) -> Decision:
         """Compare a challenger with the nightly model that has been serving."""
-        return decide(self._predictor["losses"][0], challenger)
+        return decide(self._predictor["losses"][0], self._horizon_states["losses"], challenger)
 
     def _advance(self, log_returns: LogReturns, ensemble: Ensemble | None, forecasts: Rows) -> None:
-        features, bars = self._features.advance(log_returns)
+        features, bars, scales = self._features.advance(log_returns)
         predictions = self._online.advance(features, bars)
         if ensemble is None:
-            nightly = np.zeros((len(log_returns), OUTPUTS), np.float32)
+            nightly = np.zeros((len(log_returns), output_count(self.config)), np.float32)
         else:
             nightly = ensemble.predict(features)
         used = (ensemble is not None, self.config.fast_say)
         predict(
             self._predictor, bars, predictions, nightly, *used, float(self.config.cost), forecasts
+        )
+        predict_horizons(
+            self._horizon_states, self._horizons, bars, scales, nightly, used[0], forecasts
         )
 
 
@@ -133,6 +126,7 @@ def _layout(config: ModelConfig) -> tuple[np.dtype[np.void], bytes]:
         ("features", Features.layout(config)),
         ("online", OnlineModel.layout(config)),
         ("predictor", PREDICTOR),
+        ("horizons", (HORIZON, (len(config.horizons),))),
     ]
     settings = np.hstack(astuple(replace(config, cost=0.0))).astype("<f8").tobytes()
     stamp = np.array([FORMAT, zlib.crc32(settings)], "<u4").tobytes()
@@ -152,13 +146,13 @@ class Check(Verdicts):
 
 def check(config: ModelConfig, log_returns: LogReturns) -> Check:
     """One pass of the fast method over the bars, each scored before it is learned."""
-    extracted = Features(config).advance(log_returns)
+    features, bars, _ = Features(replace(config, horizons=(1,))).advance(log_returns)
     tried: dict[int, Verdicts] = {}
 
     def verdicts(width: int) -> Verdicts:
         if width not in tried:
             online = OnlineModel(config, width=width)
-            online.advance(*extracted)
+            online.advance(features, bars)
             tried[width] = online.verdicts()
         return tried[width]
 

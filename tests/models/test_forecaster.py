@@ -22,7 +22,7 @@ from nextbar_models import (
 from tests.models.markets import HOURLY, market
 
 BARS = 2_400
-CONFIG = replace(HOURLY, inputs=1)
+CONFIG = replace(HOURLY, inputs=1, horizons=(1, 2, 20, 21, 500))
 seeded = settings(derandomize=True, deadline=None, max_examples=25, database=None)
 
 
@@ -71,7 +71,7 @@ def test_later_bars_never_change_earlier_forecasts_or_features(ensemble, at):
     histories = eventful(0), spliced(eventful(0), eventful(1), at)
     ours, theirs = (Forecaster(CONFIG).advance(log_returns, ensemble) for log_returns in histories)
     assert ours[:at].tobytes() == theirs[:at].tobytes()
-    assert ours[at].tobytes() != theirs[at].tobytes()
+    assert (ours[at]["low_quantiles"] != theirs[at]["low_quantiles"]).any(axis=1).all()
     ours, theirs = (examples(CONFIG, log_returns).features for log_returns in histories)
     assert np.array_equal(ours[:at], theirs[:at])
 
@@ -88,10 +88,24 @@ def test_forecasts_are_finite_and_ordered_whatever_the_bars(ensemble, wild, at, 
     log_returns.inputs[at : at + 40] = wild[:, 5:]
     for model in (None, ensemble, train(config, log_returns, 1).ensemble):
         forecasts = Forecaster(config).advance(log_returns, model)
-        assert all(np.isfinite(forecasts[name]).all() for name in PREDICTION.names)
-        assert (np.diff(forecasts["quantiles"]) >= 0).all()
-        assert (forecasts["expected_height"] > 0).all()
-        assert (np.abs(forecasts["p_up"] - 0.5) < 0.5).all()
+        for name in PREDICTION.names:
+            next_bar_only = name in ("expected_return", "p_up")
+            assert np.isfinite(forecasts[name][:, 0]).all()
+            assert (np.isnan if next_bar_only else np.isfinite)(forecasts[name][:, 1:]).all()
+        assert (np.abs(forecasts["p_up"][:, 0] - 0.5) < 0.5).all()
+        assert_consistent(forecasts)
+
+
+def assert_consistent(forecasts):
+    closes, lows, highs = (forecasts[f"{kind}quantiles"] for kind in ("", "low_", "high_"))
+    assert all((np.diff(quantiles) >= 0).all() for quantiles in (closes, lows, highs))
+    assert (lows[..., 1:] <= closes[..., :4]).all()
+    assert (highs[..., :4] >= closes[..., 3:]).all()
+    for size in (forecasts["volatility"], forecasts["expected_height"]):
+        assert (size > 0).all()
+        assert (np.diff(size, axis=1) >= 0).all()
+    assert (np.diff(lows, axis=1) <= 0).all()
+    assert (np.diff(highs, axis=1) >= 0).all()
 
 
 @pytest.mark.parametrize("duplicate", [Forecaster.copy, lambda f: pickle.loads(pickle.dumps(f))])
@@ -106,7 +120,8 @@ def test_a_copy_goes_its_own_way(duplicate):
 
 
 @pytest.mark.parametrize(
-    "change", [{"window": 9}, {"seed": 1}, {"hidden": (8,)}, {"step_seconds": 60}]
+    "change",
+    [{"window": 9}, {"seed": 1}, {"hidden": (8,)}, {"step_seconds": 60}, {"horizons": (1, 5, 21)}],
 )
 def test_a_state_is_refused_under_another_config(change):
     with pytest.raises(ValueError, match="another config"):

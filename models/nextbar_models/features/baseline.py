@@ -18,6 +18,7 @@ SCALED_BAR = struct(
     time="i8",
     gap="f8",
     change="f8",
+    low="f8",
     height="f8",
     scaled_return="f8",
     scaled_height="f8",
@@ -32,7 +33,6 @@ SCALED_BAR = struct(
     long_run_height="f8",
     naive_spread="f8",
     naive_height="f8",
-    pause_seconds="i8",
 )
 
 BASELINE = struct(
@@ -58,12 +58,12 @@ BASELINE = struct(
     volume=ewma.SEASONAL_EWMA,
 )
 
-_LEVEL_SHARES = np.array([0.3, 0.25, 0.2, 0.15, 0.1])
+LEVEL_SHARES = np.array([0.3, 0.25, 0.2, 0.15, 0.1])
 # How far each seasonal factor of returns is weighted against that of heights, which is less noisy
 # but blind to gaps: within a session, then at its opening.
 _OWN_SEASON = np.array([[0.5, 0.2, 0.1, 0.1], [1.0, 0.2, 0.5, 0.3]])
 _NAIVE_SPAN = 22
-_MEDIAN_SHARE = 0.9  # of the mean height
+MEDIAN_SHARE = 0.9  # of the mean height
 _RANGE_PER_RETURN = 1.7  # until the series has shown its own
 _RANGELESS_BARS, _RANGELESS_DAYS = np.array([60.0, 15.0]), 10.0
 _AUCTION = 0.5
@@ -77,6 +77,7 @@ _LARGEST_MOVE = 50.0
 def scale_bar(state: Row, prices: Float64s, bar: Row) -> None:
     """Compare a bar with its baseline, and decide whether to learn from it."""
     bar.gap, bar.change = sane(prices[OPEN]), sane(prices[CLOSE])
+    bar.low = sane(prices[LOW])
     bar.height = abs(sane(prices[HIGH] - prices[LOW]))
     bar.scaled_return, bar.scaled_height, bar.scaled_range = 0.0, 1.0, 1.0
     bar.informative, bar.range_expected = True, state.range_expected
@@ -87,7 +88,7 @@ def scale_bar(state: Row, prices: Float64s, bar: Row) -> None:
     # Where no range is expected the scale is next to nothing, and there is no more to learn.
     if state.range_expected:
         bar.scaled_height = min(bar.height / state.height_scale, _LARGEST_SCALED)
-    flat = bar.height == 0 and bar.change == 0 and not auction_due(state)
+    flat = bar.height == 0 and bar.change == 0 and not auction_due(state, state.calendar)
     rebound = abs(bar.change + state.outlier) < _REBOUND * abs(state.outlier)
     bar.informative = not (flat or rebound)
     if not flat:
@@ -111,13 +112,10 @@ def update_baseline(state: Row, step: int, bar: Row) -> float:
 @kernel
 def set_scales(state: Row, bar: Row) -> None:
     """Heights measure volatility with far less noise than returns do, so they lead both scales."""
-    heights, changes = state.height.levels, state.change.levels
-    level = 0.0
-    for k in range(ewma.SPAN_COUNT):
-        level += _LEVEL_SHARES[k] * heights[k]
-    per_height = 0.3 * changes[SLOW] / heights[SLOW] + 0.7 * changes[SLOWEST] / heights[SLOWEST]
-    state.return_scale = level * per_height * _return_season(state, state.pause > 0)
-    state.range_scale = level * _MEDIAN_SHARE * ewma.season(state.height, state.calendar)
+    usual, calendar = level(state, LEVEL_SHARES), state.calendar
+    season = return_season(state, calendar, state.pause > 0)
+    state.return_scale = usual * return_per_height(state) * season
+    state.range_scale = usual * MEDIAN_SHARE * ewma.season(state.height, calendar)
     # The median height falls as bars without a range grow likelier, to nothing at even odds.
     odds = 1 - 2 * max(0.0, _rangeless_chance(state))
     state.range_expected = odds > 0
@@ -125,20 +123,35 @@ def set_scales(state: Row, bar: Row) -> None:
     bar.return_scale, bar.height_scale = state.return_scale, state.height_scale
     bar.range_scale = state.range_scale
     bar.naive_spread, bar.naive_height = state.naive_spread, state.naive_height
-    bar.long_run_height = heights[SLOWEST]
+    bar.long_run_height = state.height.levels[SLOWEST]
 
 
 @kernel
-def auction_due(state: Row) -> bool:
+def level(state: Row, shares: Float64s) -> float:
+    """A mix of the EWMAs of height."""
+    total = 0.0
+    for k in range(ewma.SPAN_COUNT):
+        total += shares[k] * state.height.levels[k]
+    return total
+
+
+@kernel
+def return_per_height(state: Row) -> float:
+    heights, changes = state.height.levels, state.change.levels
+    return float(0.3 * changes[SLOW] / heights[SLOW] + 0.7 * changes[SLOWEST] / heights[SLOWEST])
+
+
+@kernel
+def auction_due(state: Row, calendar: Row) -> bool:
     """Whether a bar at this time of day usually has one price, unlike its neighbours."""
-    return bool(state.rangeless_by_time[ewma.time_of_day(state.calendar)] > _AUCTION)
+    return bool(state.rangeless_by_time[ewma.time_of_day(calendar)] > _AUCTION)
 
 
 @kernel
 def _range(state: Row, bar: Row) -> float:
     """The height; for a bar of one price, the height that usually goes with its return."""
-    if not bar.height and auction_due(state):
-        return float(state.range_scale / _MEDIAN_SHARE)  # says nothing of volatility
+    if not bar.height and auction_due(state, state.calendar):
+        return float(state.range_scale / MEDIAN_SHARE)  # says nothing of volatility
     if bar.height or not bar.change:
         return float(bar.height)
     per_return = _RANGE_PER_RETURN
@@ -174,12 +187,12 @@ def _learn_rangeless(state: Row, step: int, rangeless: bool) -> None:
 
 
 @kernel
-def _return_season(state: Row, pause_follows: bool) -> float:
-    product = 1.0
+def return_season(state: Row, calendar: Row, pause_follows: bool) -> float:
+    product, auction = 1.0, auction_due(state, calendar)
     for k in range(ewma.FACTORS):
-        own = 1.0 if auction_due(state) else _OWN_SEASON[int(pause_follows), k]
-        by_returns = ewma.factor(state.change, state.calendar, k)
-        product *= own * by_returns + (1 - own) * ewma.factor(state.height, state.calendar, k)
+        own = 1.0 if auction else _OWN_SEASON[int(pause_follows), k]
+        by_returns = ewma.factor(state.change, calendar, k)
+        product *= own * by_returns + (1 - own) * ewma.factor(state.height, calendar, k)
     return product
 
 

@@ -9,11 +9,18 @@ from nextbar_models.compiled import Float32s, Float64s, Integers, Rows, kernel, 
 from nextbar_models.features import baseline, columns
 from nextbar_models.features import session_gaps as gaps
 from nextbar_models.features.baseline import BASELINE, SCALED_BAR
-from nextbar_models.features.seasonal_ewma import advance_calendar
+from nextbar_models.features.horizon_baseline import (
+    HORIZON_SCALES,
+    level_mixes,
+    pause_after,
+    set_horizon_scales,
+)
+from nextbar_models.features.outcomes import horizon_targets
+from nextbar_models.features.seasonal_ewma import CALENDAR, advance_calendar
 from nextbar_models.features.session_gaps import HOUR
 from nextbar_models.series import LogReturns, ModelConfig
 
-_STATE = struct(baseline=BASELINE, columns=columns.COLUMN_STATE)
+_STATE = struct(baseline=BASELINE, columns=columns.COLUMN_STATE, later_calendar=CALENDAR)
 
 
 class Features:
@@ -23,6 +30,7 @@ class Features:
         memory = np.zeros(1, self.layout(config)) if memory is None else memory
         self._config = config
         self._gains = columns.gains(config)
+        self._mixes = level_mixes(config.horizons)
         self._state = memory["state"]
         self._pauses = (memory["pauses"][0], memory["closures"][0])
         row = memory["latest"]
@@ -44,8 +52,11 @@ class Features:
     def bars_seen(self) -> int:
         return int(self._state["baseline"]["bars"][0])
 
-    def advance(self, log_returns: LogReturns) -> tuple[Float32s, Rows]:
-        """Features [n, feature_count] and SCALED_BAR [n], as known at each bar's close."""
+    def advance(self, log_returns: LogReturns) -> tuple[Float32s, Rows, Rows]:
+        """Features [n, feature_count], SCALED_BAR [n] and HORIZON_SCALES [n, horizons].
+
+        Each is as known at its bar's close.
+        """
         config = self._config
         if log_returns.inputs.shape[1] != config.inputs:
             raise ValueError(
@@ -53,6 +64,7 @@ class Features:
             )
         features = np.empty((len(log_returns), len(self._gains)), np.float32)
         bars = np.empty(len(log_returns), SCALED_BAR)
+        scales = np.empty((len(log_returns), len(self._mixes)), HORIZON_SCALES)
         _extract(
             self._state,
             *self._pauses,
@@ -60,16 +72,19 @@ class Features:
             self._row,
             *self._row_parts,
             self._gains,
+            self._mixes,
             config.step_seconds,
             log_returns.time,
             log_returns.local_time,
             log_returns.prices,
             log_returns.volume,
             log_returns.inputs,
+            log_returns.upcoming,
             features,
             bars,
+            scales,
         )
-        return features, bars
+        return features, bars, scales
 
 
 @dataclass(frozen=True)
@@ -84,15 +99,24 @@ class Examples:
     """[n - 1, 2] What turns a forecast of the targets into log units."""
     informative: NDArray[np.bool]
     """[n - 1] False where the next bar had no trading, or only undid a bad tick."""
+    horizon_targets: Float32s
+    """[n - 1, horizons, outcomes.TARGETS] What the bars from i + 1 on did together."""
+    horizon_scales: Float64s
+    """[n - 1, horizons] What turns those into log units."""
 
 
 def examples(config: ModelConfig, log_returns: LogReturns) -> Examples:
     """The nightly model's training set, for any other learner to be given too."""
-    features, bars = Features(config).advance(log_returns)
+    features, bars, horizon_scales = Features(config).advance(log_returns)
     targets = np.column_stack([bars["scaled_return"], bars["scaled_height"]])
     scales = np.column_stack([bars["return_scale"], bars["height_scale"]])
     return Examples(
-        features[:-1], targets[1:].astype(np.float32), scales[:-1], bars["informative"][1:]
+        features[:-1],
+        targets[1:].astype(np.float32),
+        scales[:-1],
+        bars["informative"][1:],
+        horizon_targets(config.horizons, bars, horizon_scales)[:-1],
+        horizon_scales["return_scale"][:-1],
     )
 
 
@@ -108,14 +132,17 @@ def _extract(
     input_columns: Rows,
     bar_columns: Rows,
     gains: Float32s,
+    mixes: Rows,
     step: int,
     time: Integers,
     local_time: Integers,
     prices: Float64s,
     volume: Float64s,
     inputs: Float64s,
+    upcoming: NDArray[np.int32],
     features: Float32s,
     bars: Rows,
+    scales: Rows,
 ) -> None:
     """`returns`, `heights` and the two arrays of columns are views of `row`."""
     state, column_state, named = states[0].baseline, states[0].columns, bar_columns[0]
@@ -133,7 +160,7 @@ def _extract(
             )
         state.bars += 1
         state.local_time = local_time[n]
-        bar.pause_seconds = gaps.usual_pause(pauses, step, local_time[n])
+        pause = pause_after(pauses, step, local_time[n], upcoming[n], np.int64(0), local_time[n])
 
         columns.write_inputs(input_states, inputs[n], input_columns)
         if bar.informative:
@@ -143,10 +170,13 @@ def _extract(
             columns.write_closed_bar(state, column_state, step, bar, prices[n], volume[n], named)
 
         # Through flat bars the last forecast stands, unless a session ends and a gap is to come.
-        if bar.informative or bar.height or bar.change or bar.pause_seconds:
-            state.pause = bar.pause_seconds or gaps.usual_closure(closures, step, local_time[n])
+        if bar.informative or bar.height or bar.change or pause:
+            state.pause = pause or gaps.usual_closure(closures, step, local_time[n])
             advance_calendar(state.calendar, step, local_time[n], state.pause > 0)
             columns.write_coming_bar(state, column_state, step, named)
         baseline.set_scales(state, bar)
+        set_horizon_scales(
+            state, states[0].later_calendar, pauses, closures, step, upcoming[n], mixes, scales[n]
+        )
         for i in range(len(row)):
             features[n, i] = row[i] * gains[i]

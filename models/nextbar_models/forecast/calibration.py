@@ -44,14 +44,14 @@ def update_quantiles(calibration: Row, quantiles: Float64s, outcome: float) -> N
         calibration.log_widths[k] = clip(stepped, -_LIMIT, _LIMIT)
     for k in range(QUANTILE_COUNT):
         stepped = calibration.shifts[k] + _SHIFT_RATE * (
-            QUANTILE_LEVELS[k] - _below(outcome, quantiles[k])
+            QUANTILE_LEVELS[k] - below(outcome, quantiles[k])
         )
         calibration.shifts[k] = clip(stepped, -_LIMIT, _LIMIT)
 
 
 @kernel
 def update_height(calibration: Row, median: float, height: float) -> None:
-    stepped = calibration.log_height + _HEIGHT_RATE * (0.5 - _below(height, median))
+    stepped = calibration.log_height + _HEIGHT_RATE * (0.5 - below(height, median))
     calibration.log_height = clip(stepped, -_LIMIT, _LIMIT)
 
 
@@ -66,5 +66,5 @@ def uncross(quantiles: Float64s) -> None:
 
 
 @kernel
-def _below(outcome: float, quantile: float) -> float:
+def below(outcome: float, quantile: float) -> float:
     return 0.5 if outcome == quantile else 1.0 * (outcome < quantile)

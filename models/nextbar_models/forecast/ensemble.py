@@ -1,16 +1,17 @@
-"""The nightly model: an ensemble of networks, its training by backprop, and its promotion."""
+"""The nightly model: an ensemble of networks, and its training by backprop."""
 
-import math
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nextbar_models.compiled import Float32s, Float64s, Integers, Row, dense, kernel, struct
+from nextbar_models.compiled import Float32s, Float64s, Integers, dense, kernel
 from nextbar_models.features.columns import feature_count
-from nextbar_models.features.extractor import examples
+from nextbar_models.features.extractor import Examples, examples
+from nextbar_models.features.outcomes import WEIGHT
 from nextbar_models.forecast.distribution import OUTPUTS, bar_loss
+from nextbar_models.forecast.horizon_distribution import HORIZON_OUTPUTS, horizon_loss
 from nextbar_models.nn.losses import Loss
 from nextbar_models.nn.network import Activation, Perceptron, table
 from nextbar_models.nn.optimisers import Adam
@@ -19,9 +20,14 @@ from nextbar_models.series import LogReturns, ModelConfig
 MEMBERS = 6
 
 
+def output_count(config: ModelConfig) -> int:
+    """The outputs of `distribution`, then those of `horizon_distribution` for each horizon."""
+    return OUTPUTS + HORIZON_OUTPUTS * len(config.horizons)
+
+
 def new_member(config: ModelConfig, seed: int | np.random.Generator = 0) -> Perceptron:
     """An untrained network. Its outputs are zero, which leaves the baseline as it is."""
-    sizes = (feature_count(config), *config.hidden, OUTPUTS)
+    sizes = (feature_count(config), *config.hidden, output_count(config))
     network = Perceptron(sizes, hidden=Activation.RELU, seed=seed)
     network.matrices()[-1][:] = 0
     return network
@@ -48,16 +54,17 @@ class Ensemble:
         self.finite = bool(np.isfinite(self.weights).all())
 
     def fits(self, config: ModelConfig) -> bool:
-        """Whether it can forecast from that config's features."""
+        """Whether it can forecast that config's horizons from its features."""
         ours = self.config
-        return self.finite and ours.window == config.window and ours.inputs == config.inputs
+        same_features = ours.window == config.window and ours.inputs == config.inputs
+        return self.finite and same_features and ours.horizons == config.horizons
 
     def renewed(self, fresh: "Ensemble") -> "Ensemble":
         """This ensemble with `fresh` members added, and the oldest dropped beyond MEMBERS."""
         return Ensemble(self.config, np.concatenate([self.weights, fresh.weights])[-MEMBERS:])
 
     def predict(self, features: Float32s) -> Float32s:
-        """The outputs that `distribution` describes, [n, 5], for features [n, feature_count]."""
+        """The mean outputs [n, output_count] for features [n, feature_count]."""
         inputs = table(features, self._network.sizes[0], "features")
         return self._network.predict_mean(self.weights, inputs)
 
@@ -72,6 +79,10 @@ _EPOCHS, _FINAL_EPOCHS = 12, 2
 _HALF_LIFE_BARS = 5_000  # of an example's weight
 _BATCH, _RATE = 64, 0.003
 _DECAY = 120.0  # over the root of the number of examples: a short history is regularised more
+# A horizon's loss has this weight over a power of N, so the next bar counts most.
+_HORIZON_WEIGHT, _OVERLAP_POWER = 0.5, 0.5
+# With so many independent outcomes, each of a horizon's outputs is halved.
+_PRIOR_OUTCOMES = np.array([60.0, 400.0, 200.0, 60.0, 60.0, 30.0])
 
 
 @dataclass(frozen=True)
@@ -82,6 +93,8 @@ class Challenger:
     held_out_time: Integers
     held_out_losses: Float32s
     """In log units, so that they can be compared with a model that was scaled otherwise."""
+    horizon_losses: Float32s
+    """[bars, horizons] Likewise for the outcome that ends at each bar; NaN if there is none."""
 
 
 def train(config: ModelConfig, log_returns: LogReturns, members: int) -> Challenger:
@@ -93,38 +106,74 @@ def train(config: ModelConfig, log_returns: LogReturns, members: int) -> Challen
     rows = np.flatnonzero(known.informative)[_BURN_IN_BARS:]
     if len(rows) < _FEWEST_EXAMPLES:  # untrained networks leave the baseline as it is
         untrained = Ensemble(config, [new_member(config).weights] * members)
-        return Challenger(untrained, np.empty(0, np.int64), np.empty(0, np.float32))
-    features, targets = known.features[rows], known.targets[rows]
-    held_out = min(HELD_OUT_BARS, len(targets) // 5)
+        nothing = np.empty((0, len(config.horizons)), np.float32)
+        return Challenger(untrained, np.empty(0, np.int64), np.empty(0, np.float32), nothing)
+    # The longest outcome that ends on the first compared bar must start among the held-out ones.
+    held_out = min(HELD_OUT_BARS + config.horizons[-1] - 1, len(rows) // 5)
+    first_held_out, compared = rows[-held_out], rows[-min(held_out, HELD_OUT_BARS) :]
+    stages = (
+        _targets(config, known, rows[:-held_out], first_held_out),
+        _targets(config, known, rows, len(known.targets)),
+    )
+    features = known.features[rows]
     random = np.random.default_rng([config.seed, int(log_returns.time[-1]) % 2**64])
-    trained = [_train_member(config, features, targets, held_out, random) for _ in range(members)]
+    trained = [_train_member(config, features, stages, random) for _ in range(members)]
     unfinished, finished = (Ensemble(config, stage) for stage in zip(*trained, strict=True))
-    losses = np.empty(held_out, np.float32)
-    outputs = unfinished.predict(features[-held_out:])
-    _find_losses(outputs, targets[-held_out:], known.scales[rows[-held_out:]], losses)
-    return Challenger(finished, log_returns.time[rows[-held_out:] + 1], losses)
+    losses = _held_out_losses(unfinished, known, first_held_out, compared)
+    return Challenger(finished, log_returns.time[compared + 1], *losses)
+
+
+def _targets(config: ModelConfig, known: Examples, rows: Integers, last_bar: int) -> Float32s:
+    """The rows' targets for `Loss.BAR`. An outcome that ends after `last_bar` gets no weight."""
+    horizons, later = np.array(config.horizons), known.horizon_targets[rows]
+    closed = rows[:, None] + horizons <= last_bar
+    later[..., WEIGHT] *= closed * _HORIZON_WEIGHT / horizons**_OVERLAP_POWER
+    return np.hstack([known.targets[rows], later.reshape(len(rows), -1)])
 
 
 def _train_member(
     config: ModelConfig,
     features: Float32s,
-    targets: Float32s,
-    held_out: int,
+    stages: tuple[Float32s, Float32s],
     random: np.random.Generator,
 ) -> tuple[Float32s, Float32s]:
     """A network's weights before it has seen the held-out bars, and after."""
     network = new_member(config, random)
-    adam = Adam(network, batch=_BATCH, decay=_DECAY / len(targets) ** 0.5, loss=Loss.BAR)
-    ends = np.cumsum(2 ** (np.arange(len(targets)) / _HALF_LIFE_BARS))
+    adam = Adam(network, batch=_BATCH, decay=_DECAY / len(features) ** 0.5, loss=Loss.BAR)
+    ends = np.cumsum(2 ** (np.arange(len(features)) / _HALF_LIFE_BARS))
+    shrinkage = _shrinkage(config, len(features))
 
-    def run(epochs: range, count: int) -> Float32s:
+    def run(epochs: range, targets: Float32s) -> Float32s:
+        count = len(targets)
         for epoch in epochs:
             adam.rate = _RATE * (1 - epoch / _EPOCHS)
-            adam.learn(features, targets, _epoch(ends[:count], random))
-        return network.weights.copy()
+            adam.learn(features[:count], targets, _epoch(ends[:count], random))
+        weights = network.weights.copy()
+        weights[network.layers["weights_at"][-1] :].reshape(-1, len(shrinkage))[:] *= shrinkage
+        return weights
 
-    unfinished = run(range(_EPOCHS - _FINAL_EPOCHS), len(targets) - held_out)
-    return unfinished, run(range(_EPOCHS - _FINAL_EPOCHS, _EPOCHS), len(targets))
+    unfinished = run(range(_EPOCHS - _FINAL_EPOCHS), stages[0])
+    return unfinished, run(range(_EPOCHS - _FINAL_EPOCHS, _EPOCHS), stages[1])
+
+
+def _shrinkage(config: ModelConfig, count: int) -> Float64s:
+    """What each output is multiplied by: the examples hold only count / N outcomes of N bars."""
+    independent = count / np.array(config.horizons)[:, None]
+    return np.append(np.ones(OUTPUTS), independent / (independent + _PRIOR_OUTCOMES))
+
+
+def _held_out_losses(
+    ensemble: Ensemble, known: Examples, first: int, compared: Integers
+) -> tuple[Float32s, Float32s]:
+    """The losses of the forecasts from row `first` on that end with the compared rows' targets."""
+    outputs, horizons = ensemble.predict(known.features[first:]), ensemble.config.horizons
+    losses = np.empty(len(compared), np.float32)
+    _find_losses(outputs[compared - first], known.targets[compared], known.scales[compared], losses)
+    each = np.full((len(outputs) + horizons[-1], len(horizons)), np.nan, np.float32)
+    _find_horizon_losses(np.array(horizons), outputs, known.horizon_targets[first:], each)
+    issued = np.maximum(compared[:, None] + 1 - horizons, 0)
+    scales = np.take_along_axis(known.horizon_scales, issued, axis=0)
+    return losses, (each[compared - first] * scales).astype(np.float32)
 
 
 def _epoch(ends: Float64s, random: np.random.Generator) -> Integers:
@@ -142,48 +191,13 @@ def _find_losses(outputs: Float32s, targets: Float32s, scales: Float64s, losses:
         )
 
 
-_KEPT_BARS = HELD_OUT_BARS + 120  # a takeover may come this long after the training's last bar
-
-LOSSES = struct(count="i8", minute=("i4", _KEPT_BARS), loss=("f4", _KEPT_BARS))
-"""A ring buffer of the serving model's latest losses."""
-
-_FEWEST_COMPARED = 30
-# Clearly worse is worse by a margin, and surely so. The margin allows for what the challenger
-# lacks when it is measured: the other members, the newest bars and its last epochs.
-_MARGIN, _STANDARD_ERRORS = 0.03, 2.0
-
-
-@dataclass(frozen=True)
-class Decision:
-    """Whether a challenger takes over, judged on bars that neither model had learned from."""
-
-    promoted: bool
-    reason: str
-    """`not_finite`, `clearly_worse`, `no_comparison`, `better` or `not_clearly_worse`."""
-    bars: int
-    """How many bars both models forecast."""
-    challenger_loss: float | None
-    champion_loss: float | None
-
-
 @kernel
-def record_loss(ring: Row, time: int, loss: float) -> None:
-    ring.minute[ring.count % _KEPT_BARS] = time // 60
-    ring.loss[ring.count % _KEPT_BARS] = loss
-    ring.count += 1
-
-
-def decide(ring: Row, challenger: Challenger) -> Decision:
-    if not (challenger.ensemble.finite and np.isfinite(challenger.held_out_losses).all()):
-        return Decision(False, "not_finite", 0, None, None)
-    _, theirs, ours = np.intersect1d(
-        challenger.held_out_time // 60, ring["minute"][: ring["count"]], return_indices=True
-    )
-    if len(ours) < _FEWEST_COMPARED:
-        return Decision(True, "no_comparison", len(ours), None, None)
-    new, old = challenger.held_out_losses[theirs], ring["loss"][ours]
-    figures = (len(ours), float(new.mean()), float(old.mean()))
-    excess = new - (1 + _MARGIN) * old
-    if excess.mean() > _STANDARD_ERRORS * excess.std() / math.sqrt(len(excess)):
-        return Decision(False, "clearly_worse", *figures)
-    return Decision(True, "better" if new.mean() < old.mean() else "not_clearly_worse", *figures)
+def _find_horizon_losses(
+    horizons: Integers, outputs: Float32s, targets: Float32s, losses: Float32s
+) -> None:
+    """Each loss goes in the row whose next bar is the outcome's last."""
+    for n in range(len(outputs)):
+        for h in range(len(horizons)):
+            if targets[n, h, WEIGHT]:
+                own = outputs[n, OUTPUTS + h * HORIZON_OUTPUTS :]
+                losses[n + horizons[h] - 1, h] = horizon_loss(own, targets[n, h])

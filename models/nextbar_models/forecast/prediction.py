@@ -16,7 +16,7 @@ from nextbar_models.forecast import calibration
 from nextbar_models.forecast import distribution as dist
 from nextbar_models.forecast.calibration import CALIBRATION
 from nextbar_models.forecast.distribution import HEIGHT, QUANTILE_COUNT, SPREAD, exp_clipped
-from nextbar_models.forecast.ensemble import LOSSES, record_loss
+from nextbar_models.forecast.promotion import LOSSES, record_loss
 from nextbar_models.series import FIRST_FORECAST
 
 STACKING = struct(
@@ -123,7 +123,7 @@ def predict(
     """For each bar, learn from how the last forecast fared and write the next."""
     state = states[0]
     for n in range(len(bars)):
-        bar, online, forecast = bars[n], predictions[n], forecasts[n]
+        bar, online, forecast = bars[n], predictions[n], forecasts[n, 0]
         if state.bars > _BURN_IN_BARS:
             _learn(state, bar, cost)
         state.bars += 1
@@ -135,7 +135,6 @@ def predict(
         for k in range(QUANTILE_COUNT):
             forecast.naive_quantiles[k] = bar.naive_spread * dist.SHAPE[k]
         forecast.naive_height = bar.naive_height
-        forecast.gap_seconds = bar.pause_seconds
         forecast.return_feasible = online.return_feasible
         forecast.height_feasible = online.height_feasible
         if state.bars >= FIRST_FORECAST:

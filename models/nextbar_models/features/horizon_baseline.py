@@ -1,0 +1,90 @@
+"""Baseline volatility of the next N bars taken together, in log units.
+
+    scale = a mix of EWMAs of height · √(Σ of the coming bars' squared seasonal factors)
+
+The longer the horizon, the more the mix leans on the slow EWMAs, since a burst of volatility
+fades. Which bars are coming is told by the market's calendar, or else by the learned pauses.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextbar_models.compiled import Row, Rows, kernel, struct
+from nextbar_models.features import baseline
+from nextbar_models.features import seasonal_ewma as ewma
+from nextbar_models.features import session_gaps as gaps
+
+HORIZON_SCALES = struct(
+    return_scale="f8",  # the usual absolute return over the N bars
+    height_scale="f8",  # and their usual range
+    pause_seconds="i8",  # all that are expected before the last of them opens
+)
+
+_MIX = struct(bars="i8", shares=("f8", ewma.SPAN_COUNT))
+_FADING = 0.5  # an EWMA of this many times the horizon keeps half its share
+_GAP_SHARE = 0.5  # how far a later bar's range is judged by its return, which includes its gap
+_RANGE_PER_RETURN = 1.8
+
+
+def level_mixes(horizons: tuple[int, ...]) -> Rows:
+    """Each horizon's number of bars, and the share of each EWMA in its level."""
+    mixes = np.zeros(len(horizons), _MIX)
+    mixes["bars"] = horizons
+    later_bars = np.array(horizons)[:, None] - 1
+    shares = baseline.LEVEL_SHARES * ewma.SPANS / (ewma.SPANS + _FADING * later_bars)
+    mixes["shares"] = shares / shares.sum(axis=1, keepdims=True)
+    return mixes
+
+
+@kernel
+def pause_after(
+    pauses: NDArray[np.uint16],
+    step: int,
+    now: int,
+    upcoming: NDArray[np.int32],
+    ahead: int | np.int64,
+    at: int,
+) -> int:
+    """Seconds without bars after the one that opens at `at`, `ahead` bars from `now`."""
+    if ahead < len(upcoming):
+        return int(max(0, now + upcoming[ahead] - at - step))
+    return gaps.usual_pause(pauses, step, at)
+
+
+@kernel
+def set_horizon_scales(
+    state: Row,
+    calendar: Row,
+    pauses: NDArray[np.uint16],
+    closures: NDArray[np.uint16],
+    step: int,
+    upcoming: NDArray[np.int32],
+    mixes: Rows,
+    scales: Rows,
+) -> None:
+    """Walk the coming bars. `state` is a BASELINE with its scales set; `calendar` is scratch."""
+    per_height = baseline.return_per_height(state)
+    next_level = baseline.level(state, baseline.LEVEL_SHARES)
+    returns = (state.return_scale / next_level) ** 2
+    heights = (state.height_scale / next_level) ** 2
+    now = at = state.local_time
+    paused = pause = pause_after(pauses, step, now, upcoming, np.int64(0), at)
+    ahead = np.int64(1)
+    for h in range(len(mixes)):
+        while ahead < mixes[h].bars:
+            at = now + upcoming[ahead - 1] if ahead <= len(upcoming) else at + step + pause
+            pause = pause_after(pauses, step, now, upcoming, ahead, at)
+            reopens = pause > 0 or gaps.usual_closure(closures, step, at) > 0
+            ewma.advance_calendar(calendar, step, at, reopens)
+            change = per_height * baseline.return_season(state, calendar, reopens)
+            height = baseline.MEDIAN_SHARE * ewma.season(state.height, calendar)
+            returns += change**2
+            heights += (1 - _GAP_SHARE) * height**2 + _GAP_SHARE * (_RANGE_PER_RETURN * change) ** 2
+            paused += pause
+            ahead += 1
+        level = baseline.level(state, mixes[h].shares[:])
+        scales[h].return_scale = level * math.sqrt(returns)
+        scales[h].height_scale = level * math.sqrt(heights)
+        scales[h].pause_seconds = paused
