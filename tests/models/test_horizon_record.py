@@ -34,7 +34,7 @@ def constant(horizon, bars=BARS):
 
 def recorded(log_returns, forecasts, horizon, record=None, **changes):
     record, time = record or HorizonRecord.new(horizon), log_returns.time
-    flags = dict.fromkeys(["issued", "live"], time > 0)
+    flags = dict.fromkeys(["follows", "issued", "live"], time > 0)
     arrays = {"opens": time, "deadlines": time + (horizon + 1) * HOUR, **flags}
     record.add(log_returns, forecasts, **arrays | changes)
     return record
@@ -136,6 +136,14 @@ def test_an_outlier_improves_no_ratio(horizon, jumps):
     )
     assert damaged.stop_loss_ratio > clean.stop_loss_ratio - 0.01
     assert damaged.volatility_loss_ratio > clean.volatility_loss_ratio - 0.03
+
+
+def test_a_wrong_guess_of_the_end_matters_only_after_an_unexpected_pause():
+    bars, follows = RETURNS[:50], np.arange(50) != 30
+    deadlines = np.where(np.arange(50) == 3, 0, bars.time + HOUR)
+    record = recorded(bars, constant(5, 50), 5, deadlines=deadlines, follows=follows)
+    scores = record.scores(live=True, recent=False)
+    assert (scores.bars, scores.unscored) == (39, 1 + 5)
 
 
 def test_a_long_halt_is_unscored_and_leaves_every_score_finite():

@@ -47,6 +47,7 @@ _PENDING = struct(
     band=("<f4", 2),
     issued="u1",
     origin="u1",
+    interrupted="u1",
 )
 
 
@@ -102,16 +103,24 @@ class HorizonRecord:
         *,
         opens: ArrayLike,
         deadlines: ArrayLike,
+        follows: ArrayLike,
         issued: ArrayLike,
         live: ArrayLike,
     ) -> None:
-        """Bar i scores the forecast of N bars before, if it `opens` before that one's deadline.
+        """Bar i scores the forecast of N bars before, unless too many bars went missing.
+
+        That is so if one of its bars did not come when expected (`follows`) and its last `opens`
+        at its deadline or later. A forecast whose deadline is 0 is never scored.
 
         Then, if `issued[i]` and it has extremes, `forecasts[i]` waits with `deadlines[i]` and
         the origin that `live[i]` names. ATR learns from every bar, so none may be left out.
         """
         times = dense(opens, np.int64), dense(deadlines, np.int64)
-        arrays = dense(forecasts, PREDICTION), *times, dense(issued, bool), dense(live, bool)
+        arrays = (
+            dense(forecasts, PREDICTION),
+            *times,
+            *(dense(a, bool) for a in (follows, issued, live)),
+        )
         if any(array.shape != log_returns.time.shape for array in arrays):
             raise ValueError(f"forecasts, times and flags must each have {len(log_returns)} items")
         scratch = np.empty(1, OUTCOME)
@@ -172,6 +181,7 @@ def _add(
     forecasts: Rows,
     opens: Integers,
     deadlines: Integers,
+    follows: NDArray[np.bool],
     issued: NDArray[np.bool],
     live: NDArray[np.bool],
 ) -> None:
@@ -179,9 +189,13 @@ def _add(
     for n in range(len(prices)):
         row = pending[state.peer.bars % len(pending)]
         ordinary = atr.learn(state.peer, ring, prices[n], outcome)
+        if not follows[n]:
+            for k in range(len(pending)):
+                pending[k].interrupted = True
         if row.issued:
+            in_time = row.deadline != 0 and (not row.interrupted or opens[n] < row.deadline)
             traded = outcome.high > outcome.low or outcome.squares > 0
-            if traded and opens[n] < row.deadline:
+            if traded and in_time:
                 block = _current_block(state, row.origin)
                 _score(row, outcome, ordinary, state.blocks[row.origin, block])
                 _score(row, outcome, ordinary, state.overall[row.origin])
@@ -189,7 +203,7 @@ def _add(
                 _add_unscored(states, row.origin)
         row.issued = issued[n] and math.isfinite(forecasts[n].volatility)
         if row.issued:
-            row.deadline, row.origin = deadlines[n], live[n]
+            row.deadline, row.origin, row.interrupted = deadlines[n], live[n], False
             _hold(row, forecasts[n])
             atr.write_forecast(state.peer, len(pending), row.peer)
 

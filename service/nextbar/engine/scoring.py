@@ -19,7 +19,8 @@ from nextbar.engine.state import State
 from nextbar.schema import QUANTILE_FIELDS, Forecast
 from nextbar_models import Forecaster, LogReturns
 
-# Without a calendar a horizon's end is a guess, so its last bar may be late by one bar in so many.
+# Without a calendar a horizon's end is a guess, so after an unexpected pause its last bar may be
+# late by one bar in so many.
 _BARS_PER_LATE_BAR = 4
 _NEIGHBOURS = 4  # on each side
 _MISMATCH = 0.25  # of the interquartile range; unrelated prices give about 0.7
@@ -40,24 +41,27 @@ class Scored(NamedTuple):
         cursor = state.cursor
         # A bar that opened after the forecast expired holds more than one bar's move.
         follows = opens < np.concatenate([[cursor.expires_at or 0], expiries[:-1]])
+        self._add_horizons(state, log_returns, opens, follows)
         follows &= np.concatenate([[state.record.pending], counted[:-1]])
         cost = state.series.config.cost
         state.record.add(
             log_returns, predictions, issued=counted, follows=follows, live=live, cost=cost
         )
         cursor.expires_at = int(expiries[-1])
-        self._add_horizons(state, log_returns, opens)
         return follows
 
-    def _add_horizons(self, state: State, log_returns: LogReturns, opens: Times) -> None:
+    def _add_horizons(
+        self, state: State, log_returns: LogReturns, opens: Times, follows: NDArray[np.bool_]
+    ) -> None:
         config = state.series.config
         for column, horizon in enumerate(config.horizons):
+            ends, slack = self.ends[:, column], horizon // _BARS_PER_LATE_BAR * config.step_seconds
             state.record.opened(horizon).add(
                 log_returns,
                 self.predictions[:, column],
                 opens=opens,
-                deadlines=self.ends[:, column]
-                + horizon // _BARS_PER_LATE_BAR * config.step_seconds,
+                deadlines=np.where(ends, ends + slack, 0),
+                follows=follows,
                 issued=self.counted[:, column],
                 live=self.live[:, column],
             )

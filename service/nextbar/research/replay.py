@@ -38,7 +38,7 @@ def scorecard(steps: Sequence[Step], cost: float, horizon: int = 1) -> dict[str,
     next_bar = record.scores(live=False, recent=False)
     decisions = [promotion.promoted for step in steps for promotion in step.promotions]
     if not (risk and risk.bars and next_bar):
-        return {"Forecasts scored": "none: no forecast has met its last bar"}
+        return {"Forecasts scored": "none: no forecast has met all its bars"}
     unscored = f" ({risk.unscored:,} more met a pause or a gap instead)" if risk.unscored else ""
     return {
         **({"Horizon": f"{horizon} bars"} if horizon > 1 else {}),
