@@ -142,6 +142,7 @@ def test_fifty_flat_bars_give_finite_forecasts(tmp_path, clock):
         ("DELETE FROM models WHERE feed_id = 1", {}),
         ("UPDATE states SET forecaster = zeroblob(length(forecaster)) WHERE feed_id = 1", {}),
         ("UPDATE states SET cursor = '{' WHERE feed_id = 1", {}),
+        ("UPDATE states SET record = zeroblob(9) WHERE feed_id = 1", {}),
         ("", {"window": 6}),
         ("", {"inputs": ["push:Y"]}),
     ],

@@ -38,7 +38,9 @@ def summary(store, feed, fields):
         return [[getattr(row, name) for name in fields[kind]] for row in rows]
 
     record = Record(store.checkpoint(feed).record.open())
-    bars, forecasts = store.bars(feed), known("forecast", store.forecasts(feed))
+    horizons = fields.get("horizons", [1])
+    rows = [row for n in horizons for row in store.forecasts(feed, horizon=n)]
+    bars, forecasts = store.bars(feed), known("forecast", rows)
     books = [record.scores(live=live, recent=recent) for live in (0, 1) for recent in (0, 1)]
     return {
         "market": list(asdict(store.market(feed)).values())[:2],
@@ -77,5 +79,6 @@ def test_a_released_store_opens_whole_and_carries_on(store, tmp_path, clock, cap
             row = service.store.latest(feed)[0]
             assert (row.bar_time, row.origin) == (following.time[0], "live")
             assert row.model
-            assert np.isfinite(row.q90)
+            assert np.isfinite([row.q90, row.low_q05]).all()
+            assert len(service.store.forecasts(feed, horizon=20)) == len(rows) + 1
     assert not [entry for entry in caplog.records if entry.levelname == "ERROR"]

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
@@ -91,16 +92,16 @@ class State:
 
     @classmethod
     def restored(cls, series: Series, saved: Checkpoint, stored: BarReader) -> Self:
-        """The stored state. If its model is damaged or of another format, it is not `usable`."""
+        """The stored state. If a part is damaged or of another format, it is not `usable`."""
         feed = series.feed
         cursor = _opened(feed, "position", lambda: _CURSOR.validate_json(saved.cursor))
         cursor = cursor or _cursor_at_end(series, stored)
-        record = _opened(feed, "record", lambda: Record(saved.record.open())) or Record()
-        if (learned := cursor.series) and cursor.format == FORMAT:
+        record = _opened(feed, "record", lambda: Record(saved.record.open()))
+        if record and (learned := cursor.series) and cursor.format == FORMAT:
             cursor.series = replace(learned, feed=feed)  # its source may have changed
             if models := _opened(feed, "model", lambda: _models(learned, saved, cursor)):
                 return cls(cursor, models[0], record, models[1])
-        return cls(replace(cursor, series=None), Forecaster(series.config), record)
+        return cls(replace(cursor, series=None), Forecaster(series.config), record or Record())
 
     @property
     def usable(self) -> bool:
@@ -139,9 +140,13 @@ def _cursor_at_end(series: Series, stored: BarReader) -> Cursor:
 
 def _models(
     series: Series, saved: Checkpoint, cursor: Cursor
-) -> tuple[Forecaster, Ensemble | None]:
-    forecaster = Forecaster(series.config, saved.forecaster.open())
-    return forecaster, Ensemble(series.config, saved.open_weights()) if cursor.model else None
+) -> tuple[Forecaster, Ensemble | None] | None:
+    """None if they are whole, but from a version with other features."""
+    state, weights = saved.forecaster.open(), saved.open_weights() if cursor.model else None
+    with suppress(ValueError):
+        ensemble = None if weights is None else Ensemble(series.config, weights)
+        return Forecaster(series.config, state), ensemble
+    return None
 
 
 def _opened(feed: Feed, part: str, load: Callable[[], T]) -> T | None:
