@@ -75,7 +75,8 @@ def assert_filling_changes_little(bars, timeframe, since=0):
     reopenings = np.flatnonzero(np.diff(twin.index) > 40 * 3_600) + 1
     for row in reopenings[reopenings > since].tolist() or pytest.fail("no reopening"):
         for name in ("band", "expected_height", "naive_height"):
-            ratio = (filled[name] / twin[name])[twin.index[row : row + 100]]
+            # From the second bar: only the twin's calendar may know of the gap before the first.
+            ratio = (filled[name] / twin[name])[twin.index[row + 1 : row + 100]]
             assert ratio.between(0.8, 1.25).all(), (name, ratio.describe())
     assert not filled["gap_seconds"].any()
 

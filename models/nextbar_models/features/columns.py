@@ -34,6 +34,9 @@ _GAINS: dict[str, float | list[float]] = {
     "recent_range": 1.0,
     "long_run_return_per_height": 1.0,
     "height_to_slower": [1.0, 1.0, 1.0, 0.4],
+    "height_to_longest": 0.5,
+    "true_range_to_slower": [1.0, 1.0],
+    "mean_squared_residual": [1.0, 1.0],
     "volume_to_slower": [1.0, 1.0, 1.0, 0.4],
     "mean_height_residual": [1.0, 1.0],
     "height_season": [1.0] * FACTORS,
@@ -56,18 +59,25 @@ COLUMN_STATE = struct(
     below_peak=("f8", 2),
     above_trough=("f8", 2),
     height_residuals=("f8", 2),
+    squared_residuals=("f8", 2),  # less one
+    true_ranges=("f8", 3),  # with their season left in
+    longest_height="f8",
     # Means over the last few days, at each hour.
     by_hour=(struct(height_residual="f4", return_residual="f4"), ewma.HOUR_SLOTS),
 )
 
 _EXTREME_SPANS = np.array([20.0, 140.0])
 _RESIDUAL_SPANS = np.array([8.0, 40.0])
+_SQUARE_SPANS = np.array([10.0, 60.0])
+_TRUE_RANGE_SPANS = np.array([3.0, 14.0, 60.0])
+_LONGEST_SPAN = 2_000
 _BY_HOUR_DAYS = 7
 
 
 def row_type(config: ModelConfig) -> np.dtype[np.void]:
     """One bar's features by name. Every field is float32, so a row is also a flat vector."""
-    return np.dtype([*_window_fields(config), ("bar", _BAR_COLUMNS)])
+    horizons = ("horizons", "f4", (len(config.horizons),))
+    return np.dtype([*_window_fields(config), horizons, ("bar", _BAR_COLUMNS)])
 
 
 def feature_count(config: ModelConfig) -> int:
@@ -81,7 +91,8 @@ def window_columns(config: ModelConfig) -> int:
 
 def gains(config: ModelConfig) -> Float32s:
     """What each feature is multiplied by, [feature_count]."""
-    return np.hstack([np.ones(window_columns(config)), *_GAINS.values()]).astype(np.float32)
+    plain = np.ones(window_columns(config) + len(config.horizons))
+    return np.hstack([plain, *_GAINS.values()]).astype(np.float32)
 
 
 def _window_fields(config: ModelConfig) -> list[tuple[str, object, tuple[int]]]:
@@ -125,6 +136,7 @@ def write_closed_bar(
     _write_trends(baseline, state, bar, row)
     _write_level_ratios(baseline, row)
     _write_residuals(baseline, state, step, bar, row)
+    _write_other_volatilities(baseline, state, bar, row)
 
 
 @kernel
@@ -142,6 +154,14 @@ def write_coming_bar(baseline: Row, state: Row, step: int, row: Row) -> None:
     _write_phase(baseline.local_time, step, DAY // 2, row.half_day_phase[:])
     _write_phase(baseline.local_time, step, DAY, row.day_phase[:])
     _write_phase(baseline.local_time, step, WEEK, row.week_phase[:])
+
+
+@kernel
+def write_horizons(state: Row, mixes: Rows, scales: Rows, row: Float32s) -> None:
+    """Each horizon's baseline for a bar, against the mean true range of the last bars."""
+    for h in range(len(row)):
+        per_bar = scales[h].return_scale / math.sqrt(mixes[h].bars)
+        row[h] = _log_ratio(2 * per_bar, state.true_ranges[len(_TRUE_RANGE_SPANS) - 1])
 
 
 @kernel
@@ -204,6 +224,25 @@ def _write_residuals(baseline: Row, state: Row, step: int, bar: Row, row: Row) -
     hour, rate = state.by_hour[slot], (min(1.0, step / HOUR) if slot < 24 else 1.0) / _BY_HOUR_DAYS
     hour.height_residual += rate * (residual - hour.height_residual)
     hour.return_residual += rate * (_return_residual(bar) - hour.return_residual)
+
+
+@kernel
+def _write_other_volatilities(baseline: Row, state: Row, bar: Row, row: Row) -> None:
+    """What the baseline leaves out: gaps, jumps, and the level over thousands of bars."""
+    count, ranges, squares = baseline.height.count, state.true_ranges, state.squared_residuals
+    true_range = max(bar.low + bar.height, 0.0) - min(bar.low, 0.0)
+    if count > 1:
+        true_range = min(true_range, ewma.CAP * (baseline.range_scale + baseline.return_scale))
+    for k in range(len(_TRUE_RANGE_SPANS)):
+        ranges[k] += (true_range - ranges[k]) / min(count, _TRUE_RANGE_SPANS[k])
+    for k in range(len(_SQUARE_SPANS)):
+        row.true_range_to_slower[k] = _log_ratio(ranges[k], ranges[k + 1])
+        square = (min(abs(bar.scaled_return), 8.0) / 1.35) ** 2
+        squares[k] += (square - 1 - squares[k]) / _SQUARE_SPANS[k]
+        row.mean_squared_residual[k] = _log_ratio(1 + squares[k], 1.0) / 2
+    slowest = baseline.height.levels[ewma.SLOWEST]
+    state.longest_height += (slowest - state.longest_height) / min(count, _LONGEST_SPAN)
+    row.height_to_longest = _log_ratio(slowest, state.longest_height)
 
 
 @kernel

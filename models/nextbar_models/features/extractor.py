@@ -30,13 +30,19 @@ class Features:
         memory = np.zeros(1, self.layout(config)) if memory is None else memory
         self._config = config
         self._gains = columns.gains(config)
-        self._mixes = level_mixes(config.horizons)
+        self._mixes = level_mixes(config.horizons, config.step_seconds)
         self._state = memory["state"]
         self._pauses = (memory["pauses"][0], memory["closures"][0])
         row = memory["latest"]
         self._inputs = memory["inputs"][0]
         self._row = row.view(np.float32)
-        self._row_parts = (row["returns"][0], row["heights"][0], row["inputs"][0], row["bar"])
+        self._row_parts = (
+            row["returns"][0],
+            row["heights"][0],
+            row["inputs"][0],
+            row["horizons"][0],
+            row["bar"],
+        )
 
     @staticmethod
     def layout(config: ModelConfig) -> np.dtype[np.void]:
@@ -130,6 +136,7 @@ def _extract(
     returns: Float32s,
     heights: Float32s,
     input_columns: Rows,
+    horizon_columns: Float32s,
     bar_columns: Rows,
     gains: Float32s,
     mixes: Rows,
@@ -144,7 +151,7 @@ def _extract(
     bars: Rows,
     scales: Rows,
 ) -> None:
-    """`returns`, `heights` and the two arrays of columns are views of `row`."""
+    """`returns`, `heights` and the arrays of columns are views of `row`."""
     state, column_state, named = states[0].baseline, states[0].columns, bar_columns[0]
     for n in range(len(time)):
         bar = bars[n]
@@ -170,13 +177,16 @@ def _extract(
             columns.write_closed_bar(state, column_state, step, bar, prices[n], volume[n], named)
 
         # Through flat bars the last forecast stands, unless a session ends and a gap is to come.
-        if bar.informative or bar.height or bar.change or pause:
-            state.pause = pause or gaps.usual_closure(closures, step, local_time[n])
+        renewed = bar.informative or bar.height != 0 or bar.change != 0 or pause > 0
+        if renewed:
+            state.pause = pause or gaps.usual_break(pauses, closures, step, local_time[n])
             advance_calendar(state.calendar, step, local_time[n], state.pause > 0)
             columns.write_coming_bar(state, column_state, step, named)
         baseline.set_scales(state, bar)
         set_horizon_scales(
             state, states[0].later_calendar, pauses, closures, step, upcoming[n], mixes, scales[n]
         )
+        if renewed:
+            columns.write_horizons(column_state, mixes, scales[n], horizon_columns)
         for i in range(len(row)):
             features[n, i] = row[i] * gains[i]

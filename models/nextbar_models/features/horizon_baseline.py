@@ -23,17 +23,17 @@ HORIZON_SCALES = struct(
 )
 
 _MIX = struct(bars="i8", shares=("f8", ewma.SPAN_COUNT))
-_FADING = 0.5  # an EWMA of this many times the horizon keeps half its share
-_GAP_SHARE = 0.5  # how far a later bar's range is judged by its return, which includes its gap
-_RANGE_PER_RETURN = 1.8
+# An EWMA of this many times the horizon keeps half its share. Bursts within a day fade sooner.
+_INTRADAY_FADING, _DAILY_FADING = 1.0, 0.12
 
 
-def level_mixes(horizons: tuple[int, ...]) -> Rows:
+def level_mixes(horizons: tuple[int, ...], step: int) -> Rows:
     """Each horizon's number of bars, and the share of each EWMA in its level."""
     mixes = np.zeros(len(horizons), _MIX)
     mixes["bars"] = horizons
     later_bars = np.array(horizons)[:, None] - 1
-    shares = baseline.LEVEL_SHARES * ewma.SPANS / (ewma.SPANS + _FADING * later_bars)
+    fading = _INTRADAY_FADING if step < gaps.DAY else _DAILY_FADING
+    shares = baseline.LEVEL_SHARES * ewma.SPANS / (ewma.SPANS + fading * later_bars)
     mixes["shares"] = shares / shares.sum(axis=1, keepdims=True)
     return mixes
 
@@ -76,12 +76,12 @@ def set_horizon_scales(
         while ahead < mixes[h].bars:
             at = now + upcoming[ahead - 1] if ahead <= len(upcoming) else at + step + pause
             pause = pause_after(pauses, step, now, upcoming, ahead, at)
-            reopens = pause > 0 or gaps.usual_closure(closures, step, at) > 0
+            reopens = pause > 0 or gaps.usual_break(pauses, closures, step, at) > 0
             ewma.advance_calendar(calendar, step, at, reopens)
             change = per_height * baseline.return_season(state, calendar, reopens)
             height = baseline.MEDIAN_SHARE * ewma.season(state.height, calendar)
             returns += change**2
-            heights += (1 - _GAP_SHARE) * height**2 + _GAP_SHARE * (_RANGE_PER_RETURN * change) ** 2
+            heights += height**2
             paused += pause
             ahead += 1
         level = baseline.level(state, mixes[h].shares[:])

@@ -66,6 +66,14 @@ def usual_closure(table: NDArray[np.uint16], step: int, local_time: int) -> int:
 
 
 @kernel
+def usual_break(
+    pauses: NDArray[np.uint16], closures: NDArray[np.uint16], step: int, local_time: int
+) -> int:
+    """Seconds without trading after the bar, by what was learned: a calendar may not list them."""
+    return usual_pause(pauses, step, local_time) or usual_closure(closures, step, local_time)
+
+
+@kernel
 def _ends_a_slot(step: int, local_time: int) -> bool:
     """Of several short bars in one slot, only the last can close a session."""
     return local_time % FINEST_SLOT + step >= FINEST_SLOT

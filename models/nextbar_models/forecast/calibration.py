@@ -18,7 +18,7 @@ CALIBRATION = struct(
 # The q10-q90 band is the one whose coverage is promised, so it is held tightest.
 _BAND_SHARES = np.array([0.25, 1.0, 0.25])
 # Steps are noise too, so they shrink as the history grows and the nightly model needs them less.
-_WIDTH_DECAY_BARS, _LEAST_WIDTH_RATE, _MOST_WIDTH_RATE = 40.0, 0.003, 0.015
+_WIDTH_DECAY_BARS, _LEAST_WIDTH_RATE, _MOST_WIDTH_RATE = 15.0, 0.003, 0.015
 _SHIFT_RATE, _HEIGHT_RATE = 0.0005, 0.003
 _LIMIT = 1.5  # a long flat stretch must not wind the corrections up
 

@@ -75,14 +75,16 @@ HELD_OUT_BARS = 200
 
 _FEWEST_BARS, _FEWEST_EXAMPLES = 50, 25
 _BURN_IN_BARS = 20  # the EWMAs mean little at first
-_EPOCHS, _FINAL_EPOCHS = 12, 2
-_HALF_LIFE_BARS = 5_000  # of an example's weight
+_PRESENTED, _EPOCHS = 130_000, (9, 12)  # a long history needs fewer epochs
+_HALF_LIFE_BARS = 8_000  # of an example's weight
 _BATCH, _RATE = 64, 0.003
-_DECAY = 120.0  # over the root of the number of examples: a short history is regularised more
+_DECAY = 140.0  # over the root of the number of examples: a short history is regularised more
 # A horizon's loss has this weight over a power of N, so the next bar counts most.
-_HORIZON_WEIGHT, _OVERLAP_POWER = 0.5, 0.5
-# With so many independent outcomes, each of a horizon's outputs is halved.
-_PRIOR_OUTCOMES = np.array([60.0, 400.0, 200.0, 60.0, 60.0, 30.0])
+_HORIZON_WEIGHT, _OVERLAP_POWER = 0.3, 0.5
+# With so many independent outcomes, each of a horizon's outputs is halfway to its prior.
+_PRIOR_OUTCOMES = np.array([180.0, 1_000.0, 600.0, 180.0, 100.0, 120.0])
+# Over many bars the tails are thinner than over one, the upper one most of all.
+_LONG_PRIOR = np.array([-0.02, -0.35, -0.2, 0.0, 0.0, 0.0])
 
 
 @dataclass(frozen=True)
@@ -141,25 +143,30 @@ def _train_member(
     network = new_member(config, random)
     adam = Adam(network, batch=_BATCH, decay=_DECAY / len(features) ** 0.5, loss=Loss.BAR)
     ends = np.cumsum(2 ** (np.arange(len(features)) / _HALF_LIFE_BARS))
-    shrinkage = _shrinkage(config, len(features))
+    epochs = int(np.clip(_PRESENTED // len(features), *_EPOCHS))
 
-    def run(epochs: range, targets: Float32s) -> Float32s:
+    def run(stage: range, targets: Float32s) -> Float32s:
         count = len(targets)
-        for epoch in epochs:
-            adam.rate = _RATE * (1 - epoch / _EPOCHS)
+        for epoch in stage:
+            adam.rate = _RATE * (1 - epoch / epochs)
             adam.learn(features[:count], targets, _epoch(ends[:count], random))
-        weights = network.weights.copy()
-        weights[network.layers["weights_at"][-1] :].reshape(-1, len(shrinkage))[:] *= shrinkage
-        return weights
+        return _shrunk(network, config.horizons, count)
 
-    unfinished = run(range(_EPOCHS - _FINAL_EPOCHS), stages[0])
-    return unfinished, run(range(_EPOCHS - _FINAL_EPOCHS, _EPOCHS), stages[1])
+    final = epochs - epochs // 3
+    return run(range(final), stages[0]), run(range(final, epochs), stages[1])
 
 
-def _shrinkage(config: ModelConfig, count: int) -> Float64s:
-    """What each output is multiplied by: the examples hold only count / N outcomes of N bars."""
-    independent = count / np.array(config.horizons)[:, None]
-    return np.append(np.ones(OUTPUTS), independent / (independent + _PRIOR_OUTCOMES))
+def _shrunk(network: Perceptron, horizons: tuple[int, ...], count: int) -> Float32s:
+    """The weights, with each horizon's outputs drawn towards their prior.
+
+    `count` examples hold only count / N independent outcomes of N bars.
+    """
+    lengths, weights = np.array(horizons)[:, None], network.weights.copy()
+    kept = count / (count + lengths * _PRIOR_OUTCOMES)
+    last = weights[network.layers["weights_at"][-1] :].reshape(-1, network.sizes[-1])
+    last[:, OUTPUTS:] *= kept.ravel()
+    last[-1, OUTPUTS:] += ((1 - kept) * (1 - lengths**-0.5) * _LONG_PRIOR).ravel()
+    return weights
 
 
 def _held_out_losses(

@@ -25,11 +25,11 @@ HORIZON_OUTPUTS = 6
 # Those above are their mirror images, so that quantile k mirrors quantile COUNT - 1 - k.
 _BELOW = np.array(
     [  # level, shape, skew, tails, wick, 1 / density
-        [0.01, -3.55, 0.60, -1.00, -0.33, 90.0],
-        [0.05, -2.10, 0.30, -0.30, -0.27, 17.0],
-        [0.10, -1.54, 0.18, -0.09, -0.27, 8.0],
-        [0.25, -0.75, 0.05, 0.06, -0.31, 3.0],
-        [0.50, 0.00, 0.00, 0.00, -0.41, 1.7],
+        [0.01, -3.65, 0.60, -1.00, -0.38, 90.0],
+        [0.05, -2.10, 0.30, -0.30, -0.31, 17.0],
+        [0.10, -1.54, 0.18, -0.09, -0.31, 8.0],
+        [0.25, -0.75, 0.05, 0.06, -0.33, 3.0],
+        [0.50, 0.00, 0.00, 0.00, -0.42, 1.7],
         [0.05, -2.10, 0.30, -0.30, 0.00, 17.0],
         [0.10, -1.54, 0.18, -0.09, 0.00, 8.0],
         [0.25, -0.75, 0.05, 0.06, 0.00, 3.7],
@@ -37,6 +37,7 @@ _BELOW = np.array(
 )
 _ABOVE = _BELOW[::-1] * [-1, -1, 1, -1, -1, 1] + [1, 0, 0, 0, 0, 0]
 LEVELS, _SHAPE, _SKEW, _TAILS, _WICK, SPARSITY = np.vstack([_BELOW, _ABOVE]).T.astype(f32, "C")
+_SHAPE -= f32(0.25) * _SKEW  # prices fall faster than they rise
 COUNT = len(LEVELS)
 FIRST_CLOSE, FIRST_HIGH = 5, 11
 TARGET_OF = np.repeat([outcomes.LOW, outcomes.CLOSE, outcomes.HIGH], [5, 6, 5])

@@ -43,14 +43,19 @@ HORIZON = struct(
     shifts=("f4", COUNT),  # in units of the spread
     log_height="f8",
     log_volatility="f8",
+    volatility_output="f8",  # smoothed
+    volatility="f8",  # the last one
     targets=("f4", outcomes.TARGETS),  # scratch
     pending=(_PENDING, _PENDING_COUNT),
     losses=HORIZON_LOSSES,
 )
 
 # A step is 1 / the number of outcomes so far, between these bounds.
-_PRIOR_OUTCOMES, _MEMORY_OUTCOMES = 100.0, 800.0
-_MIRRORED = 0.35  # of a step goes to the other side's quantile: past drift does not last
+_PRIOR_OUTCOMES, _MEMORY_OUTCOMES = 300.0, 700.0
+_MIRRORED = 0.15  # of a step goes to the other side's quantile: past drift does not last
+_VOLATILITY_RATE = 0.15
+_SMOOTHING, _LONGEST_SMOOTHING = 0.1, 6.0  # in bars: for each of the horizon's, and in all
+_SLACK = 0.02
 _LIMIT = 1.5
 _BURN_IN_BARS = 30
 _NEXT_BAR_ONLY = REASONS.index("next_bar_only")
@@ -80,6 +85,7 @@ def predict_horizons(
                         _learn(state, pending, bars[n].time, spacing / length)
             outputs = nightly[n, OUTPUTS + h * HORIZON_OUTPUTS :]
             _write(state, scales[n, h], outputs, h > 0, forecast)
+            forecast.volatility = _volatility(state, scales[n, h], outputs[dist.VOLATILITY], length)
             if h:
                 _extend_shorter(forecasts[n, h - 1], forecast)
                 _write_rest(forecasts[n, 0], length, forecast)
@@ -105,13 +111,27 @@ def _write(state: Row, scales: Row, outputs: Float32s, longer: bool, forecast: R
             forecast.high_quantiles[k - FIRST_HIGH] = value
         elif longer:
             forecast.quantiles[_close_index(k)] = value
-    volatility = dist.ROOT_MEAN_SQUARE * growth(outputs[dist.VOLATILITY])
-    forecast.volatility = unit * volatility * math.exp(state.log_volatility)
     forecast.gap_seconds = scales.pause_seconds
     if longer:
         uncross(forecast.quantiles[:])
         height = growth(outputs[dist.HEIGHT]) * math.exp(state.log_height)
         forecast.expected_height = scales.height_scale * height
+
+
+@kernel
+def _volatility(state: Row, scales: Row, output: float, length: int) -> float:
+    """Positions are sized from it and every change is a trade, so beyond one bar it is steadied.
+
+    The network's correction is smoothed, and the result moves only as far as it must to stay
+    within _SLACK of the estimate.
+    """
+    span = min(1 + (length - 1) * _SMOOTHING, _LONGEST_SMOOTHING)
+    state.volatility_output += (output - state.volatility_output) / span
+    factor = growth(np.float32(state.volatility_output)) * math.exp(state.log_volatility)
+    estimate = scales.return_scale * dist.ROOT_MEAN_SQUARE * factor
+    slack = 1 + _SLACK * (length > 1)
+    state.volatility = clip(state.volatility, estimate / slack, estimate * slack)
+    return float(state.volatility)
 
 
 @kernel
@@ -186,7 +206,8 @@ def _learn(state: Row, pending: Row, time: int, worth: float) -> None:
     miss = 0.5 - below(targets[outcomes.HEIGHT], pending.height)
     state.log_height = clip(state.log_height + 1.5 * rate * miss, -_LIMIT, _LIMIT)
     surprise = min(targets[outcomes.SQUARES] / pending.volatility**2, 2 * dist.LARGEST_SURPRISE)
-    state.log_volatility = clip(state.log_volatility + rate * (surprise - 1) / 2, -_LIMIT, _LIMIT)
+    stepped = state.log_volatility + _VOLATILITY_RATE * rate * (surprise - 1)
+    state.log_volatility = clip(stepped, -_LIMIT, _LIMIT)
 
 
 @kernel

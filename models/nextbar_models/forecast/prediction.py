@@ -100,9 +100,9 @@ PREDICTOR = struct(
     losses=LOSSES,
 )
 
-_MEAN_MEMORY, _MEAN_PENALTY, _NIGHTLY_PRIOR = 1_500.0, 50.0, 0.5
+_MEAN_MEMORY, _MEAN_PENALTY, _NIGHTLY_PRIOR = 1_500.0, 100.0, 0.5
 _HEIGHT_MEMORY, _HEIGHT_PENALTY = 1_000.0, 3.0
-_SPREAD_SHARE = 0.3  # of the height's correction; returns are too noisy to fit one of their own
+_SPREAD_SHARE = 0.5  # of the height's correction; returns are too noisy to fit one of their own
 _RECENT_BARS, _USUAL_BARS = 20.0, 600.0
 _LARGEST_RETURN, _LARGEST_LOG = 3.0, 1.5
 _ODDS_SLOPE = 1.35  # four times the density of dist.SHAPE at its centre
