@@ -1,0 +1,146 @@
+"""Forecasts of several bars together, on simulated markets."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nextbar_models import Activation, Adam, Ensemble, Forecaster, Loss, Perceptron, examples, train
+from nextbar_models.features import outcomes
+from nextbar_models.forecast.distribution import OUTPUTS
+from nextbar_models.forecast.ensemble import new_member
+from nextbar_models.forecast.horizon_distribution import HORIZON_OUTPUTS, SPREAD
+from nextbar_models.nn.backprop import Workspace, find_gradient
+from tests.models.markets import DAY, HOUR, HOURLY, MONDAY, market
+
+
+def lowest(log_returns, bars):
+    """The lowest low of the bars after each, from its close."""
+    closes = log_returns.prices[:, 3].cumsum()
+    lows = sliding_window_view(closes[:-1] + log_returns.prices[1:, 2], bars)
+    return lows.min(axis=1) - closes[:-bars]
+
+
+def weekdays(bars):
+    """Eight hourly bars a day, each day opening with a gap as large as all of them together."""
+    log_returns, index = market(bars), np.arange(bars)
+    time = MONDAY + index // 40 * 7 * DAY + index % 40 // 8 * DAY + (9 + index % 8) * HOUR
+    log_returns.prices[::8] += np.random.default_rng(1).normal(0, 0.03, (len(index[::8]), 1))
+    return replace(log_returns, time=time, local_time=time)
+
+
+def with_calendar(log_returns):
+    """All but the last 20 bars, knowing when the 20 after each open."""
+    time = log_returns.time
+    return replace(log_returns[:-20], upcoming=sliding_window_view(time[1:], 20) - time[:-20, None])
+
+
+def test_stops_are_touched_as_often_as_they_say_with_or_without_a_night_ahead():
+    log_returns = weekdays(16_000)
+    ensemble = train(HOURLY, log_returns[:4_000], 2).ensemble
+    forecasts = Forecaster(HOURLY).advance(log_returns, ensemble)
+    for column, bars in enumerate(HOURLY.horizons):
+        stops = forecasts["low_quantiles"][4_000:-bars, column, 1]
+        touched = lowest(log_returns, bars)[4_000:] <= stops
+        # Long horizons lean on a prior with fat tails, which this market lacks.
+        assert touched.mean() == pytest.approx(0.05, abs=0.005 * bars**0.5)
+        assert all(0.02 < touched[hour::8].mean() < 0.08 for hour in range(8))
+
+
+def test_volatility_is_the_root_of_the_expected_squares():
+    log_returns = market(6_000)
+    forecasts = Forecaster(HOURLY).advance(log_returns, train(HOURLY, log_returns, 1).ensemble)
+    expected = 0.01 * np.sqrt(HOURLY.horizons)
+    assert forecasts["volatility"][1_000:].mean(axis=0) == pytest.approx(expected, rel=0.08)
+
+
+def test_learned_pauses_foresee_the_same_bars_as_a_calendar():
+    log_returns = weekdays(420)
+    learned, told = (
+        Forecaster(HOURLY).advance(known, None)["gap_seconds"]
+        for known in (log_returns[:-20], with_calendar(log_returns))
+    )
+    assert np.array_equal(learned[200:], told[200:])
+    assert told[39].tolist() == [64 * HOUR, 64 * HOUR, (64 + 2 * 16) * HOUR]
+
+
+def test_a_calendar_foresees_an_early_close():
+    log_returns = weekdays(2_000)
+    log_returns.time[1_964:] += 3 * DAY
+    told = with_calendar(log_returns)
+    assert Forecaster(HOURLY).advance(told, None)["gap_seconds"][1_960, 1] == 3 * DAY
+
+
+def test_an_outcome_is_a_target_only_once_its_last_bar_has_closed():
+    log_returns = market(100)
+    known = examples(HOURLY, log_returns)
+    for column, bars in enumerate(HOURLY.horizons):
+        targets = known.horizon_targets[:, column]
+        assert np.array_equal(targets[:, outcomes.WEIGHT], np.arange(99) < 100 - bars)
+        lows = (targets[:, outcomes.LOW] * known.horizon_scales[:, column])[: 100 - bars]
+        assert lows == pytest.approx(lowest(log_returns, bars), rel=1e-5)
+
+
+def test_outcomes_with_a_bad_tick_or_mostly_a_halt_are_not_learned():
+    log_returns = market(400)
+    log_returns.prices[100, 2:], log_returns.prices[101] = -2.0, log_returns.prices[101] + 2.0
+    log_returns.prices[200:240] = 0
+    weights = examples(HOURLY, log_returns).horizon_targets[:380, -1, outcomes.WEIGHT]
+    assert np.flatnonzero(weights == 0).tolist() == [*range(81, 101), *range(190, 229)]
+
+
+def test_no_held_out_bar_is_learned_before_it_is_forecast():
+    usual, changed = market(3_000), market(3_000)
+    changed.prices[-199:] *= 3  # all the compared bars but the first
+    ours, theirs = (train(HOURLY, bars, 1).horizon_losses for bars in (usual, changed))
+    assert np.isfinite(ours).all()
+    assert np.array_equal(ours[0], theirs[0])
+    assert (ours[1] != theirs[1]).any()
+
+
+@pytest.mark.parametrize("column", range(3))
+def test_a_challenger_that_is_clearly_worse_at_one_horizon_is_refused(column):
+    log_returns, forecaster = market(2_000), Forecaster(HOURLY)
+    forecaster.advance(log_returns, train(HOURLY, log_returns[:1_500], 1).ensemble)
+    challenger = train(HOURLY, log_returns, 1)
+    assert forecaster.judge(challenger).promoted
+    challenger.horizon_losses[:, column] *= 2
+    assert forecaster.judge(challenger).reason == "clearly_worse"
+
+
+def test_calibration_widens_stops_that_a_model_sets_too_close():
+    log_returns, narrow = market(12_000), new_member(HOURLY)
+    narrow.matrices()[-1][-1, OUTPUTS + HORIZON_OUTPUTS + SPREAD] = -0.5
+    forecasts = Forecaster(HOURLY).advance(log_returns, Ensemble(HOURLY, [narrow.weights]))
+    touched = lowest(log_returns, 5) <= forecasts["low_quantiles"][:-5, 1, 1]
+    assert touched[:400].mean() > 0.08
+    assert touched[6_000:].mean() == pytest.approx(0.05, abs=0.012)
+
+
+def test_a_horizon_longer_than_the_history_stays_near_the_root_of_time():
+    config, log_returns = replace(HOURLY, horizons=(500,)), market(300)
+    last = Forecaster(config).advance(log_returns, train(config, log_returns, 2).ensemble)[-1, 1]
+    usual = 0.01 * 500**0.5
+    assert last["volatility"] == pytest.approx(usual, rel=0.25)
+    assert last["low_quantiles"][1] == pytest.approx(-1.96 * usual, rel=0.25)
+
+
+def test_the_gradient_is_that_of_the_loss():
+    known = examples(replace(HOURLY, horizons=(5,)), market(300))
+    inputs = known.features[100:228, :6].copy()
+    targets = np.hstack([known.targets, known.horizon_targets.reshape(299, -1)])[100:228]
+    network = Perceptron((6, OUTPUTS + 2 * HORIZON_OUTPUTS), output=Activation.LINEAR)
+    network.weights *= 0.5
+    adam, work = Adam(network, loss=Loss.BAR), Workspace.of(network, 128)
+    model = (network.layers, network.weights, int(Loss.BAR), np.empty(0, np.float32))
+    find_gradient(*model, inputs, targets, np.arange(128), work)
+    misses = []
+    for i, weight in enumerate(network.weights.copy()):
+        errors = []
+        for moved in (weight + 1e-3, weight - 1e-3, weight):
+            network.weights[i] = moved
+            errors.append(adam.error(inputs, targets))
+        misses.append(abs(work.gradient[i] / 128 - (errors[0] - errors[1]) / 2e-3))
+    # A few steps cross a kink of the loss, so each output is judged by its median weight.
+    assert np.median(np.reshape(misses, (7, -1)), axis=0).max() < 1e-3
