@@ -19,6 +19,7 @@ from nextbar_models.features import session_gaps as gaps
 HORIZON_SCALES = struct(
     return_scale="f8",  # the usual absolute return over the N bars
     height_scale="f8",  # and their usual range
+    realised="f8",  # the return scale by past returns alone; 0 within a day, where seasons rule
     pause_seconds="i8",  # all that are expected before the last of them opens
 )
 
@@ -87,4 +88,5 @@ def set_horizon_scales(
         level = baseline.level(state, mixes[h].shares[:])
         scales[h].return_scale = level * math.sqrt(returns)
         scales[h].height_scale = level * math.sqrt(heights)
+        scales[h].realised = (step >= gaps.DAY) * state.realised * math.sqrt(mixes[h].bars)
         scales[h].pause_seconds = paused

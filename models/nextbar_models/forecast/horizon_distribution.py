@@ -16,6 +16,7 @@ from numpy import float32 as f32
 
 from nextbar_models.compiled import Float32s, kernel, vector_kernel
 from nextbar_models.features import outcomes
+from nextbar_models.features.baseline import ROOT_MEAN_SQUARE
 from nextbar_models.features.outcomes import HEIGHT_SCALE, SQUARES, WEIGHT
 
 SPREAD, SKEW, TAILS, WICK, HEIGHT, VOLATILITY = range(6)
@@ -42,7 +43,6 @@ COUNT = len(LEVELS)
 FIRST_CLOSE, FIRST_HIGH = 5, 11
 TARGET_OF = np.repeat([outcomes.LOW, outcomes.CLOSE, outcomes.HIGH], [5, 6, 5])
 
-ROOT_MEAN_SQUARE = 1.4
 LARGEST_SURPRISE = 12.0  # of squared returns over their forecast, so that no one jump rules
 _HEIGHT_WEIGHT, _VOLATILITY_WEIGHT = 0.2, 0.1
 

@@ -100,7 +100,7 @@ PREDICTOR = struct(
     losses=LOSSES,
 )
 
-_MEAN_MEMORY, _MEAN_PENALTY, _NIGHTLY_PRIOR = 1_500.0, 100.0, 0.5
+_MEAN_MEMORY, _MEAN_PENALTY, _NIGHTLY_PRIOR = 1_500.0, 50.0, 0.5
 _HEIGHT_MEMORY, _HEIGHT_PENALTY = 1_000.0, 3.0
 _SPREAD_SHARE = 0.5  # of the height's correction; returns are too noisy to fit one of their own
 _RECENT_BARS, _USUAL_BARS = 20.0, 600.0
