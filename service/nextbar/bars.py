@@ -1,6 +1,7 @@
 """Bars as they pass between the parts of the service."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -33,10 +34,12 @@ class Bars:
     `time`, shape (n,), is each bar's open in seconds since 1970 UTC; for daily and weekly bars it
     is the market's date at 00:00Z. `values`, shape (n, 5), follows `COLUMNS`. Prices are finite
     and positive, and high and low enclose open and close. An unknown volume is NaN.
+    `features` holds the user's own columns by name, each of shape (n,) with NaN where missing.
     """
 
     time: Times
     values: Float64s
+    features: Mapping[str, Float64s] = field(default_factory=dict)
 
     @classmethod
     def empty(cls) -> Self:
@@ -46,15 +49,21 @@ class Bars:
         return len(self.time)
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Bars":
-        return Bars(self.time[rows], self.values[rows])
+        features = {name: column[rows] for name, column in self.features.items()}
+        return Bars(self.time[rows], self.values[rows], features)
 
     @property
     def close(self) -> Float64s:
         return self.values[:, CLOSE]
 
+    def feature(self, name: str) -> Float64s:
+        """One of the user's columns; all NaN if these bars lack it."""
+        return self.features[name] if name in self.features else np.full(len(self), np.nan)
+
     def copy(self) -> "Bars":
         """Bars of their own. A slice keeps all of what it was cut from in memory."""
-        return Bars(self.time.copy(), self.values.copy())
+        features = {name: column.copy() for name, column in self.features.items()}
+        return Bars(self.time.copy(), self.values.copy(), features)
 
     def between(self, start: int | None, end: int | None, last: int | None = None) -> "Bars":
         """The bars from `start` to `end`, both included, and of those only the `last` few."""
@@ -68,14 +77,18 @@ class Bars:
     def adjusted(self, adjustment: "PriceAdjustment") -> "Bars":
         values = self.values.copy()
         values[self.time < adjustment.before, :VOLUME] *= adjustment.factor
-        return Bars(self.time, values)
+        return Bars(self.time, values, self.features)
 
     def merged(self, newer: "Bars") -> "Bars":
         """Both sets of bars; where both have a time, the newer copy."""
         if not len(self) or not len(newer):
             return newer if len(newer) else self
         time, rows = np.unique(np.concatenate([newer.time, self.time]), return_index=True)
-        return Bars(time, np.concatenate([newer.values, self.values])[rows])
+        features = {
+            name: np.concatenate([newer.feature(name), self.feature(name)])[rows]
+            for name in {**self.features, **newer.features}
+        }
+        return Bars(time, np.concatenate([newer.values, self.values])[rows], features)
 
 
 def widened(values: Float64s) -> Float64s:

@@ -26,6 +26,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 MAX_FILE_BYTES = 4 * 2**20
 DEFAULT_COST_BPS = 10.0
+MAX_FEATURES = 64
 MAX_HORIZONS, MAX_HORIZON_BARS = 5, 500
 BUILT_IN_SOURCES = ("yahoo", "moex", "file", "push")
 
@@ -70,6 +71,7 @@ class Instrument(BaseModel):
     stamps: Literal["open", "close"] = "open"
     dates: Literal["dmy", "mdy"] | None = None
     decimal: Literal["point", "comma"] | None = None
+    columns: dict[str, str] = {}  # such as {"close": "tradePrice"}
 
     @property
     def market(self) -> Market | None:
@@ -111,6 +113,7 @@ class Tuning(BaseModel):
 class SeriesSettings(Instrument, Tuning):
     timeframes: Annotated[tuple[Timeframe, ...], Field(min_length=1)] = (Timeframe.D1,)
     inputs: Annotated[tuple[Input, ...], Field(max_length=64)] = ()
+    features: Annotated[tuple[Symbol, ...], Field(max_length=MAX_FEATURES)] = ()
     cost_bps: Annotated[float, Field(ge=0, le=10_000)] = DEFAULT_COST_BPS
     horizons: tuple[Annotated[int, Field(ge=1, le=MAX_HORIZON_BARS, strict=True)], ...] = (1, 5, 20)
 
