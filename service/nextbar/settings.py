@@ -52,6 +52,7 @@ def fit_for_a_header(token: SecretStr) -> SecretStr:
 
 
 Symbol = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_printable)]
+Role = Literal["time", "open", "high", "low", "close", "volume", "symbol"]
 Location = Annotated[Path, AfterValidator(_beside_the_file)]
 Layers = Annotated[
     tuple[Annotated[int, Field(ge=1, le=512)], ...], Field(min_length=1, max_length=8)
@@ -71,7 +72,7 @@ class Instrument(BaseModel):
     stamps: Literal["open", "close"] = "open"
     dates: Literal["dmy", "mdy"] | None = None
     decimal: Literal["point", "comma"] | None = None
-    columns: dict[str, str] = {}  # such as {"close": "tradePrice"}
+    columns: dict[Role, Symbol] = {}  # such as {"close": "tradePrice"}
 
     @property
     def market(self) -> Market | None:

@@ -99,7 +99,7 @@ def test_joined_files_must_agree_on_their_columns(refusal):
             "<html>\n<body>Too many requests</body>",
             "line 1: '<html>' does not begin a file of bars",
         ),
-        (written("time,price,size", "{t},{c},{v}"), "does not begin a file of bars"),
+        (written("time,price,size", "{t},{c},{v}"), "no column for the open, high, low"),
         (written("Date,Open,High,Low,Adj Close", "{t},{o},{h},{l},{c}"), "no column for the close"),
         (written("time,a,b,d,e", "{t},{o},{h},{l},{c}"), "line 1: the header 'time, a, b, d, e'"),
         (written("open,high,low,close", "{o},{h},{l},{c}"), "no column for the time"),

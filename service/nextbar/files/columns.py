@@ -3,8 +3,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, permutations
 from typing import Literal
@@ -131,19 +131,48 @@ class Roles:
     prices: tuple[int, ...]
     volumes: tuple[tuple[int, ...], ...]
     symbol: int | None
-    stamps: Literal["open", "close"] | None = (
-        None  # "open" or "close", if the column's name says so
-    )
+    stamps: Literal["open", "close"] | None = None  # if the column's name says so
 
 
-def find_roles(table: Table) -> Roles:
-    return _by_name(table) if table.names else _by_position(table)
+def column_of(table: Table, name: str) -> int:
+    """The column that the user names, in any letter case."""
+    found = [c for c, its in enumerate(table.names) if its == name] or [
+        c for c, its in enumerate(table.names) if its.strip().casefold() == name.casefold()
+    ]
+    if len(found) != 1:
+        names = ", ".join(map(quoted, filter(None, table.names[:100]))) or "unnamed: add a header"
+        many = "more than one" if found else "no"
+        raise FileError(f"it has {many} column {quoted(name)}. Its columns are {names}.")
+    return found[0]
 
 
-def _by_name(table: Table) -> Roles:
+def find_roles(
+    table: Table, given: Mapping[str, str], features: Sequence[int], *, closes_only: bool
+) -> Roles:
+    """A `given` column takes its role's usual name. Its rivals and the features lose theirs."""
+    header = list(table.names)
+    prices = [c for role in (*PRICES, "volume") for c in columns_named(header, role)[:1]]
+    for column in {*features} - {*prices}:
+        header[column] = ""
+    for role in given:
+        for column in columns_named(header, role):
+            header[column] = ""
+    named = {role: column_of(table, name) for role, name in given.items()}
+    for role, column in named.items():
+        header[column] = role if role != "time" else header[column]
+    if not header:
+        return _by_position(table)
+    found = price_names(header) | {role: [named[role]] for role in PRICES if role in named}
+    if closes_only and len(found) < len(PRICES):
+        others = [c for c in range(len(header)) if table.names[c] and not _is_dated(table, c)]
+        if close := found.get("close", others if len(others) == 1 else []):
+            found = dict.fromkeys(PRICES, close)
+    return _by_name(replace(table, names=tuple(header)), _named_prices(table, found), named)
+
+
+def _by_name(table: Table, prices: tuple[int, ...], named: Mapping[str, int]) -> Roles:
     header = table.names
-    prices = _named_prices(table)
-    stamp, clock = _named_time(table, prices)
+    stamp, clock = _named_time(table, prices, named.get("time"))
     real = volume_columns(header, prices[-1])[:1] + columns_named(header, "ticks")[:1]
     sides = (*columns_named(header, "up")[:1], *columns_named(header, "down")[:1])
     volumes = tuple((column,) for column in real) or ((sides,) if len(sides) == 2 else ())
@@ -153,34 +182,32 @@ def _by_name(table: Table) -> Roles:
     return Roles(stamp, clock, prices, volumes, symbol, edge)
 
 
-def _named_prices(table: Table) -> tuple[int, ...]:
-    found = price_names(table.names)
+def _named_prices(table: Table, found: Mapping[str, list[int]]) -> tuple[int, ...]:
     if missing := [role for role in PRICES if role not in found]:
-        raise _header_error(
-            table, f"has no column for the {', '.join(missing)}", "A bar needs all four."
-        )
+        option = ",".join(f"{role}=NAME" for role in missing)
+        remedy = f"A bar needs all four. If they have other names, give --columns {option}."
+        raise _header_error(table, f"has no column for the {', '.join(missing)}", remedy)
     for role, columns in found.items():
         if len(columns) > 1:
             rivals = " and ".join(quoted(table.names[column]) for column in columns[:2])
-            raise _header_error(
-                table, f"has both {rivals} for the {role}", "Keep one symbol in each file."
-            )
+            remedy = f"Keep one symbol in each file, or choose with --columns {role}=NAME."
+            raise _header_error(table, f"has both {rivals} for the {role}", remedy)
     return tuple(found[role][0] for role in PRICES)
 
 
-def _named_time(table: Table, prices: tuple[int, ...]) -> tuple[int, int | None]:
+def _named_time(table: Table, prices: tuple[int, ...], given: int | None) -> tuple[int, int | None]:
     named = time_columns(table.names)
     dated = [column for column in named if _mostly_stamps(table, column)]
     others = (c for c in range(len(table.names)) if c not in prices and _is_dated(table, c))
     serial = [0] if 0 not in prices and _share(table, 0, r"^[2-6]\d{4}([.,]\d+)?$") == 1 else []
-    stamp = next(chain(dated, others, named, serial), None)
+    stamp = next(chain(dated, others, named, serial), None) if given is None else given
     if stamp is None:
-        raise _header_error(table, "has no column for the time", "Name it 'time' or 'date'.")
+        raise _header_error(table, "has no column for the time", "Give --columns time=NAME.")
     if _has_time_of_day(table, stamp):
         return stamp, None
     # A bare date gives way to a fuller stamp, and is completed by a column of clock times.
     ends = columns_named(table.names, "end")
-    for column in dated:
+    for column in dated if given is None else ():
         if column not in ends and _has_time_of_day(table, column):
             return column, None
     clocks = (
@@ -188,6 +215,7 @@ def _named_time(table: Table, prices: tuple[int, ...]) -> tuple[int, int | None]
         for column in named
         if column != stamp
         and column not in ends
+        and _folded(table.names[column]) != "day"
         and _share(table, column, _CLOCK if column in dated else r"\d") > 0.5
     )
     return stamp, next(clocks, None)

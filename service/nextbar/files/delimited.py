@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,11 @@ def find_layout(lines: list[str]) -> Layout:
         for separator, cells in rows.items():
             if _is_bar(cells) and not _header_follows(lines[number + 1 :], separator):
                 return _without_header(lines, number, separator)
+    for number, (above, line) in enumerate(pairwise(lines)):  # too few columns for whole bars
+        for separator in SEPARATORS[:-1]:
+            names, cells = cells_of(above, separator), cells_of(line, separator)
+            if 1 < len(names) == len(cells) and has_stamp(cells) and not has_stamp(names):
+                return _below_header(lines, number, separator)
     number, line = next((n, line) for n, line in enumerate([*lines, "?"], 1) if line.strip())
     raise FileError(
         f"{quoted(line)} does not begin a file of bars. Expected columns for the time, open, high, "

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from io import BufferedIOBase
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,10 @@ from charset_normalizer import from_bytes
 
 from nextbar.files.delimited import split_text
 from nextbar.files.table import MAX_BYTES, Column, FileError, Table, check_bytes, check_cells
+from nextbar.tickers import one_ticker
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "cp1251", "cp932", "gb18030"]
 _UNPACKED_AT_ONCE = 96 * 2**20
@@ -119,15 +123,30 @@ def _columnar(data: bytes) -> Table:
         table = fragment.to_table(use_threads=False)
         table.validate(full=True)
         names = tuple(table.column_names)
-        columns = tuple(_plain(column.combine_chunks()) for column in table.columns)
+        columns = tuple(map(_plain, table.columns))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise FileError(f"the file is damaged ({str(error).strip()}). Save it again.") from error
     return Table(names, columns, np.arange(1, table.num_rows + 1))
 
 
+def frame_table(frame: "pd.DataFrame") -> Table:
+    """The index and the columns. Rows are counted from 0, as `iloc` does."""
+    frame, symbol = one_ticker(frame)
+    levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+    named = [(level.name or "", level) for level in levels if level.name or level.dtype.kind != "i"]
+    columns = tuple(
+        _plain(pa.array(cells if cells.dtype.kind in "iufM" else cells.astype("string[python]")))
+        for _, cells in [*named, *frame.items()]
+    )
+    names = tuple(str(name) for name, _ in [*named, *frame.items()])
+    unnamed = frame.columns.dtype.kind == "i"
+    return Table(() if unnamed else names, columns, np.arange(len(frame)), symbol=symbol)
+
+
 def _plain(column: Column) -> Column:
     """Numbers and times as they are, and anything else as text."""
     kind = column.type
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_timestamp(kind):
         return column
     try:

@@ -1,15 +1,16 @@
 """Reads a file into one series: one symbol, one bar for each time, oldest first."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, overload
+from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
 import numpy as np
 
-from nextbar.bars import COLUMNS, OPEN, VOLUME, Bars, Float64s
+from nextbar.bars import COLUMNS, OPEN, VOLUME, Bars
 from nextbar.errors import NextbarError
-from nextbar.files.columns import PRICES, find_roles, price_order
-from nextbar.files.formats import load_table
+from nextbar.files.columns import PRICES, Roles, column_of, find_roles, price_order, time_columns
+from nextbar.files.formats import frame_table, load_table
 from nextbar.files.labels import Labels, label_bars, unknown_timeframe
 from nextbar.files.stamps import read_stamps
 from nextbar.files.table import FileError, Table, counted, distinct, first, quoted, time_text
@@ -17,6 +18,10 @@ from nextbar.files.values import enclosed, read_values
 from nextbar.ingest import sanity
 from nextbar.timeframes import MINUTE, Timeframe
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Source: TypeAlias = "Path | pd.DataFrame"
 # A three-for-two split, the smallest of the usual ones, is a little more than this.
 _JUMP = np.log(1.4)
 _JUMPS_LISTED = 10
@@ -32,6 +37,9 @@ class FileOptions:
     stamps: Literal["open", "close"] = "open"
     dates: Literal["dmy", "mdy"] | None = None
     decimal: Literal["point", "comma"] | None = None
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # role: name
+    features: tuple[str, ...] = ()
+    closes_only: bool = False  # whether a close may stand for all four prices, as in an input
 
 
 _DEFAULTS = FileOptions()
@@ -61,27 +69,31 @@ class BarFile(LooseBarFile):
 
 @overload
 def read_bars(
-    path: Path, options: FileOptions = ..., *, growing: bool = ..., infer: Literal[True] = ...
+    source: Source, options: FileOptions = ..., *, growing: bool = ..., infer: Literal[True] = ...
 ) -> BarFile: ...
 @overload
 def read_bars(
-    path: Path, options: FileOptions = ..., *, growing: bool = ..., infer: bool
+    source: Source, options: FileOptions = ..., *, growing: bool = ..., infer: bool
 ) -> LooseBarFile: ...
 def read_bars(
-    path: Path, options: FileOptions = _DEFAULTS, *, growing: bool = False, infer: bool = True
+    source: Source, options: FileOptions = _DEFAULTS, *, growing: bool = False, infer: bool = True
 ) -> LooseBarFile:
-    """Read a file, or raise a `NextbarError` that names the line, the cause and the remedy.
+    """Read a file or DataFrame, or raise a `NextbarError` with the line, cause and remedy.
 
     `growing` means that another program appends to the file: a last line without its newline is
     left out and, if the timeframe is given, there may be no bars yet. With `infer` off, a
     timeframe that cannot be worked out is None instead of an error.
     """
+    is_file = isinstance(source, Path)
     try:
-        found = _read(load_table(path, growing=growing), options, infer=infer)
+        table = (
+            load_table(source, growing=growing) if isinstance(source, Path) else frame_table(source)
+        )
+        found = _read(table, options, infer=infer)
         if not len(found.bars) and not (growing and options.timeframe):
             raise FileError("it has no rows with prices. Check what was exported.")
     except FileError as error:
-        place = f"{path}, {error.place}" if error.place else path
+        place = ", ".join(filter(None, [str(source) if is_file else "the DataFrame", error.place]))
         raise NextbarError(f"{place}: {error}") from error
     if found.timeframe is None:
         return found
@@ -93,11 +105,13 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
     nothing = LooseBarFile(Bars.empty(), options.timeframe, table.symbol, zoned=True, notes=())
     if not len(table):
         return nothing
-    roles = find_roles(table)
-    table, values, dropped = read_values(table, roles, options.decimal)
+    features = [column_of(table, name) for name in options.features]
+    roles = find_roles(table, options.columns, features, closes_only=options.closes_only)
+    table, read, dropped = read_values(table, roles, features, options.decimal)
+    values, extra = read[:, : len(COLUMNS)], read[:, len(COLUMNS) :]
     if not len(table):
         return nothing
-    notes = [*table.notes, *dropped]
+    notes = [*table.notes, *dropped, *unused_notes(table, roles, features)]
     symbol = only_symbol(table, roles.symbol)
     stamps = read_stamps(table, roles, options.dates)
     usual = list(range(VOLUME))
@@ -109,11 +123,20 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
     closes = (roles.stamps or options.stamps) == "close"
     labels = label_bars(table, stamps, values, options.timeframe, options.timezone, closes=closes)
     zone_known = stamps.zoned or options.timezone is not None
-    bars, merged = in_order(table, roles.stamp, labels, values, zone_known=zone_known)
+    bars = Bars(labels.time, values, dict(zip(options.features, extra.T, strict=True)))
+    bars, merged = in_order(table, roles.stamp, labels, bars, zone_known=zone_known)
     if infer and labels.timeframe is None:
         raise unknown_timeframe(labels.spacing)
     notes += [*widened, *merged, *jump_notes(bars, intraday=labels.intraday)]
     return LooseBarFile(bars, labels.timeframe, symbol, stamps.zoned, tuple(notes))
+
+
+def unused_notes(table: Table, roles: Roles, features: list[int]) -> list[str]:
+    used = {roles.stamp, roles.symbol, *roles.prices, *features, *time_columns(table.names)}
+    used = used.union(*roles.volumes)
+    unused = [quoted(name) for c, name in enumerate(table.names) if name and c not in used]
+    listed = ", ".join(unused[:20]) + (", ..." if unused[20:] else "")
+    return [f"Not used: {listed}. To learn from a column, give --feature NAME."] if unused else []
 
 
 def only_symbol(table: Table, column: int | None) -> str | None:
@@ -132,21 +155,25 @@ def only_symbol(table: Table, column: int | None) -> str | None:
 
 
 def in_order(
-    table: Table, stamp: int, labels: Labels, values: Float64s, *, zone_known: bool
+    table: Table, stamp: int, labels: Labels, bars: Bars, *, zone_known: bool
 ) -> tuple[Bars, list[str]]:
     """The bars in order of time, with exact copies merged."""
+    values = (
+        np.column_stack([bars.values, *bars.features.values()]) if bars.features else bars.values
+    )
     try:
         rows = sanity.distinct_rows(labels.time, values)
     except sanity.DuplicateError as error:
         old, new = values[[error.earlier, error.row], error.column]
+        name = [*COLUMNS, *bars.features][error.column]
         hint = "" if zone_known or not labels.intraday else _CLOCK_HINT
         raise table.error(
             error.row,
             f"the bar of {table.quote(error.row, stamp)} is also at {table.place(error.earlier)}, "
-            f"with the {COLUMNS[error.column]} {old:.15g} there and {new:.15g} here. "
+            f"with the {name} {old:.15g} there and {new:.15g} here. "
             f"Remove one of the conflicting duplicates{hint}.",
         ) from None
-    bars, copies = Bars(labels.time, values), len(table) - len(rows)
+    copies = len(table) - len(rows)
     if copies or (rows[1:] < rows[:-1]).any():
         bars = bars[rows]
     if labels.timeframe and labels.intraday:

@@ -31,7 +31,7 @@ class FileError(NextbarError):
 class Table:
     """A file's cells by column.
 
-    `names` is empty without a header. `separator` is None for Parquet and Feather.
+    `names` is empty without a header. `separator` is None unless the file is delimited text.
     """
 
     names: tuple[str, ...]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -33,12 +34,12 @@ _MARKS = {"point": (r"\.", ","), "comma": (",", r"\.")}
 
 
 def read_values(
-    table: Table, roles: Roles, decimal: str | None
+    table: Table, roles: Roles, features: Sequence[int], decimal: str | None
 ) -> tuple[Table, Float64s, list[str]]:
-    """The rows that have prices, their values in the order of `COLUMNS`, and notes on the rest."""
+    """The rows that have prices, their `COLUMNS` and then their features, and notes on the rest."""
     volumes = [column for columns in roles.volumes for column in columns]
-    decimal = decimal or find_decimal(table, roles.prices, volumes[:1])
-    values = np.empty((len(table), len(COLUMNS)), order="F")
+    decimal = decimal or find_decimal(table, roles.prices, volumes[:1], features)
+    values = np.empty((len(table), len(COLUMNS) + len(features)), order="F")
     for index, column in enumerate(roles.prices):
         values[:, index] = read_numbers(table, column, decimal)
     prices = values[:, :VOLUME]
@@ -48,6 +49,8 @@ def read_values(
         notes = _check_unpriced(table.only(~priced), roles, prices[~priced])
         table, values = table.only(priced), np.asfortranarray(values[priced])
     values[:, VOLUME] = _volume(table, roles, decimal, values[:, CLOSE])
+    for index, column in enumerate(features, len(COLUMNS)):
+        values[:, index] = read_feature(table, column, decimal)
     return table, values, notes
 
 
@@ -118,6 +121,19 @@ def _amounts(table: Table, column: int, decimal: str) -> Float64s:
     return amounts
 
 
+def read_feature(table: Table, column: int, decimal: str) -> Float64s:
+    cells = table.columns[column]
+    if cells.type == pa.string():
+        for word, digit in (("true|wahr", "1"), ("false|falsch", "0")):
+            cells = pc.replace_substring_regex(cells, rf"(?i)^\s*({word})\s*$", digit)
+    values = read_numbers(replace(table, columns=(cells,)), 0, decimal, scaled=True)
+    if np.isinf(values).any():
+        row = first(np.isinf(values))
+        cause = f"the feature {quoted(table.names[column])} is {table.quote(row, column)}"
+        raise table.error(row, f"{cause}. Write a finite number, true or false, or leave it empty.")
+    return values
+
+
 def enclosed(table: Table, values: Float64s) -> tuple[Float64s, list[str]]:
     """The values with high and low widened where they lie slightly inside the open or close."""
     inside = sanity.outside_range(values, 0)
@@ -137,22 +153,15 @@ def enclosed(table: Table, values: Float64s) -> tuple[Float64s, list[str]]:
     return widened(values), [note]
 
 
-def find_decimal(table: Table, prices: Sequence[int], volumes: Sequence[int]) -> str:
-    """The decimal mark, 'point' or 'comma', that the prices or else the volumes prove."""
+def find_decimal(table: Table, prices: Sequence[int], *others: Sequence[int]) -> str:
+    """The decimal mark, 'point' or 'comma', that the prices or else the other columns prove."""
+    for columns, rows in ((prices, _SAMPLE_ROWS), *((each, None) for each in (prices, *others))):
+        if texts := [table.text(c, rows) for c in columns if table.columns[c].type == pa.string()]:
+            votes = {mark: matches(pa.concat_arrays(texts), _proof(mark)).sum() for mark in _MARKS}
+            if any(votes.values()):
+                return max(votes, key=lambda mark: votes[mark])
     prices = [column for column in prices if table.columns[column].type == pa.string()]
-    for columns, rows in ((prices, _SAMPLE_ROWS), (prices, None), (volumes, None)):
-        if not (prices and columns):
-            continue
-        cells = pa.concat_arrays([table.text(column, rows) for column in columns])
-        votes = {mark: matches(cells, _proof(mark)).sum() for mark in _MARKS}
-        if any(votes.values()):
-            return max(votes, key=lambda mark: votes[mark])
-    return _by_magnitude(table, prices) if prices else _of_volumes(table, volumes)
-
-
-def _of_volumes(table: Table, volumes: Sequence[int]) -> str:
-    texts = (table.text(column, _SAMPLE_ROWS) for column in volumes)
-    return "comma" if any(matches(text, _proof("comma")).any() for text in texts) else "point"
+    return _by_magnitude(table, prices) if prices else "point"
 
 
 def _proof(decimal: str) -> str:

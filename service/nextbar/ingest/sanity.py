@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from nextbar.bars import CLOSE, COLUMNS, HIGH, LOW, OPEN, VOLUME, Bars, Float64s, Times
+from nextbar.bars import CLOSE, HIGH, LOW, OPEN, VOLUME, Bars, Float64s, Times
 from nextbar.clock import iso
 from nextbar.errors import NextbarError
 from nextbar.timeframes import MINUTE, Timeframe
@@ -70,7 +70,7 @@ def distinct_rows(time: Times, values: Float64s) -> NDArray[np.intp]:
     old, new = values[rows[again - 1]], values[rows[again]]
     differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
     if differs.any():
-        pair, column = divmod(int(differs.argmax()), len(COLUMNS))
+        pair, column = divmod(int(differs.argmax()), values.shape[1])
         raise DuplicateError(int(rows[again[pair]]), int(rows[again[pair] - 1]), column)
     return np.delete(rows, again)
 

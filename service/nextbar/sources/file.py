@@ -11,7 +11,7 @@ from nextbar.bars import Feed
 from nextbar.errors import NextbarError
 from nextbar.files import BarFile, FileOptions, read_bars
 from nextbar.markets import Market
-from nextbar.settings import Instrument
+from nextbar.settings import Input, Instrument, SeriesSettings
 from nextbar.sources.protocol import Reply, SourceError
 from nextbar.timeframes import Timeframe
 
@@ -96,7 +96,16 @@ class FileSource:
 
 def options_of(instrument: Instrument, timeframe: Timeframe | None = None) -> FileOptions:
     zone = instrument.market.zone if instrument.market else None
-    return FileOptions(timeframe, zone, instrument.stamps, instrument.dates, instrument.decimal)
+    return FileOptions(
+        timeframe,
+        zone,
+        instrument.stamps,
+        instrument.dates,
+        instrument.decimal,
+        dict(instrument.columns.items()),
+        features=instrument.features if isinstance(instrument, SeriesSettings) else (),
+        closes_only=isinstance(instrument, Input),
+    )
 
 
 def check_zone_known(instrument: Instrument, found: BarFile, remedy: str) -> None:
