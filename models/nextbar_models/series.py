@@ -31,6 +31,8 @@ class ModelConfig:
     """False serves the nightly model alone. The online model still gives its verdicts."""
     horizons: tuple[int, ...] = (1, 5, 20)
     """The numbers of bars to forecast together. They are sorted, and 1 is always among them."""
+    features: int = 0
+    """How many features of the user's own there are."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hidden", tuple(self.hidden))
@@ -39,8 +41,8 @@ class ModelConfig:
             raise ValueError(
                 f"step_seconds, window, hidden and horizons must be positive in {self}"
             )
-        if not (self.inputs >= 0 and self.seed >= 0 and self.cost >= 0):
-            raise ValueError(f"inputs, seed and cost must not be negative in {self}")
+        if not (min(self.inputs, self.features, self.seed) >= 0 and self.cost >= 0):
+            raise ValueError(f"inputs, features, seed and cost must not be negative in {self}")
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class LogReturns:
     upcoming: NDArray[np.int32] = field(default_factory=lambda: np.empty((0, 0), np.int32))
     """[n, longest horizon] Wall-clock seconds from the bar's open to that of each coming bar, by
     the market's calendar. It is empty without one, and the pauses learned from the bars serve."""
+    features: Float64s = field(default_factory=lambda: np.empty((0, 0)))
+    """[n, f] The user's own features at the bar's close, on any scale; NaN if missing."""
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -68,10 +72,11 @@ class LogReturns:
         for name in ("prices", "volume", "inputs"):
             fields[name] = dense(fields[name], np.float64)
         n = len(self.time)
-        known = self.upcoming if np.size(self.upcoming) else np.empty((n, 0))
-        fields["upcoming"] = dense(known, np.int32)
+        for name, kind in (("upcoming", np.int32), ("features", np.float64)):
+            given = np.shape(fields[name])[-1]
+            fields[name] = dense(fields[name] if given else np.empty((n, 0)), kind)
         flat = self.time.shape == self.local_time.shape == self.volume.shape == (n,)
-        tables = self.inputs.shape[:-1] == self.upcoming.shape[:-1] == (n,)
+        tables = all(fields[name].shape[:-1] == (n,) for name in ("inputs", "upcoming", "features"))
         if not (flat and self.prices.shape == (n, 4) and tables):
             shapes = {name: array.shape for name, array in fields.items()}
             raise ValueError(f"the arrays do not describe the same {n} bars: {shapes}")

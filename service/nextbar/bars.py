@@ -1,6 +1,6 @@
 """Bars as they pass between the parts of the service."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -59,6 +59,10 @@ class Bars:
     def feature(self, name: str) -> Float64s:
         """One of the user's columns; all NaN if these bars lack it."""
         return self.features[name] if name in self.features else np.full(len(self), np.nan)
+
+    def feature_table(self, names: Sequence[str]) -> Float64s:
+        """Those columns side by side, shape (n, len(names))."""
+        return np.array([self.feature(name) for name in names]).reshape(len(names), len(self)).T
 
     def copy(self) -> "Bars":
         """Bars of their own. A slice keeps all of what it was cut from in memory."""

@@ -11,6 +11,7 @@ import numpy as np
 from nextbar_models.compiled import Float32s, Float64s, Row, Rows, clip, kernel, struct
 from nextbar_models.features import seasonal_ewma as ewma
 from nextbar_models.features.baseline import sane
+from nextbar_models.features.ranks import FEATURE_COLUMNS
 from nextbar_models.features.seasonal_ewma import FACTORS, SLOW, SPAN_COUNT, SPANS
 from nextbar_models.features.session_gaps import DAY, HOUR, WEEK
 from nextbar_models.series import LOW, ModelConfig
@@ -85,7 +86,7 @@ def feature_count(config: ModelConfig) -> int:
 
 
 def window_columns(config: ModelConfig) -> int:
-    """How many leading features are the sliding window and the extra inputs."""
+    """How many leading features are the sliding window, extra inputs and user's features."""
     return np.dtype(_window_fields(config)).itemsize // np.float32().itemsize
 
 
@@ -100,6 +101,7 @@ def _window_fields(config: ModelConfig) -> list[tuple[str, object, tuple[int]]]:
         ("returns", "f4", (config.window,)),
         ("heights", "f4", (config.window,)),
         ("inputs", _INPUT_COLUMNS, (config.inputs,)),
+        ("own", FEATURE_COLUMNS, (config.features,)),
     ]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar_models.compiled import Float32s, Float64s, Integers, Rows, kernel, struct
-from nextbar_models.features import baseline, columns
+from nextbar_models.features import baseline, columns, ranks
 from nextbar_models.features import session_gaps as gaps
 from nextbar_models.features.baseline import BASELINE, SCALED_BAR
 from nextbar_models.features.horizon_baseline import (
@@ -34,12 +34,13 @@ class Features:
         self._state = memory["state"]
         self._pauses = (memory["pauses"][0], memory["closures"][0])
         row = memory["latest"]
-        self._inputs = memory["inputs"][0]
+        self._extra_states = (memory["inputs"][0], memory["own"][0])
         self._row = row.view(np.float32)
         self._row_parts = (
             row["returns"][0],
             row["heights"][0],
             row["inputs"][0],
+            row["own"][0],
             row["horizons"][0],
             row["bar"],
         )
@@ -49,6 +50,7 @@ class Features:
         return struct(
             state=_STATE,
             inputs=(columns.INPUT_STATE, (config.inputs,)),
+            own=(ranks.FEATURE_STATE, (config.features,)),
             latest=columns.row_type(config),
             pauses=gaps.pause_table(config.step_seconds),
             closures=gaps.pause_table(max(config.step_seconds, HOUR)),
@@ -68,13 +70,15 @@ class Features:
             raise ValueError(
                 f"expected {config.inputs} extra inputs, got {log_returns.inputs.shape[1]}"
             )
+        if (given := log_returns.features.shape[1]) != config.features:
+            raise ValueError(f"expected {config.features} features of the user's, got {given}")
         features = np.empty((len(log_returns), len(self._gains)), np.float32)
         bars = np.empty(len(log_returns), SCALED_BAR)
         scales = np.empty((len(log_returns), len(self._mixes)), HORIZON_SCALES)
         _extract(
             self._state,
             *self._pauses,
-            self._inputs,
+            *self._extra_states,
             self._row,
             *self._row_parts,
             self._gains,
@@ -85,6 +89,7 @@ class Features:
             log_returns.prices,
             log_returns.volume,
             log_returns.inputs,
+            log_returns.features,
             log_returns.upcoming,
             features,
             bars,
@@ -132,10 +137,12 @@ def _extract(
     pauses: Rows,
     closures: Rows,
     input_states: Rows,
+    own_states: Rows,
     row: Float32s,
     returns: Float32s,
     heights: Float32s,
     input_columns: Rows,
+    own_columns: Rows,
     horizon_columns: Float32s,
     bar_columns: Rows,
     gains: Float32s,
@@ -146,6 +153,7 @@ def _extract(
     prices: Float64s,
     volume: Float64s,
     inputs: Float64s,
+    own: Float64s,
     upcoming: NDArray[np.int32],
     features: Float32s,
     bars: Rows,
@@ -170,6 +178,7 @@ def _extract(
         pause = pause_after(pauses, step, local_time[n], upcoming[n], np.int64(0), local_time[n])
 
         columns.write_inputs(input_states, inputs[n], input_columns)
+        ranks.write_features(own_states, own[n], own_columns)
         if bar.informative:
             state.traded_time = local_time[n]
             height = baseline.update_baseline(state, step, bar)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,9 +56,8 @@ class Ensemble:
 
     def fits(self, config: ModelConfig) -> bool:
         """Whether it can forecast that config's horizons from its features."""
-        ours = self.config
-        same_features = ours.window == config.window and ours.inputs == config.inputs
-        return self.finite and same_features and ours.horizons == config.horizons
+        shaping = attrgetter("window", "inputs", "features", "horizons")
+        return self.finite and shaping(self.config) == shaping(config)
 
     def renewed(self, fresh: "Ensemble") -> "Ensemble":
         """This ensemble with `fresh` members added, and the oldest dropped beyond MEMBERS."""

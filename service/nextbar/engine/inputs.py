@@ -43,7 +43,8 @@ def log_returns_of(
         opens = market.local_times(labels.ravel(), timeframe).reshape(labels.shape)
         upcoming = (opens - local_times[:, None]).astype(np.int32)
     prices = log_prices(bars, previous)
-    return LogReturns(bars.time, local_times, prices, volume, changes, upcoming), tuple(seen)
+    own = bars.feature_table(series.features)
+    return LogReturns(bars.time, local_times, prices, volume, changes, upcoming, own), tuple(seen)
 
 
 def log_prices(bars: Bars, previous: Bars | None = None) -> Float64s:

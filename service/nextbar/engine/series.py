@@ -20,6 +20,8 @@ class Series:
     schedule: Schedule
     input_lags: tuple[int, ...] = ()
     """For each input, how many seconds before the series' bar its own must close to be seen."""
+    features: tuple[str, ...] = ()
+    """The names of the user's own features; `config.features` counts them."""
 
     def lag_of(self, column: int) -> int:
         return self.input_lags[column] if self.input_lags else 0
@@ -29,7 +31,7 @@ class Series:
 
 
 def series_of(settings: Settings, entry: SeriesSettings, timeframe: Timeframe) -> Series:
-    chosen: dict[str, Any] = {"horizons": entry.horizons}
+    chosen: dict[str, Any] = {"horizons": entry.horizons, "features": len(entry.features)}
     for tuning in (settings, entry):
         values = {"window": tuning.window, "hidden": tuning.layers, "seed": tuning.seed}
         chosen |= {name: value for name, value in values.items() if value is not None}
@@ -41,4 +43,5 @@ def series_of(settings: Settings, entry: SeriesSettings, timeframe: Timeframe) -
         ),
         Schedule(settings.nightly_hour),
         tuple(item.delay_seconds for item in entry.inputs),
+        entry.features,
     )
