@@ -16,7 +16,7 @@ A `Forecaster` takes each bar through `features`, then through the online model 
 and the nightly ensemble in `forecast`. `evaluation` scores the result. `nn` holds the networks.
 """
 
-from nextbar_models.evaluation.atr import atr_forecasts
+from nextbar_models.evaluation.atr import atr_forecasts, peer_forecasts
 from nextbar_models.evaluation.feasibility import Verdict, Verdicts
 from nextbar_models.evaluation.horizon_record import TOUCH_RATES, HorizonRecord, HorizonScores
 from nextbar_models.evaluation.outcomes import outcomes
@@ -83,5 +83,6 @@ __all__ = [
     "examples",
     "feature_count",
     "outcomes",
+    "peer_forecasts",
     "train",
 ]

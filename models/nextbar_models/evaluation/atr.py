@@ -12,8 +12,9 @@ that an outlier has touched, in their bars or through their ATR, are left out of
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nextbar_models.compiled import Float64s, Row, Rows, clip, kernel, struct
+from nextbar_models.compiled import Float64s, Row, Rows, clip, dense, kernel, struct
 from nextbar_models.evaluation.outcomes import HIGH_LEVELS, OUTCOME, SIDE_LEVELS, write_outcome
 from nextbar_models.series import HIGH, LOW, LogReturns
 
@@ -48,19 +49,44 @@ ATR_PEER = struct(
 
 def atr_forecasts(log_returns: LogReturns, horizon: int) -> Rows:
     """[n] The peer's `RISK_FORECAST` at each bar's close. NaN until it has enough outcomes."""
-    forecasts = np.zeros(len(log_returns), RISK_FORECAST)
+    return peer_forecasts(log_returns, horizon)[0]
+
+
+def peer_forecasts(
+    log_returns: LogReturns, horizon: int, scales: Float64s | None = None
+) -> tuple[Rows, NDArray[np.bool_]]:
+    """The same, with `scales`, [n] positive sizes of a bar, in the place of ATR if they are given.
+
+    Also gives which of the forecasts met an outcome that no outlier had touched.
+    """
+    count = len(log_returns)
+    if scales is not None and scales.shape != (count,):
+        raise ValueError(f"scales must have {count} items, not the shape {scales.shape}")
+    forecasts, ordinary = np.zeros(count, RISK_FORECAST), np.zeros(count + horizon, np.bool_)
     state, ring = np.zeros(1, ATR_PEER), np.zeros((horizon, RING_COLUMNS))
-    _write_forecasts(state, ring, log_returns.prices, np.zeros(1, OUTCOME), forecasts)
-    return forecasts
+    given, scratch = dense(() if scales is None else scales, np.float64), np.zeros(1, OUTCOME)
+    _write_forecasts(state, ring, log_returns.prices, given, scratch, forecasts, ordinary)
+    return forecasts, ordinary[horizon:]
 
 
 @kernel
 def _write_forecasts(
-    states: Rows, ring: Float64s, prices: Float64s, scratch: Rows, forecasts: Rows
+    states: Rows,
+    ring: Float64s,
+    prices: Float64s,
+    scales: Float64s,
+    scratch: Rows,
+    forecasts: Rows,
+    ordinary: NDArray[np.bool_],
 ) -> None:
+    peer = states[0]
     for n in range(len(prices)):
-        learn(states[0], ring, prices[n], scratch[0])
-        write_forecast(states[0], len(ring), forecasts[n])
+        ordinary[n] = learn(peer, ring, prices[n], scratch[0])
+        atr = peer.atr
+        if len(scales):
+            peer.atr = ring[n % len(ring), _ATR] = scales[n]
+        write_forecast(peer, len(ring), forecasts[n])
+        peer.atr = atr  # outliers are always judged by ATR, so all peers skip the same outcomes
 
 
 @kernel

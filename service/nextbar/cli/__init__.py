@@ -21,6 +21,7 @@ for command in (
     commands.demo,
     commands.check,
     commands.replay,
+    commands.evaluate,
     commands.compare,
     commands.bars,
     commands.status,

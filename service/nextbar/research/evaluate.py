@@ -1,0 +1,140 @@
+"""Replays a basket, and compares it with the peers, with other settings and without each feature."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from threading import Lock
+
+import numpy as np
+
+from nextbar.bars import VOLUME
+from nextbar.engine import PendingBars
+from nextbar.engine.reader import market_in
+from nextbar.errors import NextbarError
+from nextbar.ingest.update import BarUpdate
+from nextbar.research.comparison import AGAINST, OURS, WITHOUT, Scored
+from nextbar.research.dataset import Dataset
+from nextbar.research.evaluation import Evaluation
+from nextbar.research.intervals import fewest_bars
+from nextbar.research.replay import replay
+from nextbar.research.scoring import BarScores, Sample
+from nextbar.system.pool import CORES
+from nextbar.timeframes import DAY
+from nextbar_models import FIRST_FORECAST
+
+SEEDS = 3
+"""How often each side is replayed when two settings are compared."""
+
+
+def bars_to_replay(
+    datasets: Mapping[str, Dataset], against: Mapping[str, Dataset] | None = None
+) -> int:
+    """The sum of what `evaluate_basket` will pass to its `progress`."""
+    plans = _plans(datasets, against).values()
+    return sum(len(run.bars) for plan in plans for runs in plan.values() for run in runs)
+
+
+def evaluate_basket(
+    datasets: Mapping[str, Dataset],
+    against: Mapping[str, Dataset] | None = None,
+    *,
+    horizon: int,
+    retrain_every: int | None = None,
+    progress: Callable[[int], None] = lambda bars: None,
+) -> Evaluation:
+    """`against` holds the same series under other settings. Each must have the `horizon`.
+
+    Without `retrain_every`, it retrains as the service does on history.
+    """
+    if retrain_every is not None and retrain_every < 1:
+        raise NextbarError(f"retrain_every must be at least 1 bar, not {retrain_every}")
+    plans, lock = _plans(datasets, against), Lock()
+    samples = {name: _sample(name, dataset, horizon) for name, dataset in datasets.items()}
+
+    def count(bars: int) -> None:
+        with lock:
+            progress(bars)
+
+    def score(name: str, run: Dataset) -> tuple[BarScores, list[float]]:
+        series, sample = run.series, samples[name]
+        series = replace(series, schedule=replace(series.schedule, every_bars=retrain_every))
+        never_live = int(run.bars.time[-1]) + 365 * DAY
+        steps = replay(replace(run, series=series), never_live, count, horizon)
+        column = series.config.horizons.index(horizon)
+        forecasts = np.concatenate([step.predictions[:, column].copy() for step in steps])
+        return sample.scores(forecasts, series.config.cost), sample.touch_rates(forecasts).tolist()
+
+    pool = ThreadPoolExecutor(CORES, "evaluation")
+    try:
+        started = {
+            name: {side: [pool.submit(score, name, run) for run in plan[side]] for side in plan}
+            for name, plan in plans.items()
+        }
+        scored = {}
+        for name, sides in started.items():
+            runs = {side: [future.result()[0] for future in sides[side]] for side in sides}
+            touches, cost = sides[OURS][0].result()[1], datasets[name].series.config.cost
+            scored[name] = Scored.of(samples[name], runs, touches, cost)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return Evaluation(scored, horizon, retrain_every)
+
+
+def _plans(
+    datasets: Mapping[str, Dataset], against: Mapping[str, Dataset] | None
+) -> dict[str, dict[str, list[Dataset]]]:
+    """For each series and each side of its comparisons, the replays to run."""
+    if not datasets:
+        raise NextbarError("there is nothing to evaluate; give at least one series")
+    if against is not None and against.keys() != datasets.keys():
+        raise NextbarError("the two settings must be compared on the same series")
+    plans = {}
+    for name, dataset in datasets.items():
+        sides = {OURS: dataset}
+        if against is not None:
+            sides[AGAINST] = _on_same_bars(name, against[name], dataset)
+        sides |= {WITHOUT + item: _without(item, dataset) for item in dataset.series.features}
+        seeds = SEEDS if len(sides) > 1 else 1
+        plans[name] = {side: [_reseeded(sides[side], n) for n in range(seeds)] for side in sides}
+    return plans
+
+
+def _sample(name: str, dataset: Dataset, horizon: int) -> Sample:
+    sample, needed = Sample.of(dataset.log_returns(), horizon), fewest_bars(horizon)
+    if len(sample) < needed:
+        raise NextbarError(
+            f"{name} is too short to evaluate at a horizon of {horizon}: {len(sample):,} of its"
+            f" {len(dataset.bars):,} bars can be scored, and {needed:,} are needed. The first"
+            f" {FIRST_FORECAST} or more only train, and bars with no trading do not count; give a"
+            f" longer history{' or a shorter horizon' * (horizon > 1)}"
+        )
+    return sample
+
+
+def _on_same_bars(name: str, other: Dataset, own: Dataset) -> Dataset:
+    feed = other.series.feed
+    if np.array_equal(other.bars.values[:, :VOLUME], own.bars.values[:, :VOLUME]):
+        return other
+    if feed == own.series.feed and feed.source != "file":  # a second fetch brought newer bars
+        update = BarUpdate(feed, market_in(other.reader, feed), own.bars)
+        return replace(other, bars=own.bars, reader=PendingBars([update], other.reader))
+    raise NextbarError(
+        f"the two settings give {name} different bars ({len(own.bars):,} and {len(other.bars):,}),"
+        " so they cannot be compared; give both the same timeframe, market and way of reading"
+    )
+
+
+def _without(feature: str, dataset: Dataset) -> Dataset:
+    series = dataset.series
+    kept = tuple(name for name in series.features if name != feature)
+    config = replace(series.config, features=len(kept))
+    return replace(dataset, series=replace(series, features=kept, config=config))
+
+
+def _reseeded(dataset: Dataset, run: int) -> Dataset:
+    """Run 0 keeps the seed. Later ones are hashed, so that neighbouring seeds share no run."""
+    config = dataset.series.config
+    if run:
+        seed = int(np.random.SeedSequence([config.seed, run]).generate_state(1)[0])
+        config = replace(config, seed=seed)
+    return replace(dataset, series=replace(dataset.series, config=config))
