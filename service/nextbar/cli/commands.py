@@ -2,8 +2,9 @@
 
 import sys
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Context, Option
 
@@ -56,6 +57,9 @@ WithDelay = Annotated[
 ]
 Horizon = Annotated[
     int, Option(metavar="N", min=1, help="How many bars a row describes; added if need be.")
+]
+Cost = Annotated[
+    float | None, Option(metavar="X", help="A round trip's cost in basis points; 10 by default.")
 ]
 Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same result.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="The service's settings, in TOML.")]
@@ -169,10 +173,7 @@ def replay(
     retrain_every: Annotated[
         int | None, Option(metavar="BARS", min=1, help="Retrain backprop so often, not nightly.")
     ] = None,
-    cost_bps: Annotated[
-        float | None,
-        Option(metavar="X", help="A round trip's cost in basis points; 10 by default."),
-    ] = None,
+    cost_bps: Cost = None,
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="Write the rows here.")] = None,
     report: Report = None,
     live_from: Annotated[
@@ -205,6 +206,48 @@ def replay(
         int(live_from.timestamp()) if live_from else None,
         out,
         report,
+    )
+
+
+def evaluate(
+    context: Context,
+    whats: Annotated[
+        list[str], Argument(metavar="WHAT...", help="Files, Yahoo symbols, or source:symbol.")
+    ],
+    horizon: Horizon = 1,
+    against: Annotated[
+        Path | None, Option(metavar="CONFIG", help="Other settings to compare on the same bars.")
+    ] = None,
+    json: Json = False,
+    report: Report = None,
+    retrain_every: Annotated[
+        int | None,
+        Option(metavar="BARS", min=1, help="Retrain backprop so often; 500 or more by default."),
+    ] = None,
+    cost_bps: Cost = None,
+    timeframe: TimeframeOption = None,
+    timezone: Timezone = None,
+    calendar: Calendar = None,
+    extra: With = None,
+    seed: Seed = None,
+    config: Config = None,
+    stamps: Stamps = None,
+    dates: Dates = None,
+    decimal: Decimal = None,
+    with_timezone: WithTimezone = None,
+    with_delay: WithDelay = 0,
+) -> None:
+    """Say whether stops and position sizes beat those from ATR, EWMA and a constant."""
+    from nextbar.cli.evaluate import run_evaluation
+
+    run_evaluation(
+        whats,
+        partial(_dataset, context),
+        against,
+        horizon=horizon,
+        retrain_every=retrain_every,
+        report=report,
+        as_json=json,
     )
 
 
@@ -280,13 +323,13 @@ def _series_flags(context: Context) -> dict[str, object]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _dataset(context: Context) -> "Dataset":
+def _dataset(context: Context, **instead: object) -> "Dataset":
     from nextbar.engine.warmup import announce_compilation
     from nextbar.research.dataset import load_dataset
 
     start_logging("plain")
     announce_compilation()
-    given = context.params
+    given: dict[str, Any] = context.params | instead
     return load_dataset(
         given["what"],
         given["timeframe"] and Timeframe(given["timeframe"]),

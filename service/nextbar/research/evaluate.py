@@ -1,4 +1,4 @@
-"""Replays a basket, and compares it with the peers, with other settings and without each feature."""
+"""Replays a basket: as it is set up, under other settings, and without each feature."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor

@@ -94,7 +94,8 @@ def replay_report(
     if risk and risk.touch_rates:
         sections.append(_touches(risk.touch_rates, horizon))
     if horizon == 1 and len(outcomes.bars):
-        sections += [_candles(outcomes), _calibration(outcomes), _loss(outcomes)]
+        sections += [_candles(outcomes), _calibration(outcomes)]
+        sections += [_loss(outcomes)] if len(outcomes.bars) > 1 else []
         sections.append(_equity(outcomes, dataset.series.config.cost))
     return document(f"{feed.symbol} {feed.timeframe}: replay", sections)
 
@@ -144,7 +145,7 @@ def _loss(outcomes: Outcomes) -> str:
         return np.concatenate([[0], losses.cumsum()])
 
     ours, naive = summed(outcomes.quantiles), summed(outcomes.naive_quantiles)
-    span = min(500, len(outcomes.bars))
+    span = min(500, len(outcomes.bars) // 2)
     ratio = (ours[span:] - ours[:-span]) / (naive[span:] - naive[:-span])
     figure = _curve(outcomes.bars[span - 1 :], ratio, "quantile loss / naive")
     figure.add_hline(1, line_color="#94a3b8")
@@ -154,6 +155,8 @@ def _loss(outcomes: Outcomes) -> str:
 
 def _equity(outcomes: Outcomes, cost: float) -> str:
     values, signal = outcomes.bars.values, outcomes.signal
+    if not signal.any():
+        return "<h2>The signal's equity after costs</h2><p>There was no signal to trade.</p>"
     gains = signal * np.log(values[:, CLOSE] / values[:, OPEN]) - cost * abs(signal)
     figure = _curve(outcomes.bars, gains.cumsum(), "sum of log returns")
     figure.update_yaxes(tickformat=".0%")

@@ -123,7 +123,7 @@ def touched(stops: Float64s, found: Rows) -> NDArray[np.bool_]:
 
 
 def qlike(ratios: Float64s) -> Float64s:
-    """z - ln z - 1 of realised over forecast variance. NaN at 0, where any forecast's is infinite."""
+    """z - ln z - 1 of realised over forecast variance. NaN at 0, where it is always infinite."""
     ratios = np.where(ratios > 0, ratios, np.nan)
     return np.asarray(ratios - np.log(ratios) - 1)
 
