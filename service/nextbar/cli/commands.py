@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Context, Option
 
+from nextbar.errors import NextbarError
 from nextbar.system.logs import start_logging
 from nextbar.timeframes import Timeframe
 
@@ -41,6 +42,18 @@ Dates = Annotated[
 Decimal = Annotated[
     Literal["point", "comma"] | None,
     Option(help="The decimal mark, if the file cannot tell.", rich_help_panel=_FILES),
+]
+Columns = Annotated[
+    str | None,
+    Option(
+        metavar="ROLE=NAME,...",
+        help="Columns that the reader does not know, such as close=tradePrice,time=ts.",
+        rich_help_panel=_FILES,
+    ),
+]
+Feature = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="A column of your own to learn from. May be repeated."),
 ]
 With = Annotated[
     list[str] | None, Option("--with", metavar="WHAT", help="An extra input. May be repeated.")
@@ -92,6 +105,7 @@ def serve(
 
 
 def demo(
+    context: Context,
     files: Annotated[
         list[Path] | None, Argument(metavar="[FILE]...", help="Files of bars to play.")
     ] = None,
@@ -109,13 +123,12 @@ def demo(
     stamps: Stamps = None,
     dates: Dates = None,
     decimal: Decimal = None,
+    columns: Columns = None,
 ) -> None:
     """Run the service with no network, on a fast clock, over files or a simulated market."""
     from nextbar.cli.demo import run_demo
 
-    reading = {"timezone": timezone, "calendar": calendar, "dates": dates, "decimal": decimal}
-    reading["stamps"] = stamps or "open"
-    run_demo(files or [], timeframe, reading, speed, {"host": host, "port": port})
+    run_demo(files or [], timeframe, _series_flags(context), speed, {"host": host, "port": port})
 
 
 def status(
@@ -157,6 +170,8 @@ def check(
     stamps: Stamps = None,
     dates: Dates = None,
     decimal: Decimal = None,
+    columns: Columns = None,
+    feature: Feature = None,
     with_timezone: WithTimezone = None,
     with_delay: WithDelay = 0,
 ) -> None:
@@ -193,6 +208,8 @@ def replay(
     stamps: Stamps = None,
     dates: Dates = None,
     decimal: Decimal = None,
+    columns: Columns = None,
+    feature: Feature = None,
     with_timezone: WithTimezone = None,
     with_delay: WithDelay = 0,
 ) -> None:
@@ -280,6 +297,8 @@ def compare(
     stamps: Stamps = None,
     dates: Dates = None,
     decimal: Decimal = None,
+    columns: Columns = None,
+    feature: Feature = None,
     with_timezone: WithTimezone = None,
     with_delay: WithDelay = 0,
 ) -> None:
@@ -308,6 +327,8 @@ def bars(
     stamps: Stamps = None,
     dates: Dates = None,
     decimal: Decimal = None,
+    columns: Columns = None,
+    feature: Feature = None,
 ) -> None:
     """Print the bars as they were understood, as CSV."""
     from nextbar.formats import bars_csv
@@ -320,6 +341,12 @@ def bars(
 
 def _series_flags(context: Context) -> dict[str, object]:
     flags = {name: context.params.get(name) for name in _SERIES_FLAGS}
+    flags["features"] = context.params.get("feature") or None
+    if text := context.params.get("columns"):
+        pairs = [pair.partition("=") for pair in text.split(",")]
+        if not all(role and name for role, _, name in pairs):
+            raise NextbarError(f"--columns {text}: expected pairs such as close=tradePrice,time=ts")
+        flags["columns"] = {role.strip().lower(): name.strip() for role, _, name in pairs}
     return {name: value for name, value in flags.items() if value is not None}
 
 

@@ -11,7 +11,7 @@ from nextbar.bars import Bars
 from nextbar.engine import PendingBars, Series, log_returns_of
 from nextbar.engine.series import series_of
 from nextbar.errors import NextbarError
-from nextbar.research.history import entry_of, fields_of, load_history
+from nextbar.research.history import What, entry_of, fields_of, load_history
 from nextbar.settings import Input, SeriesSettings, checked
 from nextbar.timeframes import Timeframe
 from nextbar_models import FIRST_FORECAST, LogReturns
@@ -33,11 +33,11 @@ class Dataset:
 
 
 def load_dataset(
-    what: str,
+    what: What,
     timeframe: Timeframe | None = None,
     *,
     config: Path | None = None,
-    extra: tuple[str, ...] = (),
+    extra: tuple[What, ...] = (),
     extra_timezone: str | None = None,
     extra_delay: int = 0,
     horizon: int = 1,
@@ -58,17 +58,18 @@ def load_dataset(
         log.info("--with files are in %s too, unless --with-timezone says", given["timezone"])
 
     remedy = "give --timezone" if entry.inputs else None
-    own = load_history(entry, entry.timeframes, settings, zone_remedy=remedy)
+    own = load_history(entry, entry.timeframes, settings, what, zone_remedy=remedy)
     if len(own.bars) < FIRST_FORECAST:
         raise NextbarError(
-            f"{what} has {len(own.bars)} closed bars, and at least {FIRST_FORECAST} are needed;"
+            f"{what if isinstance(what, str) else what.symbol} has {len(own.bars)} closed bars, and at least {FIRST_FORECAST} are needed;"
             " give a longer history or a finer --timeframe"
         )
     others = []
-    for item in entry.inputs:
+    names = [*[None] * (len(entry.inputs) - len(extra)), *extra]
+    for item, name in zip(entry.inputs, names, strict=True):
         # A file on the command line keeps its own timeframe. All else is as in the service.
-        wanted = () if item.path and item in inputs else (item.timeframe or own.feed.timeframe,)
-        others.append(load_history(item, wanted, settings, zone_remedy="give --with-timezone"))
+        wanted = () if item.path and name else (item.timeframe or own.feed.timeframe,)
+        others.append(load_history(item, wanted, settings, name, zone_remedy="give --with-timezone"))
     # Two files may bear one name, so each input is known by its place in the list.
     others = [
         replace(item, feed=item.feed._replace(source=str(n))) for n, item in enumerate(others)
@@ -84,7 +85,7 @@ def load_dataset(
     return Dataset(series, own.bars, PendingBars([own, *others]), files)
 
 
-def _input(name: str, zone: str | None, delay: int, entry: SeriesSettings) -> Input:
+def _input(name: What, zone: str | None, delay: int, entry: SeriesSettings) -> Input:
     fields = fields_of(name) | {"delay_seconds": delay}
     if fields["source"] == "file":
         fields |= {"timezone": zone, "stamps": entry.stamps, "dates": entry.dates}

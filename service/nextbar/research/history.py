@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nextbar.bars import Bars, Feed
 from nextbar.errors import NextbarError
@@ -21,26 +21,41 @@ from nextbar.settings import load as load_settings
 from nextbar.sources.file import check_fits, check_zone_known, options_of
 from nextbar.timeframes import Timeframe
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 log = logging.getLogger(__name__)
 
-_SUFFIXES = re.compile(r"(\.(csv|tsv|txt|gz|zip|parquet|feather|json|xlsx?))+$", re.IGNORECASE)
+_SUFFIXES = re.compile(r"(\.(csv|tsv|txt|gz|zip|parquet|feather|json|xlsx?|zst))+$", re.IGNORECASE)
 _FOLDER = re.compile(r"^[^:]*[/\\]")
 _TIMEFRAME = re.compile(rf"[_\-. ]({'|'.join(Timeframe)})$")
 
 
+class Frame(NamedTuple):
+    """A DataFrame of bars, which is read as a file of that name would be."""
+
+    symbol: str
+    data: "pd.DataFrame"
+
+
+What = str | Frame
+
+
 def load_bars(
-    what: str, timeframe: Timeframe | None = None, *, config: Path | None = None, **flags: Any
+    what: What, timeframe: Timeframe | None = None, *, config: Path | None = None, **flags: Any
 ) -> Bars:
     """`flags` are fields of a `[[series]]` entry. With no timeframe, any spacing is accepted."""
     settings = load_settings(config)
     entry = entry_of(what, timeframe, settings, flags)
     if entry.path and not entry.timeframes:
-        return _read(entry.path, entry, infer=False).bars
-    return load_history(entry, entry.timeframes, settings).bars
+        return _read(_contents(what, entry.path), entry, infer=False).bars
+    return load_history(entry, entry.timeframes, settings, what).bars
 
 
-def fields_of(what: str) -> dict[str, Any]:
+def fields_of(what: What) -> dict[str, Any]:
     """The fields of an instrument. A mistyped file name is never sent to Yahoo as a symbol."""
+    if isinstance(what, Frame):
+        return {"source": "file", "symbol": what.symbol, "path": Path(what.symbol)}
     fields = named(what)
     exists = os.path.isfile(what)  # noqa: PTH113, which raises on a name that is too long
     if fields["source"] == "file":
@@ -54,7 +69,7 @@ def fields_of(what: str) -> dict[str, Any]:
 
 
 def entry_of(
-    what: str, timeframe: Timeframe | None, settings: Settings, flags: dict[str, Any]
+    what: What, timeframe: Timeframe | None, settings: Settings, flags: dict[str, Any]
 ) -> SeriesSettings:
     """The settings' entry for a name, under the flags. No timeframes means that none was named."""
     fields = fields_of(what)
@@ -87,19 +102,20 @@ def load_history(
     instrument: Instrument,
     timeframes: Sequence[Timeframe],
     settings: Settings,
+    what: What | None = None,
     *,
     zone_remedy: str | None = None,
 ) -> BarUpdate:
     """All closed bars, of a file's own timeframe unless `timeframes` lack it, else of their first.
 
-    With a `zone_remedy`, intraday times must not rest on a guessed zone.
+    `what` is what named the instrument. With a `zone_remedy`, intraday times must not rest on a guessed zone.
     """
     now, path = int(time.time()), instrument.path
     if path is None:
         return _fetch(instrument, timeframes[0] if timeframes else Timeframe.D1, settings, now)
-    found = _read(path, instrument, infer=not timeframes)
+    found = _read(_contents(what, path), instrument, infer=not timeframes)
     if not isinstance(found, BarFile):  # its spacing alone does not tell
-        found = read_bars(path, options_of(instrument, timeframes[0]))
+        found = read_bars(_contents(what, path), options_of(instrument, timeframes[0]))
     timeframe = (
         timeframes[0] if timeframes and found.timeframe not in timeframes else found.timeframe
     )
@@ -110,14 +126,18 @@ def load_history(
     fitted = market.fitted(found.bars.time, found.timeframe)
     bars, held_close = closed_bars(found.bars, found.timeframe, timeframe, fitted, FeedDelay(), now)
     if held_close is not None:
-        log.info("%s: a bar has not closed yet, and is left out with any after it", path.name)
+        log.warning("%s: a bar has not closed yet, and is left out with any after it", path.name)
     return BarUpdate(Feed("file", instrument.symbol, timeframe), market, bars)
 
 
-def _read(path: Path, instrument: Instrument, *, infer: bool) -> LooseBarFile:
-    found = read_bars(path, options_of(instrument), infer=infer)
+def _contents(what: What | None, path: Path) -> "Path | pd.DataFrame":
+    return what.data if isinstance(what, Frame) else path
+
+
+def _read(source: "Path | pd.DataFrame", instrument: Instrument, *, infer: bool) -> LooseBarFile:
+    found = read_bars(source, options_of(instrument), infer=infer)
     for note in found.notes:
-        log.info("%s: %s", path.name, note)
+        log.warning("%s: %s", source.name if isinstance(source, Path) else instrument.symbol, note)
     return found
 
 

@@ -1,9 +1,16 @@
 """Walks a history forward with the live engine, and summarises its scores."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 
 from nextbar.engine import State, Step, advance, parallel_training
+from nextbar.errors import NextbarError
+from nextbar.formats import csv_header, csv_lines
 from nextbar.research.dataset import Dataset
+from nextbar.schema import Forecast
+from nextbar.system.output import output_file
 from nextbar_models import TOUCH_RATES, HorizonScores, Scores
 
 CHUNK_BARS = 50_000  # rows are written as they come, so memory does not grow with the file
@@ -29,6 +36,43 @@ def replay(
             )
             state = step.state
             yield step
+
+
+def replay_to_files(
+    dataset: Dataset,
+    horizon: int,
+    every_bars: int | None,
+    live_from: int | None,
+    out: Path | None,
+    report: Path | None,
+    progress: Callable[[int], None],
+    take_rows: Callable[[list[Forecast]], None] = lambda rows: None,
+) -> dict[str, str]:
+    """Replays one horizon, writes its rows and its report if asked to, and gives its scorecard."""
+    if out and report and out.resolve() == report.resolve():
+        raise NextbarError(f"--out and --report both name {out}; give each its own file")
+    schedule = replace(dataset.series.schedule, every_bars=every_bars)
+    dataset = replace(dataset, series=replace(dataset.series, schedule=schedule))
+    steps: list[Step] = []
+    with ExitStack() as stack:
+        # Both files are opened first, so that a wrong path shows before the work and not after.
+        rows_file, report_file = (
+            stack.enter_context(output_file(path, dataset.files)) if path else None
+            for path in (out, report)
+        )
+        if rows_file:
+            rows_file.write(csv_header())
+        for step in replay(dataset, live_from, progress, horizon):
+            if rows_file:
+                rows_file.writelines(csv_lines(dataset.series.feed, step.forecasts))
+            take_rows(step.forecasts)
+            steps.append(replace(step, forecasts=[]))
+        card = scorecard(steps, dataset.series.config.cost, horizon)
+        if report_file:
+            from nextbar.research.reports import replay_report
+
+            report_file.write(replay_report(dataset, steps, card, horizon))
+    return card
 
 
 def scorecard(steps: Sequence[Step], cost: float, horizon: int = 1) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Progress bars and output files."""
 
 import sys
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -14,16 +15,18 @@ from nextbar.system.atomic import atomic_write
 
 
 @contextmanager
-def progress_bar(title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal; in a log, a line for each fifth of the work."""
+def progress_bar(title: str, total: int, unit: str, quiet_seconds: float = 0.0) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal; in a log, a line for each fifth of the work after a quiet time."""
+    shown_from = time.monotonic() + quiet_seconds
     with Progress(
-        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+        console=Console(stderr=True, force_jupyter=False), transient=True, disable=not sys.stderr.isatty()
     ) as bar:
         task, done = bar.add_task(title, total=total), 0
 
         def advance(count: int) -> None:
             nonlocal done
-            if bar.disable and 5 * (done + count) // total > 5 * done // total:
+            fifth = 5 * (done + count) // total > 5 * done // total
+            if bar.disable and fifth and time.monotonic() >= shown_from:
                 print(f"{title}: {done + count:,} of {total:,} {unit}", file=sys.stderr)
             done += count
             bar.advance(task, count)

@@ -1,0 +1,169 @@
+"""The commands `bars`, `replay` and `evaluate` as functions of DataFrames.
+
+Keywords are the commands' options. A frame that is handed in is never changed, and whatever is
+wrong with it raises the command's `NextbarError`.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Unpack
+
+import pandas as pd
+
+from nextbar.bars import COLUMNS
+from nextbar.engine.warmup import announce_compilation
+from nextbar.errors import NextbarError
+from nextbar.research.dataset import Dataset, load_dataset
+from nextbar.research.evaluate import Evaluation, bars_to_replay, evaluate_basket
+from nextbar.research.history import Frame, What, fields_of, load_bars
+from nextbar.research.replay import replay_to_files
+from nextbar.schema import FIELDS, TIMES, cells_of
+from nextbar.system.output import output_file, progress_bar
+from nextbar.timeframes import Timeframe
+
+File = str | PathLike[str]
+BarsLike = pd.DataFrame | File
+"""A frame of bars, a file of them, a Yahoo symbol, or source:symbol."""
+
+QUIET_SECONDS = 2.0  # shorter work shows no progress
+
+
+class ReadOptions(TypedDict, total=False):
+    """How to read bars. `symbol` names a frame, and picks its `[[series]]` from `config`."""
+
+    timeframe: str | None
+    timezone: str | None
+    calendar: str | None
+    stamps: Literal["open", "close"] | None
+    dates: Literal["dmy", "mdy"] | None
+    decimal: Literal["point", "comma"] | None
+    columns: Mapping[str, str] | None
+    features: Sequence[str] | None
+    symbol: str | None
+    config: File | None
+
+
+class SeriesOptions(ReadOptions, total=False):
+    """How to forecast them. `inputs` is the commands' `--with`."""
+
+    inputs: Sequence[BarsLike]
+    with_timezone: str | None
+    with_delay: int
+    seed: int | None
+    cost_bps: float | None
+    window: int | None
+    layers: Sequence[int] | None
+
+
+def read_bars(bars: BarsLike, **options: Unpack[ReadOptions]) -> pd.DataFrame:
+    """Checked bars with their named features, indexed by their open in UTC.
+
+    Daily and weekly bars have their date at 00:00Z.
+    """
+    what, flags = _arguments(bars, options)
+    found = load_bars(what, **flags)
+    frame = pd.DataFrame(found.values, _instants(found.time).rename("time"), COLUMNS)
+    frame = frame.assign(**found.features)
+    frame.attrs["symbol"] = fields_of(what)["symbol"]
+    return frame
+
+
+def replay(
+    bars: BarsLike,
+    *,
+    horizon: int = 1,
+    retrain_every: int | None = None,
+    live_from: datetime | str | None = None,
+    out: File | None = None,
+    report: File | None = None,
+    **options: Unpack[SeriesOptions],
+) -> pd.DataFrame:
+    """The rows that the service would have issued, one for each bar from the 300th on."""
+    dataset, cells = _dataset(bars, horizon, options), list[tuple[Any, ...]]()
+    with progress_bar("replaying", len(dataset.bars), "bars", QUIET_SECONDS) as progress:
+        replay_to_files(
+            dataset,
+            horizon,
+            _bar_count(retrain_every),
+            None if live_from is None else int(pd.to_datetime(live_from, utc=True).timestamp()),
+            Path(out) if out else None,
+            Path(report) if report else None,
+            progress,
+            lambda rows: cells.extend(map(cells_of, rows)),
+        )
+    rows, feed = pd.DataFrame(cells, columns=list(FIELDS)), dataset.series.feed
+    rows = rows.astype({name: float for name, field in FIELDS.items() if field.kind is float})
+    rows.insert(0, "timeframe", feed.timeframe.value)
+    rows.insert(0, "symbol", feed.symbol)
+    return rows.assign(**{name: _instants(rows[name]) for name in TIMES})
+
+
+def evaluate(
+    basket: Mapping[str, BarsLike] | Sequence[BarsLike] | BarsLike,
+    *,
+    horizon: int = 1,
+    against: File | SeriesOptions | None = None,
+    retrain_every: int | None = None,
+    report: File | None = None,
+    **options: Unpack[SeriesOptions],
+) -> Evaluation:
+    """Stops and position sizes beside those from ATR, EWMA and a constant, with a verdict.
+
+    `against` is a settings file, or keywords that differ from these, to compare on the same bars.
+    """
+    raise NotImplementedError
+
+
+def _dataset(bars: BarsLike, horizon: int, options: Mapping[str, Any]) -> Dataset:
+    announce_compilation()
+    what, flags = _arguments(bars, options)
+    inputs = flags.pop("inputs", ())
+    return load_dataset(
+        what,
+        extra=tuple(_what(item, f"input {n}") for n, item in enumerate(_listed(inputs), 1)),
+        extra_timezone=flags.pop("with_timezone", None),
+        extra_delay=flags.pop("with_delay", 0),
+        horizon=horizon,
+        **flags,
+    )
+
+
+def _arguments(bars: BarsLike, options: Mapping[str, Any]) -> tuple[What, dict[str, Any]]:
+    flags = {name: value for name, value in options.items() if value is not None}
+    if "config" in flags:
+        flags["config"] = Path(flags["config"])
+    if "features" in flags:
+        flags["features"] = _listed(flags["features"])
+    if (timeframe := flags.get("timeframe")) is not None:
+        if timeframe not in list(Timeframe):
+            raise NextbarError(f"timeframe = {timeframe!r}: expected one of {', '.join(Timeframe)}")
+        flags["timeframe"] = Timeframe(timeframe)
+    return _what(bars, flags.pop("symbol", None)), flags
+
+
+def _what(bars: BarsLike, symbol: str | None) -> What:
+    if isinstance(bars, pd.Series):  # closes alone, as an input
+        bars = bars.to_frame("close")
+    if isinstance(bars, pd.DataFrame):
+        return Frame(symbol or str(bars.attrs.get("symbol", "DataFrame")), bars)
+    if not isinstance(bars, str | PathLike):
+        raise NextbarError(f"expected a DataFrame, a file or a symbol, not {type(bars).__name__}")
+    return bars if isinstance(bars, str) else f"file:{Path(bars)}"
+
+
+def _listed(items: Any) -> list[Any]:
+    """One name or frame counts as a list of one, and not of its letters or columns."""
+    single = isinstance(items, str | PathLike | pd.DataFrame | pd.Series)
+    return [items] if single else list(items)
+
+
+def _bar_count(retrain_every: int | None) -> int | None:
+    if retrain_every is not None and not (isinstance(retrain_every, int) and retrain_every > 0):
+        raise NextbarError(f"retrain_every = {retrain_every!r}: expected a number of bars from 1")
+    return retrain_every
+
+
+def _instants(seconds: Any) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(pd.to_datetime(seconds, unit="s", utc=True)).as_unit("us")
