@@ -15,12 +15,13 @@ import pandas as pd
 from nextbar.bars import COLUMNS
 from nextbar.engine.warmup import announce_compilation
 from nextbar.errors import NextbarError
+from nextbar.research.basket import run_evaluation
 from nextbar.research.dataset import Dataset, load_dataset
-from nextbar.research.evaluate import Evaluation, bars_to_replay, evaluate_basket
+from nextbar.research.evaluation import Evaluation
 from nextbar.research.history import Frame, What, fields_of, load_bars
 from nextbar.research.replay import replay_to_files
 from nextbar.schema import FIELDS, TIMES, cells_of
-from nextbar.system.output import output_file, progress_bar
+from nextbar.system.output import progress_bar
 from nextbar.timeframes import Timeframe
 
 File = str | PathLike[str]
@@ -62,8 +63,8 @@ def read_bars(bars: BarsLike, **options: Unpack[ReadOptions]) -> pd.DataFrame:
 
     Daily and weekly bars have their date at 00:00Z.
     """
-    what, flags = _arguments(bars, options)
-    found = load_bars(what, **flags)
+    what = _what(bars, options.get("symbol"))
+    found = load_bars(what, **_flags(options))
     frame = pd.DataFrame(found.values, _instants(found.time).rename("time"), COLUMNS)
     frame = frame.assign(**found.features)
     frame.attrs["symbol"] = fields_of(what)["symbol"]
@@ -81,7 +82,8 @@ def replay(
     **options: Unpack[SeriesOptions],
 ) -> pd.DataFrame:
     """The rows that the service would have issued, one for each bar from the 300th on."""
-    dataset, cells = _dataset(bars, horizon, options), list[tuple[Any, ...]]()
+    dataset = _dataset(_what(bars, options.get("symbol")), horizon, options)
+    cells: list[tuple[Any, ...]] = []
     with progress_bar("replaying", len(dataset.bars), "bars", QUIET_SECONDS) as progress:
         replay_to_files(
             dataset,
@@ -113,12 +115,25 @@ def evaluate(
 
     `against` is a settings file, or keywords that differ from these, to compare on the same bars.
     """
-    raise NotImplementedError
+    whats: Mapping[str, What] | Sequence[What]
+    if isinstance(basket, Mapping):
+        whats = {str(name): _what(bars, str(name)) for name, bars in basket.items()}
+    else:
+        whats = [_what(bars, options.get("symbol")) for bars in _listed(basket)]
+    return run_evaluation(
+        whats,
+        lambda what, **instead: _dataset(what, horizon, {**options, **instead}),
+        {"config": against} if isinstance(against, str | PathLike) else against,
+        horizon=horizon,
+        retrain_every=_bar_count(retrain_every),
+        report=Path(report) if report else None,
+        quiet_seconds=QUIET_SECONDS,
+    )
 
 
-def _dataset(bars: BarsLike, horizon: int, options: Mapping[str, Any]) -> Dataset:
+def _dataset(what: What, horizon: int, options: Mapping[str, Any]) -> Dataset:
     announce_compilation()
-    what, flags = _arguments(bars, options)
+    flags = _flags(options)
     inputs = flags.pop("inputs", ())
     return load_dataset(
         what,
@@ -130,7 +145,7 @@ def _dataset(bars: BarsLike, horizon: int, options: Mapping[str, Any]) -> Datase
     )
 
 
-def _arguments(bars: BarsLike, options: Mapping[str, Any]) -> tuple[What, dict[str, Any]]:
+def _flags(options: Mapping[str, Any]) -> dict[str, Any]:
     flags = {name: value for name, value in options.items() if value is not None}
     if "config" in flags:
         flags["config"] = Path(flags["config"])
@@ -140,7 +155,8 @@ def _arguments(bars: BarsLike, options: Mapping[str, Any]) -> tuple[What, dict[s
         if timeframe not in list(Timeframe):
             raise NextbarError(f"timeframe = {timeframe!r}: expected one of {', '.join(Timeframe)}")
         flags["timeframe"] = Timeframe(timeframe)
-    return _what(bars, flags.pop("symbol", None)), flags
+    flags.pop("symbol", None)
+    return flags
 
 
 def _what(bars: BarsLike, symbol: str | None) -> What:

@@ -58,7 +58,7 @@ def test_the_evaluation_is_the_commands(tmp_path):
     as_frame(simulated_bars(1_500)).rename_axis("time").to_csv(file := tmp_path / "X.csv")
     (settings := tmp_path / "other.toml").write_text("seed = 2")
     printed = command("evaluate", file, "--horizon", 5, "--against", settings, "--json").stdout
-    result = nextbar.evaluate({"X": nextbar.read_bars(file)}, horizon=5, against={"seed": 2})
+    result = nextbar.evaluate(nextbar.read_bars(file), horizon=5, against={"seed": 2})
     assert result.to_json().strip() == printed.strip()
 
 

@@ -251,21 +251,23 @@ def evaluate(
     stamps: Stamps = None,
     dates: Dates = None,
     decimal: Decimal = None,
+    columns: Columns = None,
+    feature: Feature = None,
     with_timezone: WithTimezone = None,
     with_delay: WithDelay = 0,
 ) -> None:
     """Say whether stops and position sizes beat those from ATR, EWMA and a constant."""
-    from nextbar.cli.evaluate import run_evaluation
+    from nextbar.research.basket import run_evaluation
 
-    run_evaluation(
-        whats,
+    result = run_evaluation(
+        list(dict.fromkeys(whats)),
         partial(_dataset, context),
-        against,
+        {"config": against} if against else None,
         horizon=horizon,
         retrain_every=retrain_every,
         report=report,
-        as_json=json,
     )
+    print(result.to_json() if json else result)
 
 
 def compare(

@@ -12,9 +12,9 @@ from nextbar.article.comparison import compare, rounds
 from nextbar.article.examples import TARGETS, ConstantTargetError, Parts, Target, parts_of
 from nextbar.article.summary import LEGEND, Summary, Table, setting, summarise, tables
 from nextbar.article.training import Task
-from nextbar.system.output import output_file, progress_bar
 from nextbar.errors import NextbarError
 from nextbar.research.dataset import Dataset
+from nextbar.system.output import output_file, progress_bar
 
 log = logging.getLogger(__name__)
 

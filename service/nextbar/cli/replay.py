@@ -1,15 +1,10 @@
 """`nextbar replay`: writes the rows and the report, and prints the scores."""
 
-from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
-from nextbar.system.output import output_file, progress_bar
-from nextbar.engine import Step
-from nextbar.errors import NextbarError
-from nextbar.formats import csv_header, csv_lines
 from nextbar.research.dataset import Dataset
 from nextbar.research.replay import replay_to_files
+from nextbar.system.output import progress_bar
 
 
 def run_replay(

@@ -69,7 +69,9 @@ def load_dataset(
     for item, name in zip(entry.inputs, names, strict=True):
         # A file on the command line keeps its own timeframe. All else is as in the service.
         wanted = () if item.path and name else (item.timeframe or own.feed.timeframe,)
-        others.append(load_history(item, wanted, settings, name, zone_remedy="give --with-timezone"))
+        others.append(
+            load_history(item, wanted, settings, name, zone_remedy="give --with-timezone")
+        )
     # Two files may bear one name, so each input is known by its place in the list.
     others = [
         replace(item, feed=item.feed._replace(source=str(n))) for n, item in enumerate(others)

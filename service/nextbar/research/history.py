@@ -4,7 +4,8 @@ import logging
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -50,6 +51,23 @@ def load_bars(
     if entry.path and not entry.timeframes:
         return _read(_contents(what, entry.path), entry, infer=False).bars
     return load_history(entry, entry.timeframes, settings, what).bars
+
+
+@contextmanager
+def notes_once() -> Iterator[None]:
+    """Bars that are loaded again within the block do not repeat their notes."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
 
 
 def fields_of(what: What) -> dict[str, Any]:

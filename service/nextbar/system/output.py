@@ -15,11 +15,15 @@ from nextbar.system.atomic import atomic_write
 
 
 @contextmanager
-def progress_bar(title: str, total: int, unit: str, quiet_seconds: float = 0.0) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    title: str, total: int, unit: str, quiet_seconds: float = 0.0
+) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal; in a log, a line for each fifth of the work after a quiet time."""
     shown_from = time.monotonic() + quiet_seconds
     with Progress(
-        console=Console(stderr=True, force_jupyter=False), transient=True, disable=not sys.stderr.isatty()
+        console=Console(stderr=True, force_jupyter=False),
+        transient=True,
+        disable=not sys.stderr.isatty(),
     ) as bar:
         task, done = bar.add_task(title, total=total), 0
 
