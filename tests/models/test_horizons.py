@@ -55,6 +55,57 @@ def test_volatility_is_the_root_of_the_expected_squares():
     assert forecasts["volatility"][1_000:].mean(axis=0) == pytest.approx(expected, rel=0.08)
 
 
+def days(log_returns):
+    time = MONDAY + DAY * np.arange(len(log_returns))
+    return replace(log_returns, time=time, local_time=time)
+
+
+def daily_volatility(log_returns, horizons=(20,)):
+    forecaster = Forecaster(replace(HOURLY, step_seconds=DAY, horizons=horizons))
+    return forecaster.advance(days(log_returns), None)["volatility"][:, -1]
+
+
+@pytest.mark.parametrize("gap", [0.0, 0.02])
+def test_daily_volatility_follows_a_change_in_the_share_of_gaps(gap):
+    log_returns = market(3_000)
+    log_returns.prices[1_500:] += np.random.default_rng(1).normal(0, gap, (1_500, 1))
+    expected = np.hypot(0.01, gap) * 20**0.5
+    assert daily_volatility(log_returns)[2_500:].mean() == pytest.approx(expected, rel=0.08)
+
+
+def test_daily_volatility_counts_rare_jumps_at_their_mean_square():
+    log_returns = market(3_000)
+    log_returns.prices[::15, 1:] += 0.05 * (-1) ** np.arange(200)[:, None]
+    log_returns.prices[:, 1] = log_returns.prices.max(axis=1)
+    log_returns.prices[:, 2] = log_returns.prices.min(axis=1)
+    expected = np.sqrt(20 * np.mean(log_returns.prices[:, 3] ** 2))
+    assert daily_volatility(log_returns)[300:].mean() == pytest.approx(expected, rel=0.08)
+
+
+def test_daily_volatility_rises_with_a_turbulent_week_but_little_with_one_jump():
+    turbulent, jump = market(1_000), market(1_000)
+    turbulent.prices[-5:] *= 4
+    jump.prices[-1] -= 0.7
+    usual = daily_volatility(market(1_000))[-1]
+    assert daily_volatility(turbulent)[-1] > 1.6 * usual
+    assert daily_volatility(jump)[-1] < 1.35 * usual
+
+
+def test_daily_volatility_knows_that_a_quiet_weekend_is_coming():
+    log_returns = market(2_100)
+    log_returns.prices[np.arange(2_100) % 7 >= 5] *= 0.4
+    by_weekday = daily_volatility(log_returns, (2,))[1_400:].reshape(-1, 7).mean(axis=0)
+    assert by_weekday[4] / by_weekday[1] == pytest.approx(0.4, abs=0.1)
+
+
+def test_daily_volatility_recovers_from_a_start_at_one_price():
+    log_returns = market(400)
+    log_returns.prices[:50] = 0
+    volatility = daily_volatility(log_returns)
+    assert (volatility > 0).all()
+    assert volatility[300:].mean() == pytest.approx(0.01 * 20**0.5, rel=0.15)
+
+
 def test_learned_pauses_foresee_the_same_bars_as_a_calendar():
     log_returns = weekdays(420)
     learned, told = (

@@ -8,6 +8,7 @@ The networks forecast in units of these scales, so they only have to correct the
 import numpy as np
 
 from nextbar_models.compiled import Float64s, Row, clip, kernel, struct
+from nextbar_models.features import daily_variance
 from nextbar_models.features import seasonal_ewma as ewma
 from nextbar_models.features.seasonal_ewma import FAST, SLOW, SLOWEST
 from nextbar_models.features.session_gaps import DAY, FINEST_SLOT
@@ -43,9 +44,7 @@ BASELINE = struct(
     naive_spread="f8",
     naive_height="f8",
     range_scale="f8",
-    recent_square="f8",
-    long_run_change="f8",
-    realised="f8",  # the usual absolute return by those two, which follow gaps and crashes in full
+    daily_variance=daily_variance.DAILY_VARIANCE,
     recent_range="f8",  # with its season left in
     range_expected="?",
     was_rangeless="u1",
@@ -69,7 +68,6 @@ _NAIVE_SPAN = 22
 MEDIAN_SHARE = 0.9  # of the mean height
 _RANGE_PER_RETURN = 1.7  # until the series has shown its own
 _RANGELESS_BARS, _RANGELESS_DAYS = np.array([60.0, 15.0]), 10.0
-_SQUARE_SPAN, _LONG_RUN_SPAN, _LONG_RUN_SHARE = 10, 2_000, 0.25
 ROOT_MEAN_SQUARE = 1.4
 """Of returns whose mean absolute value is one."""
 _AUCTION = 0.5
@@ -110,12 +108,12 @@ def update_baseline(state: Row, step: int, bar: Row) -> float:
     size = _range(state, bar)
     if bar.scaled_range < _OUTLIER:
         state.recent_range += (size - state.recent_range) / min(count, _NAIVE_SPAN)
-    if abs(bar.scaled_return) < _OUTLIER:
-        state.recent_square += (bar.change**2 - state.recent_square) / min(count, _SQUARE_SPAN)
-        rate = 1 / min(count, _LONG_RUN_SPAN)
-        state.long_run_change += rate * (abs(bar.change) - state.long_run_change)
-        recent = state.recent_square**0.5 / ROOT_MEAN_SQUARE
-        state.realised = recent + _LONG_RUN_SHARE * (state.long_run_change - recent)
+    if step >= DAY:
+        season = return_season(state, state.calendar, state.pause > 0)
+        true_range = max(size, bar.low + bar.height, -bar.low)
+        daily_variance.observe(
+            state.daily_variance, count, true_range / season, bar.change / season
+        )
     _learn_rangeless(state, step, bar.height == 0)
     ewma.observe(state.change, state.calendar, step, abs(bar.change))
     return ewma.observe(state.height, state.calendar, step, size)

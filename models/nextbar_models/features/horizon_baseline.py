@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar_models.compiled import Row, Rows, kernel, struct
-from nextbar_models.features import baseline
+from nextbar_models.features import baseline, daily_variance
 from nextbar_models.features import seasonal_ewma as ewma
 from nextbar_models.features import session_gaps as gaps
 
 HORIZON_SCALES = struct(
     return_scale="f8",  # the usual absolute return over the N bars
     height_scale="f8",  # and their usual range
-    realised="f8",  # the return scale by past returns alone; 0 within a day, where seasons rule
+    volatility="f8",  # the root of their expected summed squared returns
     pause_seconds="i8",  # all that are expected before the last of them opens
 )
 
@@ -88,5 +88,9 @@ def set_horizon_scales(
         level = baseline.level(state, mixes[h].shares[:])
         scales[h].return_scale = level * math.sqrt(returns)
         scales[h].height_scale = level * math.sqrt(heights)
-        scales[h].realised = (step >= gaps.DAY) * state.realised * math.sqrt(mixes[h].bars)
+        scales[h].volatility = baseline.ROOT_MEAN_SQUARE * scales[h].return_scale
+        if step >= gaps.DAY and mixes[h].bars > 1:
+            variance = daily_variance.variance(state.daily_variance, mixes[h].bars)
+            if variance:  # which it is not until a close has moved
+                scales[h].volatility = math.sqrt(variance * returns) / per_height
         scales[h].pause_seconds = paused

@@ -11,7 +11,6 @@ import numpy as np
 from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel, struct
 from nextbar_models.evaluation.signal_test import REASONS
 from nextbar_models.features import outcomes
-from nextbar_models.features.baseline import ROOT_MEAN_SQUARE
 from nextbar_models.features.horizon_baseline import HORIZON_SCALES
 from nextbar_models.forecast import horizon_distribution as dist
 from nextbar_models.forecast.calibration import below, uncross
@@ -56,7 +55,7 @@ _PRIOR_OUTCOMES, _MEMORY_OUTCOMES = 300.0, 700.0
 _MIRRORED = 0.15  # of a step goes to the other side's quantile: past drift does not last
 _VOLATILITY_RATE = 0.15
 _SMOOTHING, _LONGEST_SMOOTHING = 0.1, 6.0  # in bars: for each of the horizon's, and in all
-_SLACK, _REALISED_SHARE = 0.02, 0.4
+_SLACK = 0.02
 _LIMIT = 1.5
 _BURN_IN_BARS = 30
 _NEXT_BAR_ONLY = REASONS.index("next_bar_only")
@@ -128,10 +127,8 @@ def _volatility(state: Row, scales: Row, output: float, length: int) -> float:
     """
     span = min(1 + (length - 1) * _SMOOTHING, _LONGEST_SMOOTHING)
     state.volatility_output += (output - state.volatility_output) / span
-    scale = scales.return_scale * growth(np.float32(state.volatility_output))
-    if length > 1 and scales.realised:
-        scale += _REALISED_SHARE * (scales.realised - scale)
-    estimate = scale * ROOT_MEAN_SQUARE * math.exp(state.log_volatility)
+    correction = growth(np.float32(state.volatility_output)) * math.exp(state.log_volatility)
+    estimate = scales.volatility * correction
     slack = 1 + _SLACK * (length > 1)
     state.volatility = clip(state.volatility, estimate / slack, estimate * slack)
     return float(state.volatility)
