@@ -28,7 +28,7 @@ def test_the_rows_are_those_that_the_command_writes(tmp_path):
     options = "--horizon", 7, "--retrain-every", 50, "--seed", 1, "--feature", "funding"
     done = command("replay", file, *options, "--with", other, "--out", tmp_path / "rows.csv")
     assert done.returncode == 0, done.stderr
-    written = pd.read_csv(tmp_path / "rows.csv", parse_dates=TIMES, float_precision="round_trip")
+    written = pd.read_csv(tmp_path / "rows.csv", parse_dates=TIMES, engine="pyarrow")
     keywords = {"horizon": 7, "retrain_every": 50, "seed": 1, "features": ["funding"]}
     for bars in (file, nextbar.read_bars(file, features=["funding"])):
         rows = nextbar.replay(bars, inputs=[PRICES["close"]], **keywords)

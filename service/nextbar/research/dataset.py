@@ -60,8 +60,9 @@ def load_dataset(
     remedy = "give --timezone" if entry.inputs else None
     own = load_history(entry, entry.timeframes, settings, what, zone_remedy=remedy)
     if len(own.bars) < FIRST_FORECAST:
+        named = what if isinstance(what, str) else what.symbol
         raise NextbarError(
-            f"{what if isinstance(what, str) else what.symbol} has {len(own.bars)} closed bars, and at least {FIRST_FORECAST} are needed;"
+            f"{named} has {len(own.bars)} closed bars, and at least {FIRST_FORECAST} are needed;"
             " give a longer history or a finer --timeframe"
         )
     others = []

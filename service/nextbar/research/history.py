@@ -126,7 +126,8 @@ def load_history(
 ) -> BarUpdate:
     """All closed bars, of a file's own timeframe unless `timeframes` lack it, else of their first.
 
-    `what` is what named the instrument. With a `zone_remedy`, intraday times must not rest on a guessed zone.
+    `what` holds the bars if they are a frame. With a `zone_remedy`, intraday times must not rest
+    on a guessed zone.
     """
     now, path = int(time.time()), instrument.path
     if path is None:
