@@ -19,7 +19,7 @@ from nextbar_models.forecast.prediction import PREDICTION, PREDICTOR, predict
 from nextbar_models.forecast.promotion import Decision, decide
 from nextbar_models.series import LogReturns, ModelConfig
 
-FORMAT = 7
+FORMAT = 8
 """Raised whenever the layout or the meaning of a forecaster's state or of weights changes."""
 
 _CHUNK_BARS = 2_048  # keeps a chunk's features in the processor's cache
