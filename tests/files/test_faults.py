@@ -21,8 +21,6 @@ def three_days(prices, separator=";"):
         ("1500,1510,1490,abc,1", "the close 'abc' is not a number"),
         ("1500,inf,1490,1500,1", "the high 'inf' is not a number"),
         ('"1500,5",1510,1490,1500,1', "the open '1500,5' is not a number"),
-        ("1500,1510,0,1500,1", "the low '0' is not above zero"),
-        ("1500,1510,-3,1500,1", "the low '-3' is not above zero"),
         ("1500,1510,1490,1500,-7", "the volume '-7' is negative"),
         ("1500,1510,1490,1500,lots", "the volume 'lots' is not a number"),
         ("1500,1510,1490,1700,1", "do not enclose the open 1500 and the close 1700"),

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import httpx
 
-from nextbar.client.frames import as_bars, bars_frame, history_frame
+from nextbar.client.frames import Candles, as_bars, bars_frame, history_frame
 from nextbar.client.row import Row, completed
 from nextbar.errors import NextbarError
 from nextbar.system.hosts import is_loopback
@@ -140,18 +140,21 @@ class Client:
         self,
         symbol: str,
         timeframe: str,
-        bars: "pd.DataFrame | Sequence[Mapping[str, Any]]",
+        bars: Candles,
         *,
+        features: Sequence[str] = (),
         horizon: int = 1,
         replace: bool = False,
     ) -> Row | None:
         """Sends closed bars, oldest first, and gives the latest row if there is one yet.
 
+        `bars` is a DataFrame, a list of dicts, or ccxt's list of candles. `features` names the
+        frame's columns, or the cells after a candle's volume, that are sent along.
         Bars that contradict many stored ones need `replace`. Each 10,000 are stored all or none.
         """
         path = f"v1/bars/{_name(symbol, timeframe)}"
         query = _query(horizon, replace=replace and "true")
-        rows, latest = as_bars(bars), None
+        rows, latest = as_bars(bars, features), None
         # Batches that replace share a bar, so that no stored bar lies between their spans.
         shared = int(replace)
         for start in range(0, max(len(rows) - shared, 1), BATCH_ROWS - shared):

@@ -1,16 +1,18 @@
 """Forecasts and candles as pandas tables. pandas is imported only when one is used."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nextbar.client.row import HISTORY_FIELDS, NUMBERS
 from nextbar.errors import NextbarError
 from nextbar.schema import TIMES
+from nextbar.tickers import one_ticker
 from nextbar.timeframes import Timeframe
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Candles: TypeAlias = "pd.DataFrame | Sequence[Mapping[str, Any] | Sequence[Any]]"
 _TIME_COLUMNS = ("time", "date", "datetime", "timestamp")
 _PRICES = ["open", "high", "low", "close"]
 
@@ -74,19 +76,42 @@ def bars_frame(rows: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
     return pd.DataFrame(list(rows), times, [*_PRICES, "volume"], float)
 
 
-def as_bars(bars: "pd.DataFrame | Sequence[Mapping[str, Any]]") -> Sequence[Mapping[str, Any]]:
-    """A table's rows as the service takes them, whatever the case of its column names."""
+def as_bars(bars: Candles, features: Sequence[str] = ()) -> Sequence[Mapping[str, Any]]:
+    """Candles as the service takes them, whatever the case of a table's column names."""
     if isinstance(bars, Sequence):
-        return bars
-    named = bars.rename(columns=lambda name: str(name).lower())
-    if missing := [name for name in _PRICES if name not in named]:
-        raise NextbarError(f"the bars have no column {', '.join(missing)}")
-    table = named.filter([*_PRICES, "volume"]).astype(float).set_axis(_stamps(bars)).sort_index()
-    rows = table.astype(object).where(table.notna(), None).to_dict("records")
+        return [bar if isinstance(bar, Mapping) else _listed(bar, features) for bar in bars]
+    frame = one_ticker(bars)[0]
+    columns = {str(name).lower(): cells for name, cells in frame.items()}
+    if missing := [name for name in (*_PRICES, *features) if name.lower() not in columns]:
+        names = ", ".join(map(str, frame.columns))
+        raise NextbarError(f"the bars have no column {', '.join(missing)}, only {names}")
+    keys = [name for name in (*_PRICES, "volume", *features) if name.lower() in columns]
+    values = [_numbers(columns[key.lower()]) for key in keys]
+    stamps = _stamps(frame, epochs=True)
+    if stamps.hasnans:
+        raise NextbarError(f"the bars have no time in row {stamps.isna().argmax()}")
     return [
-        {"time": time.isoformat(), **{str(name): value for name, value in row.items()}}
-        for time, row in zip(table.index, rows, strict=True)
+        {"time": time.isoformat(), **dict(zip(keys, row, strict=True))}
+        for time, *row in sorted(zip(stamps, *values, strict=True), key=lambda row: row[0])
+        if any(price is not None for price in row[: len(_PRICES)])  # yfinance leaves empty rows
     ]
+
+
+def _listed(candle: Sequence[Any], features: Sequence[str]) -> Mapping[str, Any]:
+    """A candle as ccxt lists it, with any features after its volume."""
+    keys = ["time", *_PRICES, "volume", *features]
+    if len(candle) < len(keys):
+        raise NextbarError(f"a candle in a list needs {', '.join(keys)}; got {candle!r}")
+    return {key: None if cell != cell else cell for key, cell in zip(keys, candle, strict=False)}
+
+
+def _numbers(cells: "pd.Series[Any]") -> list[float | None]:
+    try:
+        numbers = cells.dropna().astype(float).tolist()
+    except (TypeError, ValueError) as error:
+        raise NextbarError(f"the column {cells.name} must hold numbers: {error}") from None
+    known = iter(numbers)
+    return [None if missing else next(known) for missing in cells.isna()]
 
 
 def _of_horizon(history: "pd.DataFrame", horizon: int | None) -> "pd.DataFrame":
@@ -145,14 +170,18 @@ def _open_times(candles: "pd.DataFrame", *, daily: bool) -> "pd.DatetimeIndex":
     return _utc(stamps)
 
 
-def _stamps(candles: "pd.DataFrame") -> "pd.DatetimeIndex":
+def _stamps(candles: "pd.DataFrame", *, epochs: bool = False) -> "pd.DatetimeIndex":
     import pandas as pd
 
     if isinstance(candles.index, pd.DatetimeIndex):
         return candles.index
-    for name in candles.columns:
-        if str(name).lower() in _TIME_COLUMNS and not pd.api.types.is_numeric_dtype(candles[name]):
-            return pd.DatetimeIndex(pd.to_datetime(candles[name], format="ISO8601"))
+    named = [cells for name, cells in candles.items() if str(name).lower() in _TIME_COLUMNS]
+    for cells in named:
+        if not pd.api.types.is_numeric_dtype(cells):
+            return pd.DatetimeIndex(pd.to_datetime(cells, format="ISO8601"))
+    if epochs and named and 1e8 < named[0].max() < 1e13:
+        seconds = named[0] // (1000 if named[0].max() > 1e11 else 1)
+        return pd.DatetimeIndex(pd.to_datetime(seconds, unit="s", utc=True))
     raise NextbarError("the candles need datetimes, in their index or a `time` or `date` column")
 
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, permutations
-from typing import Literal
 
 import numpy as np
 
@@ -81,6 +80,10 @@ def is_symbol(name: str) -> bool:
     return bool(columns_named([name], "symbol"))
 
 
+def mixed_symbols(*two: str) -> str:
+    return f"the file mixes the symbols {' and '.join(map(quoted, two))}. Keep one in each file."
+
+
 def time_columns(names: Sequence[str]) -> list[int]:
     return [c for role in ("start", "stamp", "clock", "end") for c in columns_named(names, role)]
 
@@ -109,17 +112,14 @@ def price_names(names: Sequence[str]) -> dict[str, list[int]]:
 
 def _affixed(names: Sequence[str]) -> dict[str, list[int]]:
     """Four names that share a prefix or a suffix, such as 'BidOpen' or 'Close_AAPL'."""
+    for role in PRICES:  # OANDA writes 'mid_o'
+        names = [re.sub(rf"(?i)^(mid|bid|ask)[\W_]?{role[0]}$", rf"\1{role}", n) for n in names]
     columns = {_folded(name): column for column, name in enumerate(names)}
-    opens = [
-        name
-        for name in columns
-        if "open" in name and all(name.replace("open", role, 1) in columns for role in PRICES)
-    ]
+    opens = [n for n in columns if "open" in n]
+    opens = [n for n in opens if all(n.replace("open", role, 1) in columns for role in PRICES)]
     for side in _QUOTE_SIDES:
         opens = [name for name in opens if name.replace("open", "") == side] or opens
-    if not opens:
-        return {}
-    return {role: [columns[name.replace("open", role, 1)] for name in opens] for role in PRICES}
+    return {role: [columns[n.replace("open", role, 1)] for n in opens] for role in PRICES if opens}
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class Roles:
     prices: tuple[int, ...]
     volumes: tuple[tuple[int, ...], ...]
     symbol: int | None
-    stamps: Literal["open", "close"] | None = None  # if the column's name says so
+    closes: bool | None = None  # whether stamps are the bars' closes, if their column's name says
 
 
 def column_of(table: Table, name: str) -> int:
@@ -177,8 +177,8 @@ def _by_name(table: Table, prices: tuple[int, ...], named: Mapping[str, int]) ->
     sides = (*columns_named(header, "up")[:1], *columns_named(header, "down")[:1])
     volumes = tuple((column,) for column in real) or ((sides,) if len(sides) == 2 else ())
     symbol = next((c for c in columns_named(header, "symbol") if c != stamp), None)
-    edges: dict[Literal["open", "close"], str] = {"open": "start", "close": "end"}
-    edge = next((e for e in edges if stamp in columns_named(header, edges[e])), None)
+    closes = stamp in columns_named(header, "end")
+    edge = closes if closes or stamp in columns_named(header, "start") else None
     return Roles(stamp, clock, prices, volumes, symbol, edge)
 
 
@@ -210,15 +210,9 @@ def _named_time(table: Table, prices: tuple[int, ...], given: int | None) -> tup
     for column in dated if given is None else ():
         if column not in ends and _has_time_of_day(table, column):
             return column, None
-    clocks = (
-        column
-        for column in named
-        if column != stamp
-        and column not in ends
-        and _folded(table.names[column]) != "day"
-        and _share(table, column, _CLOCK if column in dated else r"\d") > 0.5
-    )
-    return stamp, next(clocks, None)
+    clocks = [c for c in named if c not in (stamp, *ends) and _folded(table.names[c]) != "day"]
+    timed = (c for c in clocks if _share(table, c, _CLOCK if c in dated else r"\d") > 0.5)
+    return stamp, next(timed, None)
 
 
 def _header_error(table: Table, fault: str, remedy: str) -> FileError:
@@ -278,10 +272,8 @@ def price_order(table: Table, prices: Float64s, time: Integers) -> list[int]:
     """
     sample = prices[np.argsort(time[:5000], kind="stable")]
     if np.median(sample.min(axis=1) / sample.max(axis=1)) < 0.5:
-        raise table.error(
-            0,
-            "the four numbers after the time are not one bar's prices. Add a header to name them.",
-        )
+        cause = "the four numbers after the time are not one bar's prices"
+        raise table.error(0, f"{cause}. Add a header to name them.")
     on_top = (sample == sample.max(axis=1, keepdims=True)).sum(axis=0)
     at_bottom = (sample == sample.min(axis=1, keepdims=True)).sum(axis=0)
     pairs = [(1, 2), *permutations(range(4), 2)]

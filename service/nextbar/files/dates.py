@@ -13,22 +13,11 @@ from nextbar.files.table import Column, Integers, Table, distinct, first, quoted
 YEARS = range(1800, 2200)
 
 _EPOCH = date(1970, 1, 1).toordinal()
-_MONTHS = (
-    "jan ene gen янв",
-    "feb fev фев",
-    "mar mrz maer мар",
-    "apr avr abr апр",
-    "may mai mag mei май мая",
-    "jun juin giu июн",
-    "jul juil lug июл",
-    "aug aou ago авг",
-    "sep set сен",
-    "oct okt ott out окт",
-    "nov ноя",
-    "dec dez dic дек",
-)
+_MONTHS = """jan ene gen янв, feb fev фев, mar mrz maer мар, apr avr abr апр,
+    may mai mag mei май мая, jun juin giu июн, jul juil lug июл, aug aou ago авг, sep set сен,
+    oct okt ott out окт, nov ноя, dec dez dic дек"""
 _STAMP = re.compile(
-    r"""['="]*(
+    r"""['="]*(?![0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-)(  # a UUID can begin like a date
         (\w{2,10}\.?,?\ )?(
             \d{1,4}(?P<mark>[-/.\ ])\ ?\d{1,2}(?P=mark)\ ?(\d{4}|\d{1,2})(?![\d,]\d)(?!\d)
           | \d{4}[年년]
@@ -48,22 +37,16 @@ def looks_like_stamp(cell: str) -> bool:
 
 def read_dates(table: Table, cells: Column, order: str | None) -> Integers:
     """Days since 1970. `order` is the user's word on whether the day or the month comes first."""
-    with suppress(pa.ArrowInvalid):
-        encoded = cells.dictionary_encode()
-        encoded.dictionary[:1].cast(pa.date32())
-        days: Integers = encoded.dictionary.cast(pa.date32()).to_numpy(False).astype(np.int64)
-        rows: Integers = encoded.indices.to_numpy()
-        return days[rows]
     texts, rows = distinct(cells)
+    with suppress(pa.ArrowInvalid):
+        return np.array(pa.array(texts).cast(pa.date32()).cast(pa.int32()), np.int64)[rows]
     fields = [_fields(text) for text in texts]
     orders = [order] if order else ["dmy", "mdy", "ymd"]
     readings = {order: _days(fields, order) for order in orders}
     whole = {order: days for order, days in readings.items() if len(days) == len(texts)}
     # Two-digit years can come first. The wrong reading turns a step of a day into one of a year.
-    if (
-        "ymd" in whole
-        and np.median(np.diff(np.sort(whole["ymd"]), prepend=whole["ymd"].min())) > 99
-    ):
+    ymd = whole.get("ymd")
+    if ymd is not None and np.median(np.diff(np.sort(ymd), prepend=ymd.min())) > 99:
         del whole["ymd"], readings["ymd"]
     if not whole:
         best = max(readings, key=lambda order: len(readings[order]))
@@ -142,4 +125,4 @@ def _plain(text: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-_MONTH_STARTS = [tuple(_plain(names).split()) for names in _MONTHS]
+_MONTH_STARTS = [tuple(_plain(names).split()) for names in _MONTHS.split(",")]

@@ -4,7 +4,6 @@ import codecs
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
@@ -15,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from nextbar.files.columns import is_symbol, price_names, time_columns
+from nextbar.files.columns import is_symbol, mixed_symbols, price_names, time_columns
 from nextbar.files.dates import looks_like_stamp
 from nextbar.files.table import (
     Column,
@@ -73,7 +72,10 @@ def find_layout(lines: list[str]) -> Layout:
             if _is_header(cells) and _splits_what_follows(lines[number + 1 :], separator):
                 return _below_header(lines, number, separator)
         for separator, cells in rows.items():
-            if _is_bar(cells) and not _header_follows(lines[number + 1 :], separator):
+            # A line of dates and figures may be a summary above the real table.
+            below = (cells_of(line, separator) for line in lines[number + 1 : number + 4])
+            is_bar = len(cells) >= 5 and has_stamp(cells) and count_numbers(cells) >= 4
+            if is_bar and not any(map(_is_header, below)):
                 return _without_header(lines, number, separator)
     for number, (above, line) in enumerate(pairwise(lines)):  # too few columns for whole bars
         for separator in SEPARATORS[:-1]:
@@ -92,24 +94,15 @@ def _is_header(cells: list[str]) -> bool:
     return len(price_names(cells)) >= 3 and not has_stamp(cells)
 
 
-def _is_bar(cells: list[str]) -> bool:
-    return len(cells) >= 5 and has_stamp(cells) and count_numbers(cells) >= 4
-
-
 def _splits_what_follows(lines: list[str], separator: str) -> bool:
     """A title can name the prices too, as in 'Open High Low Close of Brent'."""
     rows = [cells_of(line, separator) for line in lines[:20] if line.strip()]
     return not rows or (not _is_header(rows[0]) and any(len(cells) >= 4 for cells in rows))
 
 
-def _header_follows(lines: list[str], separator: str) -> bool:
-    """A line of dates and figures may be a summary above the real table."""
-    rows = [cells_of(line, separator) for line in lines[:3]]
-    return any(map(_is_header, rows))
-
-
 def _without_header(lines: list[str], start: int, separator: str) -> Layout:
-    width = _typical_width(lines[start:], separator)
+    # Without names, only the first row can say what the layout is.
+    width = min(_typical_width(lines[start:], separator), len(cells_of(lines[start], separator)))
     above = cells_of(lines[start - 1], separator) if start else []
     if sum(map(bool, above)) >= 5 and abs(len(above) - width) <= 1:
         # Names that are not known must not be passed over: the columns could be anything.
@@ -158,11 +151,7 @@ def _symbol(lines: list[str], header: int, start: int, separator: str) -> str | 
             continue
         labelled = any(map(is_symbol, cells))
         if labelled and len(symbols) > 1:
-            raise FileError(
-                f"the file mixes the symbols {quoted(symbols[0])} and {quoted(symbols[1])}. "
-                "Keep one symbol in each file.",
-                f"line {number + 1}",
-            )
+            raise FileError(mixed_symbols(*symbols[:2]), f"line {number + 1}")
         if labelled or (len(symbols) == 1 and not cells[0] and symbols[0].isupper()):
             return symbols[0]
     return None
@@ -171,7 +160,7 @@ def _symbol(lines: list[str], header: int, start: int, separator: str) -> str | 
 def split_text(data: bytes) -> Table:
     """`data` is UTF-8. It can be large, so it is copied only where it has to be changed."""
     data = data.removeprefix(codecs.BOM_UTF8)
-    if b"\r" in data and _count(data, b"\r") != _count(data, b"\n"):
+    if b"\r" in data and data.count(b"\r") != data.count(b"\n"):
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     head = data[:_EDGE_BYTES].split(b"\n", HEAD_LINES)[:HEAD_LINES]
     if not any(map(bytes.strip, head)) and not data.strip():
@@ -184,7 +173,8 @@ def split_text(data: bytes) -> Table:
         body = memoryview(re.sub(rb"(?m)^ +| +(?= |\r|$)", b"", body))
     elif b'"' in data and (hidden := f'{layout.separator} "'.encode()) in data:
         body = memoryview(bytes(body).replace(hidden, hidden.replace(b" ", b"")))
-    table = _without_blanks(_split(body, layout))
+    table = _split(body, data.count(b"\n", begin, end), layout)
+    table = table.only(reduce(pc.or_, (c.is_valid() for c in table.columns)).to_numpy(False))
     _check_surplus(table)
     notes = (f"Left out {counted(footer, 'line')} of text below the bars.",) if footer else ()
     return replace(table, notes=notes)
@@ -192,13 +182,6 @@ def split_text(data: bytes) -> Table:
 
 def _text(line: bytes) -> str:
     return line.decode(errors="replace").strip("\r\0\x1a")
-
-
-def _count(data: bytes | memoryview, byte: bytes) -> int:
-    """Several times faster than `bytes.count`."""
-    codes = np.frombuffer(data, np.uint8)
-    blocks = range(0, len(codes), _EDGE_BYTES)
-    return sum(int(np.count_nonzero(codes[at : at + _EDGE_BYTES] == byte[0])) for at in blocks)
 
 
 def _end_of_bars(data: bytes, begin: int, separator: str) -> tuple[int, int]:
@@ -223,9 +206,9 @@ def _is_remark(cells: list[str]) -> bool:
     return cells[0].replace(" ", "").rstrip(":").isalpha() and not has_stamp(cells)
 
 
-def _split(body: memoryview, layout: Layout) -> Table:
+def _split(body: memoryview, newlines: int, layout: Layout) -> Table:
     width = max(layout.width, len(layout.names))
-    count = _count(body, b"\n") + (bytes(body[-1:]) not in (b"", b"\n"))
+    count = newlines + (bytes(body[-1:]) not in (b"", b"\n"))
     if width > _WIDEST:
         raise FileError(f"it has {width:,} columns, and the limit is {_WIDEST:,}.")
     check_cells(count, width)
@@ -250,35 +233,23 @@ def _parse(body: memoryview, layout: Layout) -> tuple[list[Column], dict[int, st
 
     if not body:
         return [pa.array([], pa.string())] * layout.width, ragged
-    try:
-        return _read_strings(body, layout, set_aside), ragged
-    except pa.ArrowInvalid as error:
-        raise FileError(
-            f"too many rows do not have the {layout.width} cells of the first ones. "
-            "Keep one layout in a file.",
-            f"line {layout.start + 1 + min(ragged, default=0)}",
-        ) from error
-
-
-def _read_strings(
-    body: memoryview, layout: Layout, on_ragged: Callable[[Any], str]
-) -> list[Column]:
     names = [str(column) for column in range(layout.width)]
-    table = arrow_csv.read_csv(
-        pa.py_buffer(body),
-        # Rows are numbered only on one thread, and one block spares joining the pieces.
-        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(body) + 1),
-        arrow_csv.ParseOptions(
-            delimiter=layout.separator, ignore_empty_lines=False, invalid_row_handler=on_ragged
-        ),
-        arrow_csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            strings_can_be_null=True,
-            null_values=["", "null"],
-            check_utf8=False,
-        ),
+    # Rows are numbered only on one thread, and one block spares joining the pieces.
+    read = arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(body) + 1)
+    parse = arrow_csv.ParseOptions(
+        delimiter=layout.separator, ignore_empty_lines=False, invalid_row_handler=set_aside
     )
-    return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    types = dict.fromkeys(names, pa.string())
+    convert = arrow_csv.ConvertOptions(
+        column_types=types, strings_can_be_null=True, null_values=["", "null"], check_utf8=False
+    )
+    try:
+        columns = arrow_csv.read_csv(pa.py_buffer(body), read, parse, convert).columns
+    except pa.ArrowInvalid as error:
+        cause = f"too many rows do not have the {layout.width} cells of the first ones"
+        place = f"line {layout.start + 1 + min(ragged, default=0)}"
+        raise FileError(f"{cause}. Keep one layout in a file.", place) from error
+    return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in columns], ragged
 
 
 def _with_ragged(columns: list[Column], ragged: dict[int, str], layout: Layout) -> list[Column]:
@@ -312,13 +283,6 @@ def _with_broken_cells(table: Table) -> Table:
     return replace(table, lines=lines)
 
 
-def _without_blanks(table: Table) -> Table:
-    if not all(column.null_count for column in table.columns):
-        return table
-    filled = reduce(pc.or_, (column.is_valid() for column in table.columns))
-    return table.only(filled.to_numpy(zero_copy_only=False))
-
-
 def _check_surplus(table: Table) -> None:
     """Cells past the header's end mean that values were cut in two at a comma."""
     for column in range(len(table.names) or len(table.columns), len(table.columns)):
@@ -329,11 +293,8 @@ def _check_surplus(table: Table) -> None:
 
 
 def _surplus(line: int, value: str, width: int) -> FileError:
-    return FileError(
-        f"{value} goes past the file's {width} columns. "
-        "Put quotes round values that hold the separator, and one bar on each line.",
-        f"line {line}",
-    )
+    remedy = "Put quotes round values that hold the separator, and keep one layout in a file."
+    return FileError(f"{value} goes past the file's {width} columns. {remedy}", f"line {line}")
 
 
 def _open_quote(line: int) -> FileError:

@@ -1,15 +1,17 @@
-"""From a path to a table, whatever the container. The content decides, not the file's name."""
+"""From a path or a DataFrame to a table. A file's content decides its format, not its name."""
 
 import codecs
-import gzip
-import lzma
-import zipfile
-import zlib
-from io import BufferedIOBase
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from io import BytesIO
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
+from zipfile import ZipFile
 
 import numpy as np
+import orjson
 import pyarrow as pa
 from charset_normalizer import from_bytes
 
@@ -21,126 +23,106 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "cp1251", "cp932", "gb18030"]
-_UNPACKED_AT_ONCE = 96 * 2**20
-_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
-_SPREADSHEET = "this is a spreadsheet's own format. Save the sheet as CSV."
-_BROKEN_ARCHIVE = (
-    EOFError,
-    OSError,
-    RuntimeError,
-    ValueError,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_CODECS = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f": "zstd"}
+_SPREADSHEET = "this spreadsheet format is not read. Save the sheet as CSV or .xlsx."
 
 
-def load_table(path: Path, *, growing: bool) -> Table:
-    data = _content(path)
-    if data.startswith((b"PAR1", b"ARROW1")):
-        return _columnar(data)
-    if data.startswith(_OLD_EXCEL):
-        raise FileError(_SPREADSHEET)
-    return split_text(_utf8(_whole_lines(data) if growing else data))
-
-
-def _utf8(data: bytes) -> bytes:
-    text = from_bytes(data, cp_isolation=_ENCODINGS).best()
-    if text is None:
-        raise FileError("this is not text, Parquet or Feather. Save the bars as CSV in UTF-8.")
-    return data if text.encoding == "utf_8" else text.output()
-
-
-def _content(path: Path) -> bytes:
+def load_table(path: Path, growing: bool) -> Table:
     try:
         with path.open("rb") as file:
             check_bytes(path.stat().st_size)
-            if file.peek(4).startswith((b"\x1f\x8b", b"PK\x03\x04")):
-                return _unpacked(file)
             data = file.read(path.stat().st_size if path.is_file() else MAX_BYTES + 1)
     except OSError as error:
         raise FileError(f"it cannot be read ({error.strerror}). Check the path.") from error
     check_bytes(len(data))
-    return data
-
-
-def _unpacked(file: IO[bytes]) -> bytes:
-    try:
-        is_zip = file.read(2) == b"PK"
-        file.seek(0)
-        if not is_zip:
-            return _bounded(gzip.GzipFile(fileobj=file))
-        with zipfile.ZipFile(file) as archive, archive.open(_only_member(archive)) as member:
-            return _bounded(member)
-    except _BROKEN_ARCHIVE as error:
-        raise FileError(f"the archive cannot be unpacked ({error}). Fetch it again.") from error
-
-
-def _only_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
-    if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+    with _damage("it cannot be unpacked"):
+        data = _unzipped(data) if data.startswith(b"PK\x03\x04") else _decompressed(data)
+    with _damage("the file is damaged"):
+        if data.startswith((b"PAR1", b"ARROW1")):
+            return _columnar(data)
+        if re.match(rb"\s*\[\s*[\[{]", data):
+            return _json(data)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise FileError(_SPREADSHEET)
-    members = [
-        member
-        for member in archive.infolist()
-        if not member.filename.endswith(("/", ".DS_Store"))
-        and not member.filename.startswith("__MACOSX/")
-    ]
-    if len(members) != 1:
-        raise FileError(f"the archive holds {len(members)} files. Unpack it and name one of them.")
-    check_bytes(members[0].file_size)
-    return members[0]
+    if growing:  # cut before decoding, since the writer may have stopped inside a character
+        newline = b"\n\0" if data.startswith(codecs.BOM_UTF16_LE) else b"\n"
+        data = b"".join(data.rpartition(newline)[:2])
+    if (text := from_bytes(data, cp_isolation=_ENCODINGS).best()) is None:
+        raise FileError("this is not text, Parquet or Feather. Save the bars as CSV in UTF-8.")
+    return split_text(data if text.encoding == "utf_8" else text.output())
 
 
-def _bounded(stream: IO[bytes] | BufferedIOBase) -> bytes:
-    """Large content is measured before it is kept, so that refusing it takes little memory."""
-    data = stream.read(_UNPACKED_AT_ONCE)
-    size = len(data)
-    if size < _UNPACKED_AT_ONCE:
-        check_bytes(size)
+@contextmanager
+def _damage(cause: str) -> Iterator[None]:
+    try:
+        yield
+    except FileError:
+        raise
+    except Exception as error:  # each library has errors of its own for damaged content
+        raise FileError(f"{cause} ({str(error).strip()}). Fetch or save it again.") from error
+
+
+def _decompressed(data: bytes) -> bytes:
+    """The content is measured before it is kept, so that refusing it takes little memory."""
+    if (codec := _CODECS.get(data[:3])) is None:
         return data
-    del data
-    while block := stream.read(2**20):
-        size += len(block)
-        check_bytes(size)
-    stream.seek(0)
-    return stream.read(size)
+    size, opened = 0, partial(pa.input_stream, pa.py_buffer(data), codec)
+    for block in iter(partial(opened().read, 2**20), b""):
+        check_bytes(size := size + len(block))
+    return bytes(opened().read(size))
 
 
-def _whole_lines(data: bytes) -> bytes:
-    """Cut before decoding, since the writer may have stopped in the middle of a character."""
-    newline = b"\n\0" if data.startswith(codecs.BOM_UTF16_LE) else b"\n"
-    head, found, _ = data.rpartition(newline)
-    return head + found
+def _unzipped(data: bytes) -> bytes:
+    archive = ZipFile(BytesIO(data))
+    check_bytes(sum(member.file_size for member in archive.infolist()))
+    names = [n for n in archive.namelist() if not re.search(r"^__MACOSX/|(/|\.DS_Store)$", n)]
+    if "xl/workbook.xml" in names:
+        import pandas as pd  # slow to import, and text files have no use for it
+
+        book = pd.ExcelFile(BytesIO(data), engine="openpyxl")
+        check_cells(book.book.worksheets[0].max_row or 0, book.book.worksheets[0].max_column or 0)
+        sheet = pd.read_excel(book, header=None, dtype=object)
+        return sheet.to_csv(sep="\t", header=False, index=False).encode()
+    if {"[Content_Types].xml", "mimetype"} & set(names):
+        raise FileError(_SPREADSHEET)
+    if len(names) != 1:
+        raise FileError(f"the archive holds {len(names)} files. Unpack it and name one of them.")
+    return archive.open(names[0]).read(archive.getinfo(names[0]).file_size)
+
+
+def _json(data: bytes) -> Table:
+    import pandas as pd
+
+    check_cells(data.count(b","), 1)
+    rows = orjson.loads(data)
+    check_cells(
+        len(rows), max(map(len, rows)) if type(rows[0]) is list else len(set().union(*rows))
+    )
+    return frame_table(pd.DataFrame(rows), first_row=1)
 
 
 def _columnar(data: bytes) -> Table:
-    import pyarrow.dataset as ds  # slow to import, and text files have no use for it
+    import pyarrow.dataset as ds
 
     kind = ds.ParquetFileFormat() if data.startswith(b"PAR1") else ds.IpcFileFormat()
-    try:
-        fragment = kind.make_fragment(pa.py_buffer(data))
-        check_cells(fragment.count_rows(), len(fragment.physical_schema))
-        table = fragment.to_table(use_threads=False)
-        table.validate(full=True)
-        names = tuple(table.column_names)
-        columns = tuple(map(_plain, table.columns))
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise FileError(f"the file is damaged ({str(error).strip()}). Save it again.") from error
-    return Table(names, columns, np.arange(1, table.num_rows + 1))
+    fragment = kind.make_fragment(pa.py_buffer(data))
+    check_cells(fragment.count_rows(), len(fragment.physical_schema))
+    table = fragment.to_table(use_threads=False)
+    table.validate(full=True)
+    columns = tuple(map(_plain, table.columns))
+    return Table(tuple(table.column_names), columns, np.arange(1, table.num_rows + 1))
 
 
-def frame_table(frame: "pd.DataFrame") -> Table:
+def frame_table(frame: "pd.DataFrame", first_row: int = 0) -> Table:
     """The index and the columns. Rows are counted from 0, as `iloc` does."""
     frame, symbol = one_ticker(frame)
-    levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
-    named = [(level.name or "", level) for level in levels if level.name or level.dtype.kind != "i"]
-    columns = tuple(
-        _plain(pa.array(cells if cells.dtype.kind in "iufM" else cells.astype("string[python]")))
-        for _, cells in [*named, *frame.items()]
-    )
-    names = tuple(str(name) for name, _ in [*named, *frame.items()])
-    unnamed = frame.columns.dtype.kind == "i"
-    return Table(() if unnamed else names, columns, np.arange(len(frame)), symbol=symbol)
+    levels = map(frame.index.get_level_values, range(frame.index.nlevels))
+    index = [(level.name or "", level) for level in levels if level.name or level.dtype.kind != "i"]
+    names, cells = zip(*index, *frame.items(), strict=True) if frame.size else ((), ())
+    arrays = (pa.array(c if c.dtype.kind in "iufM" else c.astype("string[python]")) for c in cells)
+    header = () if frame.columns.dtype.kind == "i" else tuple(map(str, names))
+    rows = np.arange(len(frame) if cells else 0) + first_row
+    return Table(header, tuple(map(_plain, arrays)), rows, symbol=symbol)
 
 
 def _plain(column: Column) -> Column:

@@ -6,16 +6,9 @@ import numpy as np
 
 from nextbar.bars import Float64s
 from nextbar.files.stamps import Stamps, checked_zone
-from nextbar.files.table import (
-    FileError,
-    Integers,
-    Table,
-    commonest,
-    counted,
-    first,
-    time_text,
-)
-from nextbar.ingest.labels import SATURDAY, week_labels, weekdays
+from nextbar.files.table import FileError, Integers, Table, commonest, counted, first, time_text
+from nextbar.ingest.labels import week_labels
+from nextbar.markets import Market
 from nextbar.markets.zones import to_instants, to_local
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
 
@@ -34,7 +27,7 @@ class Labels:
 
     @property
     def timeframe(self) -> Timeframe | None:
-        return known_timeframe(self.spacing)
+        return _KNOWN.get(self.spacing or 0)
 
     @property
     def intraday(self) -> bool:
@@ -55,7 +48,8 @@ def label_bars(
     wall = stamps.wall
     if (wall % MINUTE == MINUTE - 1).all():  # a bar's last second, as in 09:59:59.999
         wall, closes = wall + 1, True
-    gaps = gaps_between(wall if stamps.offset is None else wall - stamps.offset)
+    gaps = np.diff(np.sort(wall if stamps.offset is None else wall - stamps.offset, kind="stable"))
+    gaps = gaps[gaps > 0]
     if timeframe:
         check_timeframe(timeframe, gaps, timed=stamps.timed)
     spacing = timeframe.seconds if timeframe else find_spacing(gaps)
@@ -116,7 +110,7 @@ def _fits_week_better(moved: Integers, days: Integers) -> bool | None:
 
 
 def _weekend_days(days: Integers) -> int:
-    return int((weekdays(days * DAY) >= SATURDAY).sum())
+    return int((~np.is_busday(days.astype("M8[D]"))).sum())
 
 
 def _instants(table: Table, wall: Integers, values: Float64s, zone: str) -> Integers:
@@ -157,10 +151,15 @@ def _second_pass(rows: list[int], wall: Integers, values: Float64s) -> list[int]
     return second
 
 
-def gaps_between(time: Integers) -> Integers:
-    ordered = np.sort(time, kind="stable")
-    gaps = ordered[1:] - ordered[:-1]
-    return gaps[gaps > 0]
+def check_opens(labels: Labels, market: Market) -> None:
+    """Days that begin after the session's open and end at its very close are stamped at closes."""
+    time, trades = np.sort(labels.time), market.trades_at
+    nights = np.flatnonzero(np.diff(time) > 4 * HOUR)[-20:]
+    pairs = zip(time[nights].tolist(), time[nights + 1].tolist(), strict=True)
+    late = [trades(end - 1) and not trades(end) and trades(start - 1) for end, start in pairs]
+    if sum(late) > 0.7 * len(late):
+        cause = f"its days begin after {market.calendar} opens, and end just as it closes"
+        raise FileError(f"{cause}, so its bars are stamped at their close. Give --stamps close.")
 
 
 def find_spacing(gaps: Integers) -> int | None:
@@ -176,10 +175,6 @@ def find_spacing(gaps: Integers) -> int | None:
     usual = lengths[counts.argmax()]
     frequent = (2 * counts > counts.max()) & (counts > 2) & (usual % lengths == 0)
     return int(lengths[frequent].min(initial=usual))
-
-
-def known_timeframe(spacing: int | None) -> Timeframe | None:
-    return _KNOWN.get(spacing or 0)
 
 
 def unknown_timeframe(spacing: int | None) -> FileError:
@@ -200,17 +195,14 @@ def check_timeframe(given: Timeframe, gaps: Integers, *, timed: bool) -> None:
         return
     if spacing < given.seconds:
         short = (gaps < given.seconds).sum()
-        fits = given.intraday and short <= (len(gaps) + 1) / 2 and _has_room(gaps, given)
+        # Two bars a session, the second of them short, are no sign of a shorter timeframe.
+        has_room = len(gaps) > 1 and (gaps[1:] + gaps[:-1] > given.seconds).all()
+        fits = given.intraday and short <= (len(gaps) + 1) / 2 and has_room
     else:
         exact = gaps if given.intraday else np.round(gaps / DAY).astype(np.int64) * DAY
         fits = (exact == given.seconds).any() or (exact == commonest(exact)).sum() < 3
     if not fits:
         raise FileError(f"its bars are {_duration(spacing)} apart, not {given}. {_REMEDY}")
-
-
-def _has_room(gaps: Integers, given: Timeframe) -> bool:
-    """Two bars a session, the second of them short, are no sign of a shorter timeframe."""
-    return len(gaps) > 1 and bool((gaps[1:] + gaps[:-1] > given.seconds).all())
 
 
 def _duration(seconds: int) -> str:

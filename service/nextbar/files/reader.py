@@ -1,21 +1,22 @@
 """Reads a file into one series: one symbol, one bar for each time, oldest first."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
 import numpy as np
 
-from nextbar.bars import COLUMNS, OPEN, VOLUME, Bars
+from nextbar.bars import COLUMNS, OPEN, VOLUME, Bars, Float64s
 from nextbar.errors import NextbarError
-from nextbar.files.columns import PRICES, Roles, column_of, find_roles, price_order, time_columns
+from nextbar.files import columns
 from nextbar.files.formats import frame_table, load_table
-from nextbar.files.labels import Labels, label_bars, unknown_timeframe
+from nextbar.files.labels import Labels, check_opens, label_bars, unknown_timeframe
 from nextbar.files.stamps import read_stamps
 from nextbar.files.table import FileError, Table, counted, distinct, first, quoted, time_text
 from nextbar.files.values import enclosed, read_values
 from nextbar.ingest import sanity
+from nextbar.markets import market_of
 from nextbar.timeframes import MINUTE, Timeframe
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class FileOptions:
     decimal: Literal["point", "comma"] | None = None
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # role: name
     features: tuple[str, ...] = ()
+    calendar: str | None = None
     closes_only: bool = False  # whether a close may stand for all four prices, as in an input
 
 
@@ -84,20 +86,16 @@ def read_bars(
     left out and, if the timeframe is given, there may be no bars yet. With `infer` off, a
     timeframe that cannot be worked out is None instead of an error.
     """
-    is_file = isinstance(source, Path)
+    name = str(source) if isinstance(source, Path) else "the DataFrame"
     try:
-        table = (
-            load_table(source, growing=growing) if isinstance(source, Path) else frame_table(source)
-        )
+        table = load_table(source, growing) if isinstance(source, Path) else frame_table(source)
         found = _read(table, options, infer=infer)
         if not len(found.bars) and not (growing and options.timeframe):
             raise FileError("it has no rows with prices. Check what was exported.")
     except FileError as error:
-        place = ", ".join(filter(None, [str(source) if is_file else "the DataFrame", error.place]))
+        place = f"{name}, {error.place}" if error.place else name
         raise NextbarError(f"{place}: {error}") from error
-    if found.timeframe is None:
-        return found
-    return BarFile(found.bars, found.timeframe, found.symbol, found.zoned, found.notes)
+    return BarFile(**vars(found)) if found.timeframe else found
 
 
 def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
@@ -105,35 +103,36 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
     nothing = LooseBarFile(Bars.empty(), options.timeframe, table.symbol, zoned=True, notes=())
     if not len(table):
         return nothing
-    features = [column_of(table, name) for name in options.features]
-    roles = find_roles(table, options.columns, features, closes_only=options.closes_only)
-    table, read, dropped = read_values(table, roles, features, options.decimal)
-    values, extra = read[:, : len(COLUMNS)], read[:, len(COLUMNS) :]
+    features = [columns.column_of(table, name) for name in options.features]
+    roles = columns.find_roles(table, options.columns, features, closes_only=options.closes_only)
+    table, values, dropped = read_values(table, roles, features, options.decimal)
     if not len(table):
         return nothing
     notes = [*table.notes, *dropped, *unused_notes(table, roles, features)]
     symbol = only_symbol(table, roles.symbol)
+    if not table.names:
+        wall = read_stamps(table, roles, options.dates).wall
+        if (order := columns.price_order(table, values[:, :VOLUME], wall)) != sorted(order):
+            values = values[:, [*order, VOLUME]]
+            found = ", ".join(COLUMNS[order.index(column)] for column in range(VOLUME))
+            notes.append(f"The file has no header; its prices show that the order is {found}.")
+    table, values, widened = enclosed(table, values)
     stamps = read_stamps(table, roles, options.dates)
-    usual = list(range(VOLUME))
-    if not table.names and (order := price_order(table, values[:, :VOLUME], stamps.wall)) != usual:
-        values = values[:, [*order, VOLUME]]
-        found = ", ".join(PRICES[order.index(column)] for column in range(VOLUME))
-        notes.append(f"The file has no header; its prices show that the order is {found}.")
-    values, widened = enclosed(table, values)
-    closes = (roles.stamps or options.stamps) == "close"
+    closes = options.stamps == "close" if roles.closes is None else roles.closes
     labels = label_bars(table, stamps, values, options.timeframe, options.timezone, closes=closes)
+    if options.calendar and labels.intraday and not closes and roles.closes is None:
+        check_opens(labels, market_of(zone=options.timezone, calendar=options.calendar))
     zone_known = stamps.zoned or options.timezone is not None
-    bars = Bars(labels.time, values, dict(zip(options.features, extra.T, strict=True)))
-    bars, merged = in_order(table, roles.stamp, labels, bars, zone_known=zone_known)
+    bars, merged = in_order(table, roles.stamp, labels, values, options.features, zone_known)
     if infer and labels.timeframe is None:
         raise unknown_timeframe(labels.spacing)
     notes += [*widened, *merged, *jump_notes(bars, intraday=labels.intraday)]
     return LooseBarFile(bars, labels.timeframe, symbol, stamps.zoned, tuple(notes))
 
 
-def unused_notes(table: Table, roles: Roles, features: list[int]) -> list[str]:
-    used = {roles.stamp, roles.symbol, *roles.prices, *features, *time_columns(table.names)}
-    used = used.union(*roles.volumes)
+def unused_notes(table: Table, roles: columns.Roles, features: list[int]) -> list[str]:
+    used = {roles.stamp, roles.symbol, *roles.prices, *features}
+    used = used.union(columns.time_columns(table.names), *roles.volumes)
     unused = [quoted(name) for c, name in enumerate(table.names) if name and c not in used]
     listed = ", ".join(unused[:20]) + (", ..." if unused[20:] else "")
     return [f"Not used: {listed}. To learn from a column, give --feature NAME."] if unused else []
@@ -146,33 +145,29 @@ def only_symbol(table: Table, column: int | None) -> str | None:
     symbols = [text for text in texts if text]
     for symbol in symbols:
         if symbol.casefold() != symbols[0].casefold():
-            raise table.error(
-                first(rows == texts.index(symbol)),
-                f"the file mixes the symbols {quoted(symbols[0])} and {quoted(symbol)}. "
-                "Keep one symbol in each file.",
-            )
+            cause = columns.mixed_symbols(symbols[0], symbol)
+            raise table.error(first(rows == texts.index(symbol)), cause)
     return symbols[0] if symbols else table.symbol
 
 
 def in_order(
-    table: Table, stamp: int, labels: Labels, bars: Bars, *, zone_known: bool
+    table: Table, stamp: int, labels: Labels, values: Float64s, names: Sequence[str], zoned: bool
 ) -> tuple[Bars, list[str]]:
-    """The bars in order of time, with exact copies merged."""
-    values = (
-        np.column_stack([bars.values, *bars.features.values()]) if bars.features else bars.values
-    )
+    """The bars in order of time, with exact copies merged. `names` are those of the features."""
     try:
         rows = sanity.distinct_rows(labels.time, values)
     except sanity.DuplicateError as error:
         old, new = values[[error.earlier, error.row], error.column]
-        name = [*COLUMNS, *bars.features][error.column]
-        hint = "" if zone_known or not labels.intraday else _CLOCK_HINT
+        name = [*COLUMNS, *names][error.column]
+        hint = "" if zoned or not labels.intraday else _CLOCK_HINT
         raise table.error(
             error.row,
             f"the bar of {table.quote(error.row, stamp)} is also at {table.place(error.earlier)}, "
             f"with the {name} {old:.15g} there and {new:.15g} here. "
             f"Remove one of the conflicting duplicates{hint}.",
         ) from None
+    features = dict(zip(names, values.T[len(COLUMNS) :], strict=True))
+    bars = Bars(labels.time, values[:, : len(COLUMNS)], features)
     copies = len(table) - len(rows)
     if copies or (rows[1:] < rows[:-1]).any():
         bars = bars[rows]

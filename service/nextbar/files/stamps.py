@@ -34,24 +34,9 @@ _CLOCK = re.compile(
       |(?P<zone>[a-z][-\w/+]*))?""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_OFFSET_HOURS = {
-    "Z": 0,
-    "UTC": 0,
-    "GMT": 0,
-    "BST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "EET": 2,
-    "EEST": 3,
-    "MSK": 3,
-    "HKT": 8,
-    "JST": 9,
-    "EDT": -4,
-    "EST": -5,
-    "CDT": -5,
-    "PDT": -7,
-    "PST": -8,
-}
+_OFFSET_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
+_OFFSET_HOURS |= {"MSK": 3, "HKT": 8, "JST": 9, "EDT": -4, "EST": -5, "CDT": -5}
+_OFFSET_HOURS |= {"PDT": -7, "PST": -8}
 _ZONES = {"ET": "America/New_York", "CT": "America/Chicago"}
 
 
@@ -92,9 +77,8 @@ def checked_zone(name: str) -> str:
     try:
         check_zone(name)
     except NextbarError:
-        raise FileError(
-            f"{quoted(name)} is not a time zone. Use a name such as Europe/Moscow or UTC."
-        ) from None
+        cause = f"{quoted(name)} is not a time zone. Use a name such as Europe/Moscow or UTC."
+        raise FileError(cause) from None
     return name
 
 
@@ -127,13 +111,11 @@ def _iso(column: Column) -> Stamps | None:
 
 def _written(table: Table, roles: Roles, order: str | None) -> Stamps:
     cells = table.text(roles.stamp)
-    sample = cells[:100]
-    if matches(sample, r"^['=\"]").any():
+    if matches(cells[:100], r"^['=\"]").any():
         cells = pc.utf8_trim(cells, "'=\"")
-        sample = cells[:100]
-    if matches(sample, r"^\d([^\d]\d{3}){3,}$").all():  # an epoch with its thousands set off
+    if matches(cells[:100], r"^\d([^\d]\d{3}){3,}$").all():  # an epoch with its thousands set off
         cells = pc.replace_substring_regex(cells, r"\D", "")
-        sample = cells[:100]
+    sample = cells[:100]
     if matches(sample, _COMPACT).all():
         dates, clocks = pc.utf8_slice_codeunits(cells, 0, 8), pc.utf8_slice_codeunits(cells, 8)
     elif matches(sample, r"^(-?\d{9,}|\d{5}|\d[.,]\d+[eE]\+?\d+)([.,]\d+)?$").mean() > 0.5:
@@ -168,14 +150,9 @@ def _counted(table: Table, cells: Column) -> Stamps:
 
 
 def _fractional(table: Table, cells: Column) -> Column:
-    rounded = matches(cells, r"^\d[.,]\d{1,5}E\+\d+$")
-    if rounded.mean() > 0.5:
-        row = first(rounded)
-        raise table.error(
-            row,
-            f"a spreadsheet has rounded the time to {quoted(cells[row].as_py())}. "
-            "Use the file as it was exported.",
-        )
+    if (rounded := matches(cells, r"^\d[.,]\d{1,5}E\+\d+$")).mean() > 0.5:
+        cause = f"a spreadsheet has rounded the time to {quoted(cells[first(rounded)].as_py())}"
+        raise table.error(first(rounded), f"{cause}. Use the file as it was exported.")
     valid = matches(cells, r"^-?\d{1,19}([.,]\d*)?([eE]\+?\d\d?)?$")
     if not valid.all():
         raise _not_a_time(table, cells, first(~valid))

@@ -29,10 +29,7 @@ class FileError(NextbarError):
 
 @dataclass(frozen=True)
 class Table:
-    """A file's cells by column.
-
-    `names` is empty without a header. `separator` is None unless the file is delimited text.
-    """
+    """A file's cells by column. Only text has a `separator`, and only a header gives `names`."""
 
     names: tuple[str, ...]
     columns: tuple[Column, ...]
@@ -61,6 +58,15 @@ class Table:
     def place(self, row: int) -> str:
         return f"{'line' if self.separator else 'row'} {self.lines[row]}"
 
+    def note(self, rows: Mask, text: str, noun: str = "row") -> list[str]:
+        """A sentence on these rows, if there are any, with their count for the braces."""
+        count = counted(rows.sum(), noun)
+        return (
+            [f"{text.format(count)} (the first at {self.place(first(rows))})."]
+            if rows.any()
+            else []
+        )
+
     def error(self, row: int, cause: str) -> FileError:
         return FileError(cause, self.place(row))
 
@@ -78,9 +84,7 @@ def quoted(text: str) -> str:
 
 
 def time_text(seconds: int, *, timed: bool = True) -> str:
-    return str(np.datetime64(int(seconds), "s").astype("M8[m]" if timed else "M8[D]")).replace(
-        "T", " "
-    )
+    return str(np.int64(seconds).astype("M8[s]")).replace("T", " ")[: -3 if timed else -9]
 
 
 def counted(count: int, noun: str) -> str:
@@ -98,8 +102,7 @@ def commonest(values: Integers) -> int:
 
 
 def matches(cells: Column, pattern: str) -> Mask:
-    found: Mask = pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
-    return found
+    return np.asarray(pc.match_substring_regex(cells, pattern))
 
 
 def distinct(cells: Column) -> tuple[list[str], Integers]:

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from nextbar.bars import CLOSE, COLUMNS, VOLUME, Float64s, widened
 from nextbar.files.columns import PRICES, Roles, price_names
-from nextbar.files.table import Column, Integers, Table, counted, distinct, first, matches, quoted
+from nextbar.files.table import Column, Table, counted, distinct, first, matches, quoted
 from nextbar.ingest import sanity
 
 _SAMPLE_ROWS = 500
+_FEW = 500  # one row in so many may be unusable
 _SPACE = r"\s\x{a0}\x{2009}\x{202f}"
 _CURRENCY = r"[A-Z]{0,2}\$|[A-Z]{3}|(?i:zł|kr|fr|rs|kč)\.?"
 # Any short sign outside ASCII is a currency, however it was decoded, unless it changes the value.
@@ -22,14 +23,8 @@ _SIGN = r"[^\x00-\x7f\p{Pd}\x{2212}\pN万萬亿億]{1,3}\.?"
 _MISSING = (
     r"(?i)^(\p{Pd}*|\.|nan|null|none|n/?[ad]|n\.a\.|#n/?[av]|#н/д|<na>|.*(dividend|split).*)$"
 )
-_EXPONENTS = {
-    r"k|tsd|тыс|mil": 3,
-    r"万|萬": 4,
-    r"m|mn|mio|mln|млн|\x{41c}": 6,
-    r"亿|億": 8,
-    r"b|bn|mrd|mld|md|млрд": 9,
-    r"t": 12,
-}
+_EXPONENTS = {"k|tsd|тыс|mil": 3, "万|萬": 4, r"m|mn|mio|mln|млн|\x{41c}": 6, "亿|億": 8}
+_EXPONENTS |= {"b|bn|mrd|mld|md|млрд": 9, "t": 12}
 _MARKS = {"point": (r"\.", ","), "comma": (",", r"\.")}
 
 
@@ -42,38 +37,39 @@ def read_values(
     values = np.empty((len(table), len(COLUMNS) + len(features)), order="F")
     for index, column in enumerate(roles.prices):
         values[:, index] = read_numbers(table, column, decimal)
-    prices = values[:, :VOLUME]
-    notes: list[str] = []
-    priced = sanity.priced(values)
+    prices, priced, notes = values[:, :VOLUME], sanity.priced(values), []
     if not priced.all():
-        notes = _check_unpriced(table.only(~priced), roles, prices[~priced])
+        few = min(max(2, len(table) // _FEW), priced.sum() // 2)
+        notes = _check_unpriced(table.only(~priced), roles, prices[~priced], few)
         table, values = table.only(priced), np.asfortranarray(values[priced])
+    prices = values[:, :VOLUME]
+    if "ts_event" in table.names and len(table) and prices.min() > 1e5 and not (prices % 1).any():
+        prices /= 1e9
+        notes.append("The prices are read as Databento writes them, in billionths.")
     values[:, VOLUME] = _volume(table, roles, decimal, values[:, CLOSE])
     for index, column in enumerate(features, len(COLUMNS)):
         values[:, index] = read_feature(table, column, decimal)
     return table, values, notes
 
 
-def _check_unpriced(table: Table, roles: Roles, prices: Float64s) -> list[str]:
-    """Rows may lack prices, or be remarks or the header again. They may not have wrong prices."""
+def _check_unpriced(table: Table, roles: Roles, prices: Float64s, few: int) -> list[str]:
+    """Rows may lack prices, or be remarks or the header again. A `few` may not be above zero."""
     dated = matches(table.text(roles.stamp), r"^[^#]*\d.*\d.*\d")
     remark = ~np.isfinite(prices).any(axis=1) & ~dated
     _check_repeated_headers(table.only(remark), roles)
     placeholder = ((prices == 0) | np.isnan(prices)).all(axis=1)
     wrong = (np.isinf(prices) | (prices <= 0)) & ~(remark | placeholder)[:, None]
+    if wrong.any(axis=1).sum() <= few:
+        wrong &= np.isinf(prices)
     if wrong.any():
         row, index = divmod(first(wrong.ravel()), VOLUME)
         price = f"the {COLUMNS[index] if table.names else 'price'}"
         cause = "is not a number" if np.isinf(prices[row, index]) else "is not above zero"
         value = table.quote(row, roles.prices[index])
         raise table.error(row, f"{price} {value} {cause}. Correct or remove the row.")
-    filled = np.logical_or.reduce(
-        [matches(table.text(c), ".") for c in (roles.stamp, *roles.prices)]
-    )
-    if not filled.any():
-        return []
-    count, place = counted(filled.sum(), "row"), table.place(first(filled))
-    return [f"Dropped {count} without prices (the first at {place})."]
+    filled = reduce(np.add, (matches(table.text(c), ".") for c in (roles.stamp, *roles.prices)))
+    lack = "prices above zero" if (prices[~placeholder] <= 0).any() else "prices"
+    return table.note(filled, "Dropped {} without " + lack)
 
 
 def _check_repeated_headers(remarks: Table, roles: Roles) -> None:
@@ -82,11 +78,8 @@ def _check_repeated_headers(remarks: Table, roles: Roles) -> None:
         texts, rows = distinct(remarks.text(column))
         for index, text in enumerate(texts[:100]):
             if set(price_names([text])) - {role}:
-                raise remarks.error(
-                    first(rows == index),
-                    f"a second header has {quoted(text)} where the {role} was. "
-                    "Keep one order of columns in a file.",
-                )
+                cause = f"a second header has {quoted(text)} where the {role} was"
+                raise remarks.error(first(rows == index), f"{cause}. Keep one order of columns.")
 
 
 def _volume(table: Table, roles: Roles, decimal: str, close: Float64s) -> Float64s:
@@ -105,9 +98,9 @@ def _volume(table: Table, roles: Roles, decimal: str, close: Float64s) -> Float6
 def _follows(values: Float64s, close: Float64s) -> bool:
     known = np.isfinite(values) & (values > 0)
     ratio = np.log(values[known]) - np.log(close[known])
-    if len(ratio) < 2:
-        return False
-    return bool(abs(np.median(ratio)) < 3 and np.median(abs(np.diff(ratio))) < 0.02)
+    return len(ratio) > 1 and bool(
+        abs(np.median(ratio)) < 3 and np.median(abs(np.diff(ratio))) < 0.02
+    )
 
 
 def _amounts(table: Table, column: int, decimal: str) -> Float64s:
@@ -134,23 +127,25 @@ def read_feature(table: Table, column: int, decimal: str) -> Float64s:
     return values
 
 
-def enclosed(table: Table, values: Float64s) -> tuple[Float64s, list[str]]:
-    """The values with high and low widened where they lie slightly inside the open or close."""
+def enclosed(table: Table, values: Float64s) -> tuple[Table, Float64s, list[str]]:
+    """Widens highs and lows that just miss the open or close, and drops a few that are far off."""
     inside = sanity.outside_range(values, 0)
     if not inside.any():
-        return values, []
+        return table, values, []
     far, missed = sanity.outside_range(values), sanity.outside_range(values, 1e-6)
+    many = far.sum() > len(values) / _FEW
     # Rounding apart, misses in most rows mean wrong columns, such as an adjusted close.
-    wrong = far if far.any() or missed.sum() <= max(len(values) / 3, 5) else missed
-    if wrong.any():
-        raise table.error(
-            first(wrong),
-            f"{sanity.range_error(values, first(wrong))} ({counted(wrong.sum(), 'row')} like it). "
-            "Correct the row, or the columns' names.",
+    if many or missed.sum() > max(len(values) / 3, 5):
+        wrong = far if many else missed
+        cause = (
+            f"{sanity.range_error(values, first(wrong))} ({counted(wrong.sum(), 'row')} like it)"
         )
-    count, place = counted(inside.sum(), "bar"), table.place(first(inside))
-    note = f"Widened the high or low of {count} to enclose open and close (the first at {place})."
-    return widened(values), [note]
+        raise table.error(first(wrong), f"{cause}. Correct the row, or the columns' names.")
+    notes = table.note(far, "Dropped {} whose high and low do not enclose open and close")
+    notes += table.note(
+        inside & ~far, "Widened the high or low of {} to enclose open and close", "bar"
+    )
+    return table.only(~far), widened(values[~far]), notes
 
 
 def find_decimal(table: Table, prices: Sequence[int], *others: Sequence[int]) -> str:
@@ -214,8 +209,7 @@ def read_numbers(table: Table, column: int, decimal: str, *, scaled: bool = Fals
 
 
 def _floats(cells: Column) -> Float64s:
-    values: Float64s = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return values
+    return np.asarray(cells.cast(pa.float64(), safe=False))
 
 
 def _parsed(cells: Column, decimal: str, *, scaled: bool) -> Float64s:
@@ -236,5 +230,4 @@ def _parsed(cells: Column, decimal: str, *, scaled: bool) -> Float64s:
     values = np.full(len(text), np.inf)
     values[valid] = _floats(pc.replace_substring(digits, ",", "."))
     values[matches(written, _MISSING) | matches(text, r"^\p{Pd}$")] = np.nan
-    rows: Integers = encoded.indices.to_numpy()
-    return values[rows]
+    return values.take(encoded.indices)

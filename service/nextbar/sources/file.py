@@ -104,6 +104,7 @@ def options_of(instrument: Instrument, timeframe: Timeframe | None = None) -> Fi
         instrument.decimal,
         dict(instrument.columns.items()),
         features=instrument.features if isinstance(instrument, SeriesSettings) else (),
+        calendar=instrument.calendar,
         closes_only=isinstance(instrument, Input),
     )
 
