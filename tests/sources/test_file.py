@@ -116,7 +116,7 @@ def test_each_timeframe_of_a_symbol_may_have_its_own_file(path, tmp_path, clock)
     [
         (lambda path: path.unlink(), "No such file"),
         (lambda path: path.write_text(""), "x.csv"),
-        (lambda path: append(path, "2020-01-14T08:00:00Z,1,2,-1,1,5\n"), "x.csv, line 322"),
+        (lambda path: append(path, "2020-01-14T08:00:00Z,1,2,x,1,5\n"), "x.csv, line 322"),
     ],
 )
 def test_a_missing_or_damaged_file_is_named_and_the_series_recovers(
