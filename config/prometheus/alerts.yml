@@ -31,6 +31,13 @@ groups:
         annotations:
           summary: "{{ $labels.symbol }} {{ $labels.timeframe }} keeps failing"
 
+      - alert: NextbarInputMissing
+        expr: nextbar_input_missing == 1 or nextbar_feature_missing == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.symbol }} {{ $labels.timeframe }} is forecast without {{ $labels.input }}{{ $labels.feature }}"
+
       - alert: NextbarTrainingFailed
         expr: nextbar_training_failing == 1
         for: 15m

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import orjson
 
 from nextbar.bars import COLUMNS, Bars, Feed
@@ -43,11 +44,12 @@ def csv_lines(feed: Feed, rows: Iterable[Forecast], status: Status | None = None
 
 
 def bars_csv(bars: Bars) -> Iterator[str]:
-    """The header, and then the bars, many lines at a time. An unknown volume is empty."""
-    yield ",".join(["time", *COLUMNS]) + "\n"
+    """The header, and then the bars, many lines at a time. What is unknown is empty."""
+    yield ",".join(["time", *COLUMNS, *map(_csv_text, bars.features)]) + "\n"
     for start in range(0, len(bars), CHUNK_BARS):
         chunk = bars[start : start + CHUNK_BARS]
-        table = orjson.dumps(chunk.values.copy(order="C"), option=orjson.OPT_SERIALIZE_NUMPY)
+        values = np.column_stack([chunk.values, *chunk.features.values()])
+        table = orjson.dumps(values.copy(order="C"), option=orjson.OPT_SERIALIZE_NUMPY)
         rows = table.decode()[2:-2].replace("null", "").split("],[")
         times = map(iso, chunk.time.tolist())
         yield "".join(f"{time},{row}\n" for time, row in zip(times, rows, strict=True))

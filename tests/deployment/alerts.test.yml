@@ -82,3 +82,21 @@ tests:
             exp_annotations: { summary: "OFTEN 1h: low_q05 at horizon 20 is not touched 5% of the time" }
           - exp_labels: { severity: warning, symbol: RARELY, timeframe: 1h, book: live, horizon: "1", level: low_q05 }
             exp_annotations: { summary: "RARELY 1h: low_q05 at horizon 1 is not touched 5% of the time" }
+
+  - name: an input or a feature that stays missing is named
+    interval: 1m
+    input_series:
+      - { series: 'nextbar_input_missing{symbol="X", timeframe="1h", input="push:DEAD 1h"}', values: 1x30 }
+      - { series: 'nextbar_input_missing{symbol="X", timeframe="1h", input="push:BACK 1h"}', values: 1x10 0x20 }
+      - { series: 'nextbar_feature_missing{symbol="X", timeframe="1h", feature="funding"}', values: 1x30 }
+    alert_rule_test:
+      - alertname: NextbarInputMissing
+        eval_time: 10m
+        exp_alerts: []
+      - alertname: NextbarInputMissing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, symbol: X, timeframe: 1h, input: "push:DEAD 1h" }
+            exp_annotations: { summary: "X 1h is forecast without push:DEAD 1h" }
+          - exp_labels: { severity: warning, symbol: X, timeframe: 1h, feature: funding }
+            exp_annotations: { summary: "X 1h is forecast without funding" }

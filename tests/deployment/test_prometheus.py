@@ -36,7 +36,8 @@ def test_the_metrics_pass_promtool_and_the_alerts_name_only_those(demo):
     text = demo.http.get("/metrics").text
     promtool("check", "metrics", text=text)
     for name in re.findall(r"nextbar_\w+", (CONFIG / "prometheus" / "alerts.yml").read_text()):
-        assert f"\n{name}" in text
+        # The demo has no inputs or features, so their metrics are only declared.
+        assert (f"# TYPE {name} " if name.endswith("_missing") else f"\n{name}") in text
 
 
 def test_every_dashboard_query_gets_data_from_a_real_prometheus(demo, tmp_path):

@@ -18,7 +18,7 @@ from nextbar.sources.simulated import simulated_bars
 from nextbar.store.database import StoreError, run
 from nextbar.store.opening import MIGRATIONS, back_up, open_store
 from nextbar.store.postgres import Postgres
-from nextbar.store.records import WriteBatch
+from nextbar.store.records import Checkpoint, WriteBatch
 from nextbar.store.sqlite import SQLite
 from nextbar.store.tables import metadata
 from nextbar.timeframes import DAY, HOUR, Timeframe
@@ -174,3 +174,22 @@ def test_a_second_process_on_one_data_folder_is_refused(tmp_path, url):
         open_store(tmp_path, url),
     ):
         pass
+
+
+def test_features_stay_with_their_bars_through_changes_a_handover_and_a_backup(tmp_path, url):
+    count = np.arange(len(BARS), dtype=float)
+    features = {'a\n"': count, "late": np.where(count > 250, -count, np.nan)}
+    bars, moved = replace(BARS, features=features), FEED._replace(source="file")
+    span = int(bars.time[100]), int(bars.time[110])
+    adjustment = PriceAdjustment(span[0], 0.5)
+    with open_store(tmp_path, url) as store:
+        store.claim([FEED])
+        checkpoint = Checkpoint.of("{}", b"", b"", None)
+        store.commit([WriteBatch(BarUpdate(FEED, Market(), bars[:300]), checkpoint)])
+        store.commit([WriteBatch(BarUpdate(FEED, Market(), bars[300:], adjustment, span))])
+        store.claim([moved])
+    (tmp_path / "copy").mkdir()
+    back_up(tmp_path, url, tmp_path / "copy" / "nextbar.db")
+    with open_store(tmp_path / "copy") as copy:
+        np.testing.assert_equal(copy.bars(moved).features, bars.without(*span).features)
+        np.testing.assert_equal(copy.bars(moved, last=100).features, bars[-100:].features)

@@ -10,7 +10,11 @@ from nextbar.sources.simulated import simulated_bars
 
 def as_json(bars):
     rows = zip(bars.time.tolist(), bars.values.tolist(), strict=True)
-    return [{"time": iso(time), **dict(zip(COLUMNS, row, strict=True))} for time, row in rows]
+    listed = [{"time": iso(time), **dict(zip(COLUMNS, row, strict=True))} for time, row in rows]
+    for name, column in bars.features.items():
+        for bar, value in zip(listed, column.tolist(), strict=True):
+            bar[name] = None if pd.isna(value) else value
+    return listed
 
 
 def as_csv(bars, path, *, offset="Z"):

@@ -16,7 +16,7 @@ FEATURE_STATE = struct(bars="i8", values=("f8", RANKED_BARS))
 # `presence` is zero for a feature that is always given. It tells a flag that is blank when off.
 FEATURE_COLUMNS = np.dtype([("level", "f4"), ("size", "f4"), ("change", "f4"), ("presence", "f4")])
 
-_LEVEL_GAIN, _SIZE_GAIN, _CHANGE_GAIN = 1.0, 0.5, 0.5
+_LEVEL_GAIN, _SIZE_GAIN, _CHANGE_GAIN = 1.2, 1.2, 0.5
 
 
 @kernel

@@ -1,6 +1,8 @@
 """The routes that take a series' bars, give them back and delete them."""
 
 import math
+import sys
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -26,7 +28,7 @@ from nextbar.api.schemas import (
     SpanQuery,
     seconds,
 )
-from nextbar.bars import COLUMNS, Bars, Feed
+from nextbar.bars import COLUMNS, Bars, Feed, Float64s
 from nextbar.clock import iso
 from nextbar.formats import bars_csv
 from nextbar.ingest.revisions import ConflictError
@@ -41,6 +43,7 @@ EARLIEST, LATEST = -2_208_988_800, 7_258_118_400  # 1900 and 2200
 # Objects, arrays and values in a body. Counting them is quick, and bounds what parsing may build.
 MAX_PARTS = 32 * MAX_ROWS
 
+_RANGE = ("open", "high", "low")
 _BATCH = TypeAdapter[list[PushedBar]](
     Annotated[list[PushedBar], Field(max_length=MAX_ROWS, fail_fast=True)]
 )
@@ -96,6 +99,9 @@ def stored_bars(
         limit = query.limit or PAGE_ROWS
         found = service.bars(feed, seconds(query.start), seconds(query.end), limit + 1)
         bars = found[:limit]
+    bars = Bars(
+        bars.time, bars.values, {name: bars.feature(name) for name in service.features(feed)}
+    )
     if query.format == "csv":
         response = tagged(request, "".join(bars_csv(bars)).encode(), CSV)
     else:
@@ -136,14 +142,17 @@ async def _body(request: Request) -> bytes:
 
 
 def _store(service: Service, feed: Feed, body: bytes, *, replace: bool) -> None:
-    rows = _parsed(body)
+    names = service.features(feed)
+    rows = _parsed(body, MAX_PARTS + len(names) * MAX_ROWS)
     if not rows:
         return
     stamps = [_stamp(row["time"], at, feed.timeframe) for at, row in enumerate(rows)]
     instants, offsets = np.array(stamps).T
-    values = np.array([list(map(row.get, COLUMNS)) for row in rows], float)
+    values = np.array([_values(row, at) for at, row in enumerate(rows)], float)
+    features = {name: _feature(rows, name) for name in names}
+    service.note_offered(feed, {key for row in rows for key in row} - {"time", *COLUMNS})
     try:
-        service.push_bars(feed, (instants, offsets), values, replace=replace)
+        service.push_bars(feed, (instants, offsets), values, features, replace=replace)
     except BarError as error:
         raise _bad_row(error.row, f"{iso(instants[error.row])}: {error}") from None
     except ConflictError as error:
@@ -151,8 +160,8 @@ def _store(service: Service, feed: Feed, body: bytes, *, replace: bool) -> None:
         raise HTTPException(409, f"{error}; nothing was stored; {remedy}") from None
 
 
-def _parsed(body: bytes) -> list[PushedBar]:
-    if body.count(b",") + body.count(b"[") + body.count(b"{") > MAX_PARTS:
+def _parsed(body: bytes, most_parts: int) -> list[PushedBar]:
+    if body.count(b",") + body.count(b"[") + body.count(b"{") > most_parts:
         raise HTTPException(413, f"the body holds too much; send at most {MAX_ROWS} bars at once")
     try:
         return _BATCH.validate_json(body)
@@ -162,6 +171,22 @@ def _parsed(body: bytes) -> list[PushedBar]:
             raise HTTPException(422, f"expected a JSON array of bars: {first['msg']}") from None
         row, *field = first["loc"]
         raise _bad_row(int(row), ": ".join([*map(str, field), first["msg"]])) from None
+
+
+def _values(row: PushedBar, index: int) -> list[object]:
+    """The bar's `COLUMNS`. A close that comes alone is all four prices."""
+    absent = [name for name in _RANGE if name not in row]
+    if 0 < len(absent) < len(_RANGE):
+        raise _bad_row(index, f"{absent[0]}: Field required")
+    return [*(row.get(name, row["close"]) for name in _RANGE), row["close"], row.get("volume")]
+
+
+def _feature(rows: Sequence[PushedBar], name: str) -> Float64s:
+    cells = [row.get(name) for row in rows]
+    for index, cell in enumerate(cells):
+        if not isinstance(cell, int | float | None) or abs(cell or 0) > sys.float_info.max:
+            raise _bad_row(index, f"{name}: a feature must be a finite number, true, false or null")
+    return np.array(cells, float)
 
 
 def _stamp(stamp: datetime, row: int, timeframe: Timeframe) -> tuple[int, int]:
@@ -179,7 +204,9 @@ def _bad_row(index: int, cause: str) -> HTTPException:
 
 
 def _json(bars: Bars) -> bytes:
-    rows = zip(bars.time.tolist(), bars.values.tolist(), strict=True)
+    names = (*COLUMNS, *bars.features)
+    values = np.column_stack([bars.values, *bars.features.values()])
+    rows = zip(bars.time.tolist(), values.tolist(), strict=True)
     return orjson.dumps(
-        [{"time": iso(time), **dict(zip(COLUMNS, row, strict=True))} for time, row in rows]
+        [{"time": iso(time), **dict(zip(names, row, strict=True))} for time, row in rows]
     )

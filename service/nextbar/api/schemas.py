@@ -3,7 +3,15 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, create_model
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    create_model,
+    with_config,
+)
 from typing_extensions import TypedDict
 
 from nextbar.schema import FIELDS, TIMES, Status
@@ -97,13 +105,18 @@ Price = Annotated[
 ]
 
 
+@with_config(extra="allow")
 class PushedBar(TypedDict):
-    """A closed bar. `time` is its open: ISO 8601 with an offset, or an epoch in s or ms."""
+    """A closed bar. `time` is its open: ISO 8601 with an offset, or an epoch in s or ms.
+
+    Give `open`, `high` and `low` together, or none of them for a series of closes alone. Each of
+    the series' `features` is a further key: a number, a boolean or null.
+    """
 
     time: datetime
-    open: Price
-    high: Price
-    low: Price
+    open: NotRequired[Price]
+    high: NotRequired[Price]
+    low: NotRequired[Price]
     close: Price
     volume: NotRequired[Annotated[float, Field(ge=0, le=1e30, allow_inf_nan=False)] | None]
 
@@ -125,7 +138,9 @@ class Row(IssuedRow):
 
 
 class Bar(BaseModel):
-    """A stored bar. `time` is its open."""
+    """A stored bar. `time` is its open. Each of the series' `features` is a further key."""
+
+    model_config = ConfigDict(extra="allow")
 
     time: datetime
     open: float

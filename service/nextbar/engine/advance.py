@@ -12,7 +12,7 @@ from nextbar.engine.inputs import log_returns_of
 from nextbar.engine.reader import BarReader, market_in
 from nextbar.engine.retraining import StartTraining, apply_change, model_changes
 from nextbar.engine.rows import issue_rows
-from nextbar.engine.state import State
+from nextbar.engine.state import Gaps, State
 from nextbar.markets import Market, recognise
 from nextbar.schema import Forecast
 from nextbar.store.records import Promotion
@@ -113,6 +113,11 @@ def _advance(
     now = clock() if clock else None  # only now, since training may have taken a while
     forecasts, scored = issue_rows(
         state, market, bars, closes, log_returns, predictions, models, issued, now, horizon
+    )
+    so_far = cursor.feature_gaps or [Gaps()] * len(state.series.features)
+    cursor.feature_gaps = tuple(
+        gaps.extended(column, cursor.bars)
+        for gaps, column in zip(so_far, log_returns.features.T, strict=True)
     )
     cursor.bars, cursor.bar_time = cursor.bars + len(bars), int(bars.time[-1])
     cursor.closed_at = int(closes[-1])

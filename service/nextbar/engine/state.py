@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
+import numpy as np
 import orjson
 from pydantic import TypeAdapter
 
-from nextbar.bars import Feed
+from nextbar.bars import Feed, Float64s
 from nextbar.engine.reader import BarReader, SeriesBars
 from nextbar.engine.series import Series
 from nextbar.markets import Market
@@ -49,6 +50,23 @@ class Arrivals:
     """The series' newest bar when the last of them came."""
 
 
+@dataclass(frozen=True)
+class Gaps:
+    """For how many bars in a row a feature has been missing."""
+
+    current: int = 0
+    longest: int = 0
+    """Of the gaps between two values."""
+
+    def extended(self, column: Float64s, earlier_bars: int) -> "Gaps":
+        known = np.flatnonzero(~np.isnan(column))
+        if not len(known):
+            return Gaps(self.current + len(column), self.longest)
+        gaps = np.diff(known, prepend=-1 - self.current) - 1
+        closed = gaps[1:] if self.current == earlier_bars else gaps
+        return Gaps(len(column) - 1 - int(known[-1]), int(closed.max(initial=self.longest)))
+
+
 @dataclass
 class Cursor:
     """Where a series stands in its bars and in its schedule."""
@@ -67,6 +85,7 @@ class Cursor:
     expires_at: int | None = None
     inputs_seen: tuple[int | None, ...] = ()
     inputs_present: tuple[bool, ...] = ()  # whether each had a new bar for the last one
+    feature_gaps: tuple[Gaps, ...] = ()
     trained_through: int | None = None
     model: str | None = None
     revisions: Revisions = field(default_factory=Revisions)

@@ -4,7 +4,7 @@ A batch adds to the stored bars, a fetch restates the latest of them, and a whol
 a file's, stands for all in its span. The rules are those of `sanity`, `labels` and `revisions`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -31,6 +31,7 @@ def batch_update(
     now: float,
     *,
     overwrite: bool = False,
+    features: Mapping[str, Float64s] | None = None,
 ) -> BarUpdate:
     """Takes all the rows or none; a `BarError` gives the index of the one at fault.
 
@@ -52,8 +53,9 @@ def batch_update(
         opens, on_eve = stamps[0], (stamps[0] + stamps[1]) // length < time // length
         closes = np.where(on_eve, np.minimum(closes, opens + length), closes)
     _check_closed(closes, timeframe, market, now)
-    rows = sanity.distinct_rows(time, values)
-    bars, deleted = Bars(time[rows], widened(values[rows])), None
+    given = Bars(time, widened(values), features or {})
+    rows = sanity.distinct_rows(time, np.column_stack([values, *given.features.values()]))
+    bars, deleted = given[rows], None
     if overwrite:
         rest_of_week = WEEK - 1 if timeframe is Timeframe.W1 else 0
         deleted = int(bars.time[0]), int(bars.time[-1]) + rest_of_week

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Float64s, PriceAdjustment, widened
 from nextbar.ingest.labels import week_labels
 from nextbar.ingest.sanity import outside_range, priced
-from nextbar.sources.protocol import Reply, Split
+from nextbar.sources.protocol import Reply, SourceError, Split
 from nextbar.timeframes import Timeframe
 
 # In natural logarithms:
@@ -25,20 +26,30 @@ def cleaned(reply: Reply, timeframe: Timeframe, known: Bars) -> Bars:
             known = Bars.empty()  # a hundredfold change may be this split's doing
         bars = _in_one_unit(bars, reply.subunit, known)
     bars = bars[~outside_range(bars.values)]
-    return Bars(bars.time, widened(bars.values))
+    return replace(bars, values=widened(bars.values))
 
 
 def _priced(bars: Bars, timeframe: Timeframe) -> Bars:
     """The rows that have prices, in order; of two with one label, the later."""
-    bars = Bars(np.asarray(bars.time, np.int64), np.asarray(bars.values, np.float64))
+    features = {name: _feature(bars, name) for name in bars.features}
+    bars = Bars(np.asarray(bars.time, np.int64), np.asarray(bars.values, np.float64), features)
     if not len(bars):
         return Bars.empty()
     if timeframe is Timeframe.W1:
-        bars = Bars(week_labels(bars.time), bars.values)
+        bars = replace(bars, time=week_labels(bars.time))
     bars = bars[priced(bars.values)]
     bars.values[np.isinf(bars.values[:, VOLUME]) | (bars.values[:, VOLUME] < 0), VOLUME] = np.nan
     newest_first = bars[::-1]
     return newest_first[np.unique(newest_first.time, return_index=True)[1]]
+
+
+def _feature(bars: Bars, name: str) -> Float64s:
+    """The column as floats. What is not finite is missing."""
+    try:
+        column = np.asarray(bars.features[name], np.float64).reshape(len(bars))
+    except (TypeError, ValueError):
+        raise SourceError(f"The feature {name!r} must hold one number for each bar.") from None
+    return np.where(np.isfinite(column), column, np.nan)
 
 
 def _split_adjusted(bars: Bars, splits: Sequence[Split]) -> Bars:
@@ -68,7 +79,7 @@ def _in_one_unit(bars: Bars, subunit: int, known: Bars) -> Bars:
     powers = levels[:, None] + _unit_steps(logs - logs[:, CLOSE, None], step)
     values = bars.values.copy()
     values[:, :VOLUME] *= float(subunit) ** -powers
-    return Bars(bars.time, values)
+    return replace(bars, values=values)
 
 
 def _unit_steps(moves: Float64s, step: float) -> Float64s:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextbar.bars import CLOSE, HIGH, LOW, OPEN, VOLUME, Bars, Times
+from nextbar.bars import CLOSE, HIGH, LOW, OPEN, VOLUME, Bars, Float64s, Times
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply, SourceError
 from nextbar.timeframes import DAY, HOUR, MINUTE, Timeframe
@@ -139,7 +139,14 @@ def resampled(bars: Bars, given: Timeframe, wanted: Timeframe, market: Market) -
     values[:, LOW] = np.minimum.reduceat(bars.values[:, LOW], firsts)
     values[:, CLOSE] = bars.values[np.append(firsts[1:], len(bars)) - 1, CLOSE]
     values[:, VOLUME] = np.add.reduceat(bars.values[:, VOLUME], firsts)
-    return Bars(labels, values)
+    features = {name: _last_known(column, firsts) for name, column in bars.features.items()}
+    return Bars(labels, values, features)
+
+
+def _last_known(column: Float64s, firsts: Times) -> Float64s:
+    """The last value that is not NaN in each of the runs that start at `firsts`, if any is."""
+    rows = np.maximum.reduceat(np.where(np.isnan(column), -1, np.arange(len(column))), firsts)
+    return np.where(rows < 0, np.nan, column[rows])
 
 
 def _ready_times(labels: Times, timeframe: Timeframe, market: Market, delay: FeedDelay) -> Times:

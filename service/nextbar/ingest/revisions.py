@@ -31,7 +31,7 @@ class ConflictError(NextbarError):
 
 
 def changed(stored: Bars, fresh: Bars) -> Bars:
-    """The fresh bars that are new or differ. An unknown volume never replaces a known one."""
+    """The fresh bars that are new or differ. An unknown volume or feature replaces nothing."""
     if not len(stored) or not len(fresh) or fresh.time[0] > stored.time[-1]:
         return fresh
     rows = np.minimum(stored.time.searchsorted(fresh.time), len(stored) - 1)
@@ -40,7 +40,12 @@ def changed(stored: Bars, fresh: Bars) -> Bars:
     values[seen & blank, VOLUME] = old[seen & blank, VOLUME]
     same = values == old
     same[:, VOLUME] |= blank
-    return Bars(fresh.time, values)[~(seen & same.all(axis=1))]
+    unchanged, features = seen & same.all(axis=1), {}
+    for name in {**stored.features, **fresh.features}:
+        known, given = np.where(seen, stored.feature(name)[rows], np.nan), fresh.feature(name)
+        features[name] = np.where(np.isnan(given), known, given)
+        unchanged &= np.isnan(given) | (given == known)
+    return Bars(fresh.time, values, features)[~unchanged]
 
 
 def check_agreement(stored: Bars, fresh: Bars, timeframe: Timeframe) -> None:

@@ -17,6 +17,7 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.samples import Sample
 
+from nextbar.live.missing import missing_features, missing_inputs
 from nextbar.store.records import WriteBatch
 from nextbar_models import HorizonRecord
 
@@ -32,6 +33,8 @@ _SERIES = {
     "series_behind": "1 while a closed bar is overdue. Never for a closed market.",
     "series_rebuilding": "1 while the series learns its bars anew.",
     "training_failing": "1 while the series' last nightly training has failed.",
+    "input_missing": "1 while an input has never had a bar, or has long had none.",
+    "feature_missing": "1 while a feature has never had a value, or has long had none.",
     "bar_age_seconds": "Since the last bar closed.",
     "feasible": "The fast method's verdict on a target.",
     "forecast_expired": "1 once the latest forecast has expired.",
@@ -174,6 +177,10 @@ class Gauges:
         if state is None or state.cursor.closed_at is None:
             return
         yield "bar_age_seconds", name, now - state.cursor.closed_at
+        for other, how in missing_inputs(state, service.market).items():
+            yield "input_missing", name | {"input": str(other)}, bool(how)
+        for feature, how in missing_features(state).items():
+            yield "feature_missing", name | {"feature": feature}, bool(how)
         if cached := service.cache.get(feed):
             row = cached.forecast
             expired = cached.status(now) == "expired"

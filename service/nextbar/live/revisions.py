@@ -1,6 +1,7 @@
 """How much an update changes bars that have been learned, and how late an input's bars come."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,10 +29,13 @@ class Revision(NamedTuple):
     """In words; None if it is too slight to matter before the night."""
 
 
-def revision_of(update: BarUpdate, stored: BarReader, until: int) -> Revision | None:
+def revision_of(
+    update: BarUpdate, stored: BarReader, until: int, features: Sequence[str] = ()
+) -> Revision | None:
     """What the update does to the stored bars labelled up to `until`, as the models see them.
 
     Models see log changes only, so restating all of a history after a split changes nothing.
+    `features` names those that the models are given.
     """
     bars = update.bars.between(None, until)
     starts = [
@@ -47,7 +51,15 @@ def revision_of(update: BarUpdate, stored: BarReader, until: int) -> Revision | 
     if len(moved := np.setxor1d(old.time, new.time, assume_unique=True)):
         added = np.isin(moved, new.time).any()
         return Revision(int(moved[0]), f"older bars were {'added' if added else 'deleted'}")
-    return _of_values(old, new) if len(old) else None
+    if not len(old):
+        return None
+    of_values = _of_values(old, new)
+    before, after = old.feature_table(features), new.feature_table(features)
+    differs = ~np.isclose(before, after, 0, 0, equal_nan=True).all(axis=1)
+    if not differs.any():
+        return of_values
+    since = int(old.time[differs.argmax()])
+    return Revision(min(since, of_values.since) if of_values else since, "features were corrected")
 
 
 def _of_values(old: Bars, new: Bars) -> Revision | None:

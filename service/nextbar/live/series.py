@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from nextbar.ingest.update import BarUpdate
 from nextbar.live.nightly import NightlyTrainer
 from nextbar.live.revisions import Revision, revision_of, with_arrival, with_delay
 from nextbar.markets import Market
+from nextbar.settings import MAX_FEATURES
 from nextbar.store.records import Checkpoint
 from nextbar.store.store import Store
 from nextbar.timeframes import DAY, Timeframe
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 PROMPT_BARS = 64  # more new bars than this are learned in the background
 LIVE_INPUT_BARS = 3  # an input that sends more at once is catching up, and is not timed
 HOLD_SECONDS = 2.0  # how long new bars wait for a rebuild, before the old state forecasts them
+SHOWN_CHARACTERS = 64  # of a name in the log
 EVERY_BAR = -(2**62)
 
 
@@ -52,6 +55,7 @@ class LiveSeries:
         self.held_until = 0.0  # by time.monotonic()
         self.tonight: Training | None = None
         self._store, self._trainer, self._clock = store, trainer, clock
+        self._mentioned: set[str] = set()
         self._night_asked: tuple[object, ...] = ()
 
     @property
@@ -129,16 +133,30 @@ class LiveSeries:
         lags, known = self.configured.inputs and self.series.input_lags, self.arrivals
         if self.configured.inputs:
             self._set(update.feed, with_delay(self._arrivals(update.feed), update.delay_seconds))
+        if update.feed == self.feed:
+            self.note_offered(update.bars.features)
         if self.newest_bar is None:
             return
         if update.feed == self.feed:
-            self.revise(revision_of(update, self._store, self.newest_bar))
+            features = self.configured.features
+            self.revise(revision_of(update, self._store, self.newest_bar, features))
         if update.feed in self.configured.inputs:
             self._note_input(update, self.newest_bar)
         lagged = known is not self.arrivals and lags != self.series.input_lags
         if lagged or update.market != self._store.market(update.feed):
             self.generation += 1
             self.check_settings(reader)
+
+    def note_offered(self, names: Iterable[str]) -> None:
+        """Logs, once each, the names that came with its bars and are not among its features."""
+        unused = {name[:SHOWN_CHARACTERS] for name in names if name not in self.configured.features}
+        if new := sorted(unused - self._mentioned)[: MAX_FEATURES - len(self._mentioned)]:
+            self._mentioned.update(new)
+            log.info(
+                "%s: its bars come with %s, which only `features` in its settings would put to use",
+                self.feed,
+                ", ".join(map(repr, new)),
+            )
 
     def revise(self, revision: Revision | None) -> None:
         if revision is None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
@@ -133,6 +133,16 @@ class Service:
         live = self.registry.series.get(feed)
         return live.configured.config.horizons if live else ()
 
+    def features(self, feed: Feed) -> tuple[str, ...]:
+        live = self.registry.series.get(feed)
+        return live.configured.features if live else ()
+
+    def note_offered(self, feed: Feed, names: Iterable[str]) -> None:
+        """Mentions the extra keys of pushed bars that the series does not use."""
+        with self.registry.lock:
+            if live := self.registry.series.get(feed):
+                live.note_offered(names)
+
     def latest(self, feed: Feed, horizon: int, after: int | None = None) -> CachedForecast | None:
         """A series' latest forecast, if it has one with a `bar_time` later than `after`."""
         cached = self.cache.get(feed, horizon) if horizon in self.horizons(feed) else None
@@ -196,6 +206,7 @@ class Service:
         feed: Feed,
         stamps: tuple[NDArray[np.int64], NDArray[np.int64]],
         values: NDArray[np.float64],
+        features: Mapping[str, NDArray[np.float64]],
         *,
         replace: bool,
     ) -> None:
@@ -203,7 +214,16 @@ class Service:
 
         def checked() -> BarUpdate:
             market, read = self.pushed_market(feed), partial(self.store.bars, feed)
-            return batch_update(feed, market, stamps, values, read, self.clock(), overwrite=replace)
+            return batch_update(
+                feed,
+                market,
+                stamps,
+                values,
+                read,
+                self.clock(),
+                overwrite=replace,
+                features=features,
+            )
 
         self.change_bars(checked)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from nextbar.clock import iso
+from nextbar.live.missing import missing_features, missing_inputs
 from nextbar.live.series import LiveSeries
 from nextbar.markets import Market
 from nextbar_models import FIRST_FORECAST, HorizonRecord, HorizonScores, Record, Scores, Verdict
@@ -59,6 +60,7 @@ class SeriesStatus(SeriesSummary):
 
     inputs: list[str]
     input_delay_seconds: list[int]
+    features: list[str]
     timezone: str | None
     calendar: str | None
     cost_bps: float
@@ -131,6 +133,7 @@ def series_status(service: Service, live: LiveSeries) -> SeriesStatus:
         **vars(summary),
         inputs=[f"{feed.source}:{feed.symbol}" for feed in series.inputs],
         input_delay_seconds=list(series.input_lags),
+        features=list(series.features),
         timezone=market.zone if market else None,
         calendar=market.calendar if market else None,
         cost_bps=round(series.config.cost * 1e4, 6),
@@ -138,7 +141,7 @@ def series_status(service: Service, live: LiveSeries) -> SeriesStatus:
         last_error=summary.detail
         if summary.state == "failing"
         else service.trainer.error(series.feed),
-        notes=[*health.notes, *troubled_inputs, *_notes(live, market)],
+        notes=[*health.notes, *troubled_inputs, *_missing(service, live), *_notes(live, market)],
         bars=state.cursor.bars if state else 0,
         bar_time=iso(state.cursor.bar_time) if state and state.cursor.bar_time else None,
         live_from=iso(state.cursor.live_from) if state else None,
@@ -170,6 +173,15 @@ def readiness(service: Service, *, causes: bool) -> Readiness:
         "the last edit of the settings was refused; see the log": service.reload_error,
     }
     return Readiness(not problems, problems, [text for text, holds in warnings.items() if holds])
+
+
+def _missing(service: Service, live: LiveSeries) -> Iterator[str]:
+    for feed, how in missing_inputs(live.state, service.market).items():
+        if how:
+            yield f"input {feed}: {how}, so the forecasts do without it."
+    for name, how in missing_features(live.state).items():
+        if how:
+            yield f"feature {name}: {how}, so the forecasts do without it."
 
 
 def _notes(live: LiveSeries, market: Market | None) -> Iterator[str]:

@@ -61,6 +61,7 @@ bar_pages = Table(
     _feed_key(),
     Column("page", BigInteger, primary_key=True),
     Column("bars", LargeBinary, nullable=False),
+    Column("features", LargeBinary),
 )
 
 forecasts = Table(

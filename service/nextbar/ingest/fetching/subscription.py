@@ -175,11 +175,14 @@ def _extends(bars: Bars, earlier: Bars | None) -> bool:
     """Whether the bars are the earlier ones, but for the last of those and any that follow."""
     if earlier is None or bars is earlier:
         return earlier is not None
-    kept = len(earlier) - 1
+    kept, names = len(earlier) - 1, list({**earlier.features, **bars.features})
     return (
         0 < kept < len(bars)
         and np.array_equal(bars.time[: kept + 1], earlier.time)
         and np.array_equal(bars.values[:kept], earlier.values[:kept], equal_nan=True)
+        and np.array_equal(
+            bars.feature_table(names)[:kept], earlier.feature_table(names)[:kept], equal_nan=True
+        )
     )
 
 

@@ -1,0 +1,55 @@
+"""Which of a series' inputs and features its forecasts are doing without."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nextbar.bars import Feed
+from nextbar.clock import iso
+from nextbar.engine import State
+from nextbar.markets import Market
+from nextbar.timeframes import DAY
+
+MISSED_INTRADAY_BARS, MISSED_DAILY_BARS = 20, 3
+LONG_WEEKEND = 4 * DAY  # allowed on top where the input's hours are not known
+MISSED_VALUES = 20
+
+
+def missing_inputs(
+    state: State | None, market_of: Callable[[Feed], Market | None]
+) -> dict[Feed, str | None]:
+    """For each input, how it is missing, or None. It is judged as of the series' newest bar."""
+    if state is None or not state.usable or (now := state.cursor.closed_at) is None:
+        return {}
+    series, cursor = state.series, state.cursor
+    found: dict[Feed, str | None] = dict.fromkeys(series.inputs)
+    for column, (feed, seen) in enumerate(zip(series.inputs, cursor.inputs_seen, strict=True)):
+        if seen is None:
+            found[feed] = "it has had no bar that the series could use"
+            continue
+        market = market_of(feed) or cursor.markets[column + 1] or Market()
+        if now - series.lag_of(column) > _given_up_at(feed, market, seen):
+            found[feed] = f"it has had no bar since that of {iso(seen)}"
+    return found
+
+
+def missing_features(state: State | None) -> dict[str, str | None]:
+    """For each feature, how it is missing, or None. One that comes seldom is given longer."""
+    if state is None or not state.usable or not state.cursor.bars:
+        return {}
+    found: dict[str, str | None] = dict.fromkeys(state.series.features)
+    for name, gaps in zip(state.series.features, state.cursor.feature_gaps, strict=True):
+        if gaps.current == state.cursor.bars:
+            found[name] = "no bar has had a value for it"
+        elif gaps.current >= max(MISSED_VALUES, 2 * gaps.longest):
+            found[name] = f"the last {gaps.current:,} bars have had no value for it"
+    return found
+
+
+def _given_up_at(feed: Feed, market: Market, seen: int) -> int:
+    """The instant by which an input whose last bar is `seen` has missed too many."""
+    timeframe = feed.timeframe
+    count = MISSED_INTRADAY_BARS if timeframe.intraday else MISSED_DAILY_BARS
+    last_missed = market.upcoming(np.array([seen]), timeframe, count)[:, -1]
+    allowance = 0 if market.calendar else LONG_WEEKEND
+    return int(market.close_times(last_missed, timeframe)[0]) + allowance
