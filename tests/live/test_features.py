@@ -17,7 +17,15 @@ from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, Timeframe
 from tests.support.clock import ManualClock
 from tests.support.market import as_csv, as_json
-from tests.support.running import BEARER, eventually, opened, pushed, serving, settings_for
+from tests.support.running import (
+    BEARER,
+    eventually,
+    finish_training,
+    opened,
+    pushed,
+    serving,
+    settings_for,
+)
 
 X = Feed("push", "X", Timeframe.H1)
 PLAIN = simulated_bars(420)
@@ -91,6 +99,7 @@ def test_live_rows_equal_a_replay_across_a_restart(tmp_path, clock):
         with serving(settings, clock) as served:
             for batch in batches:
                 assert served.push(batch).status_code == 200
+                finish_training(served.service)
             cursor = served.service.registry.series[X].state.cursor
             live = served.service.store.forecasts(X, horizon=20)
 

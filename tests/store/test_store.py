@@ -156,7 +156,7 @@ def test_format_1_rows_become_those_of_horizon_1(tmp_path, url):
             script.unlink()
     with open_store(tmp_path, url, first) as store:
         store.claim([FEED])
-        store.commit([WriteBatch(BarUpdate(FEED, Market(), BARS[:1]))])
+        store.commit([WriteBatch(BarUpdate(FEED, Market(), Bars.empty()))])
     cells = (0, 3600, 7200, 3601, 9.0, *[0.5] * 11, 1, "edge", True, False, None, "live")
     database = Postgres(url, "") if url else SQLite(tmp_path / "nextbar.db")
     with closing(database), database.transaction(write=True) as connection:

@@ -16,7 +16,10 @@ FEATURE_STATE = struct(bars="i8", values=("f8", RANKED_BARS))
 # `presence` is zero for a feature that is always given. It tells a flag that is blank when off.
 FEATURE_COLUMNS = np.dtype([("level", "f4"), ("size", "f4"), ("change", "f4"), ("presence", "f4")])
 
-_LEVEL_GAIN, _SIZE_GAIN, _CHANGE_GAIN = 1.2, 1.2, 0.5
+_LEVEL_GAIN, _CHANGE_GAIN = 1.0, 0.5
+# Added for a feature that keeps repeating its value. Few bars teach what a flag means, and weight
+# decay would hold a small column back.
+_FLAG_GAIN = 2.0
 
 
 @kernel
@@ -39,15 +42,16 @@ def _write_ranks(state: Row, value: float, row: Row) -> None:
         past = state.values[bar % RANKED_BARS]
         if not math.isnan(past):
             known, level, last = known + 1, level + _order(value, past), past
-    change, before = 0, np.nan
+    change, repeats, before = 0, 0, np.nan
     for bar in range(state.bars - count, state.bars):
         past = state.values[bar % RANKED_BARS]
         if not math.isnan(past):
+            repeats += past == before
             change, before = change + _order(value - last, past - before), past
-    row.level = _LEVEL_GAIN * _score(level, known)
-    row.size = _SIZE_GAIN * abs(_score(level, known))
+    row.level = (_LEVEL_GAIN + _FLAG_GAIN * repeats / max(known, 1)) * _score(level, known)
+    row.size = abs(row.level)
     row.change = _CHANGE_GAIN * _score(change, known)
-    row.presence = _LEVEL_GAIN * _score(count - known, count)
+    row.presence = (_LEVEL_GAIN + _FLAG_GAIN) * _score(count - known, count)
 
 
 @kernel
