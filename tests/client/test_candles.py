@@ -26,6 +26,15 @@ def test_ccxts_candles_and_yfinances_downloads_are_stored(tmp_path, clock):
         assert service.bars("Y", "1h").equals(stored)
 
 
+def test_a_daily_download_needs_no_zone(tmp_path, clock):
+    frame = download("SPY")
+    clock.now = int(frame.index[-1].timestamp()) + 72 * HOUR
+    settings = settings_for(tmp_path, pushed("X", "1d"), port=free_port())
+    with serving(settings, clock) as served, Client(served.url, TOKEN) as service:
+        service.push("X", "1d", frame)
+        assert service.bars("X", "1d").index.tz_localize(None).tolist() == frame.index.tolist()
+
+
 def test_a_frame_may_have_epochs_and_empty_rows():
     rows = [[1739257200000, 1, 2, 1, 2], [1739257260000, None, None, None, None]]
     (sent,) = as_bars(pd.DataFrame(rows, columns=["timestamp", "open", "high", "low", "close"]))

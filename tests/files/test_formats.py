@@ -35,6 +35,7 @@ def columnar(kind, index):
 
 def test_archives_are_unpacked(read, refusal):
     assert_bars(read(gzip.compress(plain().encode())))
+    assert_bars(read(gzip.compress(plain().encode()) + bytes(50)))
     assert_bars(read(zipped(**{"a.csv": plain(), "__MACOSX/._a.csv": "x"})))
     assert "holds 2 files" in refusal(zipped(a=plain(), b=plain()))
     assert "Save the sheet as CSV" in refusal(zipped(**{"[Content_Types].xml": ""}))

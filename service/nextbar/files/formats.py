@@ -1,13 +1,14 @@
 """From a path or a DataFrame to a table. A file's content decides its format, not its name."""
 
 import codecs
+import gzip
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from zipfile import ZipFile
 
 import numpy as np
@@ -23,7 +24,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "cp1251", "cp932", "gb18030"]
-_CODECS = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f": "zstd"}
+_CODECS: dict[bytes, Any] = {
+    b"\x1f\x8b\x08": gzip.open,
+    b"\x28\xb5\x2f": partial(pa.input_stream, compression="zstd"),
+}
 _SPREADSHEET = "this spreadsheet format is not read. Save the sheet as CSV or .xlsx."
 
 
@@ -64,12 +68,12 @@ def _damage(cause: str) -> Iterator[None]:
 
 def _decompressed(data: bytes) -> bytes:
     """The content is measured before it is kept, so that refusing it takes little memory."""
-    if (codec := _CODECS.get(data[:3])) is None:
+    if (unpack := _CODECS.get(data[:3])) is None:
         return data
-    size, opened = 0, partial(pa.input_stream, pa.py_buffer(data), codec)
-    for block in iter(partial(opened().read, 2**20), b""):
+    size = 0
+    for block in iter(partial(unpack(BytesIO(data)).read, 2**20), b""):
         check_bytes(size := size + len(block))
-    return bytes(opened().read(size))
+    return bytes(unpack(BytesIO(data)).read(size))
 
 
 def _unzipped(data: bytes) -> bytes:

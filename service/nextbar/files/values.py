@@ -117,6 +117,7 @@ def _amounts(table: Table, column: int, decimal: str) -> Float64s:
 def read_feature(table: Table, column: int, decimal: str) -> Float64s:
     cells = table.columns[column]
     if cells.type == pa.string():
+        cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
         for word, digit in (("true|wahr", "1"), ("false|falsch", "0")):
             cells = pc.replace_substring_regex(cells, rf"(?i)^\s*({word})\s*$", digit)
     values = read_numbers(replace(table, columns=(cells,)), 0, decimal, scaled=True)
