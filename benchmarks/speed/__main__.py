@@ -12,6 +12,7 @@ PARTS = (
     commands.reading,
     commands.replay,
     commands.nightly_replay,
+    commands.evaluating,
     over_http.one_series,
     over_http.rebuilding,
     over_http.many_series,

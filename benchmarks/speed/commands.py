@@ -1,5 +1,6 @@
 """The commands, on simulated bars."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,10 +16,10 @@ from nextbar_models import ModelConfig, feature_count
 from tests.support.market import as_frame
 
 
-def csv_file(folder: Path, count: int, timeframe: Timeframe) -> Path:
-    path = folder / f"{count}_{timeframe}.csv"
+def csv_file(folder: Path, count: int, timeframe: Timeframe, seed: int = 8) -> Path:
+    path = folder / f"{seed}-{count}_{timeframe}.csv"
     if not path.exists():
-        frame = as_frame(simulated_bars(count, timeframe, seed=8, start=0, volatility=0.001))
+        frame = as_frame(simulated_bars(count, timeframe, seed=seed, start=0, volatility=0.001))
         frame.round(5).to_csv(path, index_label="time", date_format="%Y-%m-%dT%H:%M:%SZ")
     return path
 
@@ -36,6 +37,17 @@ def nightly_replay(folder: Path, scale: int) -> Iterator[Line]:
     count, timeframe = 5_000 * scale, Timeframe.D1 if scale == 1 else Timeframe.H1
     seconds = command("replay", csv_file(folder, count, timeframe))
     yield time_line(f"`replay` of {count:,} {timeframe} bars, retraining nightly", seconds)
+
+
+def evaluating(folder: Path, scale: int) -> Iterator[Line]:
+    files = [csv_file(folder, 5_000, Timeframe.H1, seed) for seed in range(10 * scale)]
+    before = os.times()
+    seconds = command("evaluate", *files, "--horizon", 20)
+    after = os.times()
+    busy = after.children_user + after.children_system
+    busy -= before.children_user + before.children_system
+    measured = f"{format_seconds(seconds)}, and {format_seconds(busy)} of processor time"
+    yield Line(f"`evaluate` of {len(files)} series of 5,000 bars", measured)
 
 
 def reading(folder: Path, scale: int) -> Iterator[Line]:

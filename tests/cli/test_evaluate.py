@@ -1,0 +1,48 @@
+import json
+import re
+
+import pytest
+
+from nextbar.sources.simulated import simulated_bars
+from tests.support.market import as_csv
+from tests.support.running import nextbar
+
+
+@pytest.fixture
+def files(tmp_path):
+    names = ("A_1h.csv", "<b>B_1h.csv")
+    return [as_csv(simulated_bars(900, seed=n), tmp_path / name) for n, name in enumerate(names)]
+
+
+def test_a_basket_gets_a_table_a_verdict_and_an_offline_report(files, tmp_path):
+    report = tmp_path / "report.html"
+    printed = nextbar("evaluate", *files, "--horizon", 7, "--report", report).stdout
+    assert "2 series: 1,188 forecasts of the next 7 bars" in printed
+    assert "Retrained sparsely" in printed
+    assert "Better than ATR on stops" in printed
+    page = report.read_text().split("</script>", 1)[1]
+    assert page.count("Plotly.newPlot") == 5
+    assert "&lt;b&gt;B 1h" in page
+    assert not re.search(r"<b>B|\\u003cb\\u003eB|src=", page)
+
+
+@pytest.mark.parametrize(
+    "settings", ["layers = [4]", '[[series]]\nsymbol = "ANY"\nsource = "push"\nlayers = [4]']
+)
+def test_other_settings_apply_to_a_whole_basket_of_files(files, tmp_path, settings):
+    other = tmp_path / "other.toml"
+    other.write_text(settings)
+    result = json.loads(nextbar("evaluate", *files, "--against", other, "--json").stdout)
+    rows = [
+        r for r in result["table"] if (r["rival"], r["measure"]) == ("other settings", "stop_loss")
+    ]
+    assert [row["series"] for row in rows] == ["(basket)", "A 1h", "<b>B 1h"]
+    assert all(row["ours"] != row["theirs"] and row["low"] < row["high"] for row in rows)
+
+
+def test_a_replay_with_no_signal_draws_no_equity(files, tmp_path):
+    report = tmp_path / "report.html"
+    nextbar("replay", files[0], "--retrain-every", 1_000, "--report", report)
+    page = report.read_text()
+    assert "There was no signal to trade." in page
+    assert 'id="Thesignalsequityaftercosts"' not in page
