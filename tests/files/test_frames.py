@@ -71,10 +71,10 @@ def test_features_follow_their_rows(by_ticker):
 
 def test_features_are_in_the_files_decimal_style(read, refusal):
     cells = ["\N{MINUS SIGN}0,125", "NA", "", "TRUE", "1.200,5"]
-    text = "date;open;high;low;close;Rate\n" + "".join(
+    text = "\ufeffdate;open;high;low;close;Rate\n" + "".join(
         f"2025-02-1{day};10;12;9;11;{cell}\n" for day, cell in enumerate(cells)
     )
-    rate = read(text.encode("utf-8-sig"), features=("rate",)).bars.features["rate"]
+    rate = read(text, features=("rate",)).bars.features["rate"]
     np.testing.assert_equal(rate, [-0.125, np.nan, np.nan, 1, 1200.5])
     assert "line 3: the feature 'Rate' is 'x'" in refusal(
         text.replace("NA", "x"), features=("rate",)
