@@ -18,6 +18,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
+from nextbar.bars import COLUMNS
 from nextbar.errors import NextbarError
 from nextbar.markets import Market, market_of
 from nextbar.timeframes import Timeframe
@@ -117,6 +118,13 @@ class SeriesSettings(Instrument, Tuning):
     features: Annotated[tuple[Symbol, ...], Field(max_length=MAX_FEATURES)] = ()
     cost_bps: Annotated[float, Field(ge=0, le=10_000)] = DEFAULT_COST_BPS
     horizons: tuple[Annotated[int, Field(ge=1, le=MAX_HORIZON_BARS, strict=True)], ...] = (1, 5, 20)
+
+    @field_validator("features")
+    @classmethod
+    def _named_apart(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if taken := [name for name in names if name in ("time", *COLUMNS)]:
+            raise ValueError(f"{taken[0]} is part of every bar; give the feature another name")
+        return tuple(dict.fromkeys(names))
 
     @field_validator("horizons")
     @classmethod

@@ -197,3 +197,8 @@ def test_an_old_value_that_is_edited_in_a_file_reaches_the_store(tmp_path):
                 return service.store.bars(feed).feature("funding")[:1].tolist() == [first]
 
             eventually(stored, 10)
+
+
+def test_a_feature_cannot_take_the_name_of_a_price(tmp_path):
+    with pytest.raises(ValueError, match="close is part of every bar"):
+        settings_for(tmp_path, pushed(features=["close"]))
