@@ -1,6 +1,5 @@
 import csv
 import json
-import os
 
 import numpy as np
 import pytest
@@ -73,7 +72,6 @@ def test_check_tells_a_learnable_return_from_noise(tmp_path):
         (["check", "nasdaq:AAPL"], "nasdaq"),
         (["serve", "--config", "missing.toml"], "missing.toml"),
         (["serve", "{file}"], "is a file"),
-        (["serve", "--config", os.devnull], "lists no series"),
         (["replay", "{file}", "--out", "f", "--report", "f"], "its own file"),
         (["backup", "copy.db"], "no store"),
     ],

@@ -324,7 +324,7 @@ def test_a_refused_reload_changes_nothing(tmp_path, clock):
     with serving(settings_for(tmp_path, sources={"own": ""}), clock, {"own": Delayed()}) as served:
         served.push(BARS[:400])
         served.service.reload(lambda: settings_for(tmp_path, own, sources={"own": ""}))
-        assert "no 5m bars" in served.service.reload_error
+        assert "no 5m bars" in served.service.manager.reload_error
         assert served.push(BARS[400:401]).json()["bar_time"] == iso(BARS.time[400])
 
 

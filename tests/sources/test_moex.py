@@ -237,7 +237,7 @@ def test_the_rosneft_settings_give_forecasts_in_time_for_a_signal(iss, clock, tm
         run(service)
         assert not run(service, october("14 09:00")) & {"failing", "behind"}
         rows = service.store.forecasts(HOURLY._replace(timeframe=Timeframe.H4), october("13 08:00"))
-        for feed in service.watchlist.instruments:
+        for feed in service.manager.watchlist.instruments:
             assert len(service.store.bars(feed))
     assert [row.origin for row in rows] == ["live"] * 5
 

@@ -26,7 +26,7 @@ def test_instances_share_a_database_but_never_a_series(tmp_path, postgres, clock
         ):
             pass
         second.reload(lambda: instance("b", "Y", "X"))
-        assert "another instance" in second.reload_error
+        assert "another instance" in second.manager.reload_error
         first.reload(lambda: instance("a", "Z"))
         second.reload(lambda: instance("b", "Y", "X"))
         assert [len(second.store.forecasts(feed)) for feed in (X, Y)] == [21, 11]

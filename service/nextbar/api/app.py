@@ -1,6 +1,7 @@
 """The application: request metrics, then the access check, then the routes and the web page."""
 
 import time
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,11 +11,12 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from nextbar.api import bars, forecasts, monitoring, stream
+from nextbar.api import bars, forecasts, monitoring, stream, watchlist
 from nextbar.api.auth import BEARER, AuthMiddleware
 from nextbar.api.responses import error_response, errors
 from nextbar.errors import NextbarError
 from nextbar.live.service import Service
+from nextbar.live.watchlist_manager import InvalidSeriesError, WatchlistConflictError
 
 _STATIC = Path(__file__).with_name("static")
 _PAGE_FILES = {"/": _STATIC / "index.html"} | {
@@ -38,10 +40,21 @@ def create_app(service: Service, token: str) -> ASGIApp:
         redirect_slashes=False,
         responses=errors(400),
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={RequestValidationError: _bad_parameter, NextbarError: _unavailable},
+        exception_handlers={
+            RequestValidationError: _bad_parameter,
+            InvalidSeriesError: partial(_refused, 422),
+            WatchlistConflictError: partial(_refused, 409),
+            NextbarError: _unavailable,
+        },
     )
     app.state.service = service
-    for router in (bars.router, forecasts.router, stream.router, monitoring.router):
+    for router in (
+        bars.router,
+        forecasts.router,
+        stream.router,
+        monitoring.router,
+        watchlist.router,
+    ):
         app.include_router(router, dependencies=[Security(BEARER)], responses=errors(401))
     app.include_router(monitoring.probes)
     app.add_route("/docs", docs, include_in_schema=False)
@@ -86,6 +99,10 @@ async def docs(request: Request) -> Response:
 async def _bad_parameter(request: Request, error: RequestValidationError) -> Response:
     first = error.errors()[0]
     return error_response(422, f"{first['loc'][1]}: {first['msg']}")
+
+
+async def _refused(status: int, request: Request, error: NextbarError) -> Response:
+    return error_response(status, str(error))
 
 
 async def _unavailable(request: Request, error: NextbarError) -> Response:

@@ -11,9 +11,15 @@ import orjson
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field, TypeAdapter, ValidationError
-from starlette.requests import ClientDisconnect
 
-from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep, check_horizon
+from nextbar.api.dependencies import (
+    SERIES,
+    FeedDep,
+    ServiceDep,
+    StoredFeedDep,
+    check_horizon,
+    limited_body,
+)
 from nextbar.api.responses import CSV, JSON, TAGGED, errors, next_page, tagged
 from nextbar.api.schemas import (
     MAX_ROWS,
@@ -79,15 +85,17 @@ async def push(
     horizon: Annotated[Horizon, Query()] = 1,
 ) -> Response:
     """Stores closed bars, all or none, and gives the latest row; null while there is none yet."""
-    check_horizon(service, horizon, [feed])
-    await run_in_threadpool(_store, service, feed, await _body(request), replace=replace)
+    check_horizon(service.horizons, horizon, [feed])
+    await run_in_threadpool(
+        _store, service, feed, await limited_body(request, MAX_BODY_BYTES), replace=replace
+    )
     cached = service.latest(feed, horizon)
     return Response(cached.json(service.clock()) if cached else b"null", media_type=JSON)
 
 
 @router.get("", response_model=list[Bar], responses=TAGGED)
 def stored_bars(
-    request: Request, service: ServiceDep, feed: FeedDep, query: Annotated[BarsQuery, Query()]
+    request: Request, service: ServiceDep, feed: StoredFeedDep, query: Annotated[BarsQuery, Query()]
 ) -> Response:
     """Stored bars, oldest first: the newest, or with `start` or `end` the first of that span.
 
@@ -100,7 +108,9 @@ def stored_bars(
         found = service.bars(feed, seconds(query.start), seconds(query.end), limit + 1)
         bars = found[:limit]
     bars = Bars(
-        bars.time, bars.values, {name: bars.feature(name) for name in service.features(feed)}
+        bars.time,
+        bars.values,
+        {name: bars.feature(name) for name in service.features(feed) or bars.features},
     )
     if query.format == "csv":
         response = tagged(request, "".join(bars_csv(bars)).encode(), CSV)
@@ -122,23 +132,6 @@ def delete_bars(
         raise HTTPException(422, "start is after end; swap them")
     start, end = math.ceil(span.start.timestamp()), math.floor(span.end.timestamp())
     return Deleted(deleted=service.delete_bars(feed, start, end))
-
-
-async def _body(request: Request) -> bytes:
-    too_large = HTTPException(
-        413, f"the body is over {MAX_BODY_BYTES >> 20} MiB; send less at once"
-    )
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                raise too_large
-    except ClientDisconnect:
-        raise HTTPException(400, "the body was cut short") from None
-    return bytes(body)
 
 
 def _store(service: Service, feed: Feed, body: bytes, *, replace: bool) -> None:

@@ -11,7 +11,14 @@ import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep, admit_listener, check_horizon
+from nextbar.api.dependencies import (
+    SERIES,
+    FeedDep,
+    ServiceDep,
+    StoredFeedDep,
+    admit_listener,
+    check_horizon,
+)
 from nextbar.api.responses import CSV, JSON, TAGGED, errors, next_page, tagged
 from nextbar.api.schemas import HistoryQuery, IssuedRow, LatestQuery, Row, RowQuery, seconds
 from nextbar.bars import Feed
@@ -32,10 +39,13 @@ _HORIZON_ALONE = re.compile(rb"(?:horizon=(\d{1,3}))?")
 
 @router.get(f"/{SERIES}/history", response_model=list[IssuedRow], responses=errors(404, 503))
 async def history(
-    request: Request, service: ServiceDep, feed: FeedDep, query: Annotated[HistoryQuery, Query()]
+    request: Request,
+    service: ServiceDep,
+    feed: StoredFeedDep,
+    query: Annotated[HistoryQuery, Query()],
 ) -> Response:
     """Rows as they were issued, oldest first. `Link: rel="next"` leads to any that remain."""
-    check_horizon(service, query.horizon, [feed])
+    await _in_turn(check_horizon, service.stored_horizons, query.horizon, [feed])
     as_csv, span = query.format == "csv", (seconds(query.start), seconds(query.end))
 
     def chunk(times: list[int]) -> bytes:
@@ -68,7 +78,7 @@ async def latest(
     request: Request, service: ServiceDep, feed: FeedDep, query: Annotated[LatestQuery, Query()]
 ) -> Response:
     """The latest row of a series."""
-    check_horizon(service, query.horizon, [feed])
+    check_horizon(service.horizons, query.horizon, [feed])
     if query.wait:
         await _long_poll(request, service, feed, query)
     if (cached := service.latest(feed, query.horizon)) is None:
@@ -84,7 +94,7 @@ async def latest_of_all(
     request: Request, service: ServiceDep, query: Annotated[RowQuery, Query()]
 ) -> Response:
     """The latest row of every series that has one for the horizon."""
-    check_horizon(service, query.horizon, service.feeds.values())
+    check_horizon(service.horizons, query.horizon, service.feeds.values())
     rows, now = service.latest_of_all(query.horizon), service.clock()
     if query.format == "csv":
         return tagged(request, _csv(rows, now), CSV)

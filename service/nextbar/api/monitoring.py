@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep
+from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep, StoredFeedDep
 from nextbar.api.responses import errors, json_response
 from nextbar.api.schemas import PromotionRow
 from nextbar.clock import iso
@@ -30,7 +30,7 @@ def all_series(
     response_model=list[PromotionRow],
     responses=errors(404, 422, 503),
 )
-def promotions(service: ServiceDep, feed: FeedDep) -> Response:
+def promotions(service: ServiceDep, feed: StoredFeedDep) -> Response:
     """The last hundred decisions on newly trained models, newest first."""
     rows = service.promotions(feed, PROMOTIONS_SHOWN)
     return json_response([row._asdict() | {"bar_time": iso(row.bar_time)} for row in rows])

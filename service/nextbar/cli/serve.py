@@ -37,7 +37,7 @@ def run_live(symbols: list[str], config: Path | None, flags: dict[str, Any]) -> 
         wanted = [_series_entry(name) for name in dict.fromkeys(names)]
         added = [entry for entry in wanted if entry["symbol"] not in listed]
         if not (settings.series or added):
-            raise NextbarError(f"{config} lists no series; add a [[series]] table")
+            log.info("%s lists no series; PUT /v1/series/SYMBOL/TIMEFRAME adds them", config)
         return checked(Settings, vars(settings) | {"series": [*settings.series, *added]})
 
     opened: Future[Service] = Future()

@@ -170,6 +170,16 @@ class Client:
         reply = self._send(path, _query(start=start, end=end), method="DELETE")
         return int(reply.json()["deleted"])
 
+    def add_series(self, symbol: str, timeframe: str, **settings: Any) -> dict[str, Any]:
+        """Adds or changes a series, with the keys of `[[series]]`, and gives its state."""
+        path = f"v1/series/{_name(symbol, timeframe)}"
+        state: dict[str, Any] = self._send(path, method="PUT", body=json.dumps(settings)).json()
+        return state
+
+    def remove_series(self, symbol: str, timeframe: str) -> None:
+        """Stops following a series that was added. Its history stays readable."""
+        self._send(f"v1/series/{_name(symbol, timeframe)}", method="DELETE")
+
     def stream(self, *series: tuple[str, str], horizon: int = 1) -> Iterator[Row]:
         """Each new row of these (symbol, timeframe) pairs, or of all. It reconnects for ever.
 

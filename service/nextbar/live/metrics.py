@@ -144,7 +144,11 @@ class Gauges:
                 bool(service.store.write_error),
             ),
             ("scheduler_stalled", "1 while the scheduler does not run.", service.scheduler.stalled),
-            ("reload_failing", "1 if the last edit was refused.", bool(service.reload_error)),
+            (
+                "reload_failing",
+                "1 if the last edit was refused.",
+                bool(service.manager.reload_error),
+            ),
             ("trainings_queued", "Nightly trainings not yet finished.", service.trainer.queued()),
             ("listeners", "Open streams and waiting requests.", service.cache.listeners),
         ):

@@ -4,6 +4,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from nextbar.bars import Bars, Feed
 from nextbar.clock import Clock
@@ -16,6 +17,7 @@ from nextbar.live.series import LiveSeries
 from nextbar.markets import Market
 from nextbar.store.records import WriteBatch
 from nextbar.store.store import Store
+from nextbar.store.watchlist import SeriesName
 
 
 class Registry:
@@ -31,10 +33,16 @@ class Registry:
         self.lock = threading.Condition()
         self._in_doubt: set[LiveSeries] = set()  # after a commit whose outcome is unknown
 
-    def follow(self, watchlist: Sequence[Series], pushed: Mapping[Feed, Market]) -> None:
+    def follow(
+        self,
+        watchlist: Sequence[Series],
+        pushed: Mapping[Feed, Market],
+        entries: dict[SeriesName, dict[str, Any] | None],
+    ) -> None:
         """Runs these series from now on, or raises and changes nothing.
 
-        One that is dropped keeps what it has stored. `pushed` has the markets of push series.
+        One that is dropped keeps what it has stored. `pushed` has the markets of push series,
+        and `entries` the changes to the stored watchlist.
         """
         wanted = {series.feed: series for series in watchlist}
         with self.lock:
@@ -46,6 +54,8 @@ class Registry:
                     for feed, market in pushed.items()
                     if self.store.market(feed) not in (None, market)
                 ]
+                if entries:
+                    self.store.watchlist.write(entries)
                 if moved:
                     self.store.commit([WriteBatch(update) for update in moved])
             for feed in self.series.keys() - wanted.keys():

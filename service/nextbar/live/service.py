@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import threading
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,9 @@ from prometheus_client import generate_latest
 
 from nextbar.bars import Bars, Feed
 from nextbar.clock import Clock
-from nextbar.errors import NextbarError
 from nextbar.ingest.check import batch_update
 from nextbar.ingest.closing import PATIENCE_SECONDS
 from nextbar.ingest.fetching.collector import Collector
-from nextbar.ingest.fetching.registry import Watch
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.cache import CachedForecast
 from nextbar.live.jobs import Jobs
@@ -34,15 +32,15 @@ from nextbar.live.status import (
     series_status,
     series_summary,
 )
-from nextbar.live.watchlist import Watchlist, watchlist_of
+from nextbar.live.watchlist_manager import WatchlistManager
 from nextbar.markets import Market
 from nextbar.schema import Forecast
 from nextbar.settings import Settings
-from nextbar.sources.file import FileSource
 from nextbar.sources.protocol import Source
 from nextbar.store.opening import open_store
 from nextbar.store.records import Promotion
 from nextbar.store.store import Store
+from nextbar.store.watchlist import SeriesName
 from nextbar.system.pool import CORES
 from nextbar.timeframes import DAY
 
@@ -50,11 +48,6 @@ log = logging.getLogger(__name__)
 
 ROW_SECONDS = 45  # how long a push waits for its row; clients give up after a minute
 PAGE_EVENTS = 500  # read from the store at once, for a stream that resumes
-
-_FIXED = (
-    *("host", "port", "token", "token_file", "data_dir", "database_url"),
-    *("dask_address", "workers", "log_format", "sources"),
-)
 
 
 class Service:
@@ -69,7 +62,7 @@ class Service:
         cluster: Cluster | None,
         tick_seconds: float,
     ) -> None:
-        self.settings, self.clock, self.store = settings, clock, store
+        self.clock, self.store = clock, store
         self.metrics = Metrics()
         self.metrics.registry.register(Gauges(self))
         workers = settings.workers or CORES
@@ -88,50 +81,37 @@ class Service:
             },
             lambda job: self.metrics.missed_jobs[job].inc(),
         )
-        self.feeds: dict[tuple[str, str], Feed] = {}  # by symbol and timeframe
-        self.watchlist = Watchlist((), {})
-        self.reload_error: str | None = None
-        self._sources = sources
-        self._reloading = threading.Lock()
+        self.manager = WatchlistManager(settings, sources, self.registry, self.jobs, self.collector)
+        self.follow, self.reload = self.manager.follow, self.manager.reload
         self._pruned_on: int | None = None
 
-    def follow(self, settings: Settings) -> None:
-        """Switches to the watchlist of these settings, or raises and keeps the old one."""
-        watchlist = watchlist_of(settings)
-        inputs = {series.feed: series.inputs for series in watchlist.series}
-        markets = watchlist.markets.items()
-        watches = [Watch(feed, inputs.get(feed, ()), market) for feed, market in markets]
-        pushed = {feed: market or Market() for feed, market in markets if feed.source == "push"}
-        self.collector.check(watches)
-        self.registry.follow(watchlist.series, pushed)
-        with self.registry.lock:
-            self.jobs.start(self.registry.series.values())
-        if isinstance(files := self._sources.get("file"), FileSource):
-            files.follow(watchlist.instruments, watchlist.joined)
-        self.collector.follow(watches)
-        self.settings, self.watchlist = settings, watchlist
-        self.feeds = {(feed.symbol, feed.timeframe.value): feed for feed in self.registry.series}
+    @property
+    def settings(self) -> Settings:
+        return self.manager.settings
 
-    def reload(self, read: Callable[[], Settings]) -> None:
-        """Takes up an edited watchlist. A bad edit is refused, and the old one keeps running."""
-        with self._reloading:
-            try:
-                settings = read()
-                if fixed := [
-                    name for name in _FIXED if vars(settings)[name] != vars(self.settings)[name]
-                ]:
-                    raise NextbarError(f"a change of {', '.join(fixed)} needs a restart")
-                self.follow(settings)
-            except NextbarError as error:
-                self.reload_error = str(error)
-                log.error("the edit is refused, and the old settings stay: %s", error)
-            else:
-                self.reload_error = None
-                log.info("reloaded: following %d series", len(self.feeds))
+    @property
+    def feeds(self) -> Mapping[SeriesName, Feed]:
+        return self.manager.feeds
+
+    def feed_with_history(self, symbol: str, timeframe: str) -> Feed | None:
+        """The series of that name, be it followed or removed."""
+        return self.feeds.get((symbol, timeframe)) or self.store.former_series(symbol, timeframe)
+
+    def add_series(self, symbol: str, timeframe: str, keys: dict[str, Any]) -> SeriesStatus:
+        with self.manager.lock:
+            self.manager.add((symbol, timeframe), keys)
+            return self.status(self.feeds[symbol, timeframe])
+
+    def remove_series(self, symbol: str, timeframe: str) -> bool:
+        return self.manager.remove((symbol, timeframe))
 
     def horizons(self, feed: Feed) -> tuple[int, ...]:
         live = self.registry.series.get(feed)
         return live.configured.config.horizons if live else ()
+
+    def stored_horizons(self, feed: Feed) -> tuple[int, ...]:
+        """Those that it has, or had when it was removed."""
+        return self.horizons(feed) or tuple(row.horizon for row in self.store.latest(feed)) or (1,)
 
     def features(self, feed: Feed) -> tuple[str, ...]:
         live = self.registry.series.get(feed)
@@ -166,20 +146,23 @@ class Service:
                 published.clear()
 
     async def events(
-        self, feeds: set[Feed] | None, horizon: int, position: int
+        self, wanted: Callable[[Feed], bool], removed: Iterable[Feed], horizon: int, position: int
     ) -> AsyncGenerator[tuple[int, CachedForecast]]:
-        """The numbered forecasts after an event, of these feeds or of all, as they are issued."""
+        """The numbered forecasts after an event, of the wanted feeds, as they are issued.
+
+        The missed rows of series that are no longer followed come only for those in `removed`.
+        """
         with self.cache.listening() as published:
             while not self.cache.closed:
                 published.clear()
                 newest = self.last_event
                 if (found := self.cache.after(position)) is None:
-                    wanted = feeds or self.feeds.values()
-                    rows = await asyncio.to_thread(self.store.events, wanted, position, PAGE_EVENTS)
+                    feeds = [*filter(wanted, self.feeds.values()), *removed]
+                    rows = await asyncio.to_thread(self.store.events, feeds, position, PAGE_EVENTS)
                     found = [(row.number, CachedForecast(row.feed, row.forecast)) for row in rows]
                 position = found[-1][0] if found else max(position, newest)
                 for number, cached in found:
-                    if cached.forecast.horizon == horizon and (not feeds or cached.feed in feeds):
+                    if cached.forecast.horizon == horizon and wanted(cached.feed):
                         yield number, cached
                 if position >= self.last_event:
                     await published.wait()
@@ -295,10 +278,10 @@ class Service:
         live = self.registry.series.get(feed)
         cursor = live.state.cursor if live and live.state else None
         learned = cursor and (cursor.inferred_market or next(iter(cursor.markets), None))
-        return learned or self.watchlist.markets.get(feed)
+        return learned or self.manager.watchlist.markets.get(feed)
 
     def pushed_market(self, feed: Feed) -> Market:
-        return self.watchlist.markets.get(feed) or Market()
+        return self.manager.watchlist.markets.get(feed) or Market()
 
     def upkeep(self) -> None:
         self.store.probe()
@@ -307,7 +290,7 @@ class Service:
         self.jobs.retry()
         today = int(self.clock() // DAY)
         if self.settings.retention_days and today != self._pruned_on:
-            for feed in self.watchlist.instruments:
+            for feed in self.manager.watchlist.instruments:
                 self.jobs.prune(feed, (today - self.settings.retention_days) * DAY)
             self._pruned_on = today
 
@@ -327,5 +310,5 @@ def open_service(
         cluster = stack.enter_context(Cluster(address)) if address else None
         service = Service(settings, clock, sources, store, cluster, tick_seconds)
         stack.enter_context(closing(service))
-        service.follow(settings)
+        service.manager.start()
         yield service

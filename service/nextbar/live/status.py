@@ -170,7 +170,8 @@ def readiness(service: Service, *, causes: bool) -> Readiness:
         f"{troubled} series are failing or behind; see /v1/series": troubled,
         f"nightly training failed for {untrained} series; see /v1/series": untrained,
         f"throttled by {', '.join(throttled)}": throttled,
-        "the last edit of the settings was refused; see the log": service.reload_error,
+        "the last edit of the settings was refused; see the log": service.manager.reload_error,
+        "series that were added over HTTP cannot be followed; see the log": service.manager.skipped,
     }
     return Readiness(not problems, problems, [text for text, holds in warnings.items() if holds])
 

@@ -25,6 +25,9 @@ class StoreError(NextbarError):
 class Database(ABC):
     """What SQLite and PostgreSQL have in common."""
 
+    instance = ""
+    """This service's name among those that share the database; empty if none can."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._connection: Connection | None = None

@@ -27,7 +27,7 @@ class Postgres(Database):
             raise StoreError("database_url must look like postgresql://user@host/name") from None
         except ImportError:
             raise StoreError("database_url needs the extra: install nextbar[postgres]") from None
-        self._instance = instance
+        self.instance = instance
         self._series: frozenset[Feed] = frozenset()
 
     def claim(self, series: Collection[Feed]) -> None:
@@ -37,7 +37,7 @@ class Postgres(Database):
             self._series = frozenset(series)
 
     def owner(self, feed: Feed) -> str:
-        return "" if feed in self._series else self._instance
+        return "" if feed in self._series else self.instance
 
     def copy_to(self, path: Path) -> None:
         with (

@@ -14,6 +14,8 @@ from nextbar.store.database import Database, StoreError, run, run_each
 from nextbar.store.handover import handovers
 from nextbar.store.pages import UNBOUNDED, Pages
 from nextbar.store.records import Checkpoint, Checksummed, Event, Promotion, WriteBatch
+from nextbar.store.watchlist import StoredWatchlist
+from nextbar.timeframes import Timeframe
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,7 @@ class Store:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.watchlist = StoredWatchlist(database)
         self._known: dict[Feed, _Known] = {}
         self._claimed: tuple[set[Feed], set[Feed]] = (set(), set())  # series and inputs
         self.write_error: str | None = None
@@ -93,6 +96,18 @@ class Store:
                 self.claim(*before)
             raise
 
+    def former_series(self, symbol: str, timeframe: str) -> Feed | None:
+        """The feed of that name which has been learned as a series, whether followed now or not."""
+        sql = (
+            "SELECT source FROM feeds JOIN states ON feed_id = id"
+            " WHERE owner = '' AND symbol = ? AND timeframe = ?"
+        )
+        if not (symbol.isprintable() and timeframe in list(Timeframe)):
+            return None
+        with self._database.transaction() as connection:
+            source = run(connection, sql, symbol, timeframe).scalar()
+        return Feed(source, symbol, Timeframe(timeframe)) if source else None
+
     def commit(self, batches: Sequence[WriteBatch]) -> list[Event]:
         """Stores all of the batches or none, and returns what is news for the stream."""
         with self._writing() as connection:
@@ -129,7 +144,8 @@ class Store:
         first: int | None = None,
     ) -> Bars:
         with self._database.transaction() as connection:
-            if known := self._find(connection, feed):
+            find = self._find if feed in self._claimed[1] else self._find_series
+            if known := find(connection, feed):
                 return Pages(connection, known.id, feed.timeframe).read(start, end, last, first)
         return Bars.empty()
 
@@ -182,7 +198,7 @@ class Store:
 
     def events(self, feeds: Collection[Feed], after: int, limit: int = UNBOUNDED) -> list[Event]:
         with self._database.transaction() as connection:
-            found = ((self._find(connection, feed), feed) for feed in feeds)
+            found = ((self._find_series(connection, feed), feed) for feed in feeds)
             names = {known.id: feed for known, feed in found if known}
             # "+ 0" keeps the planner on the index of events, away from the feeds' whole history.
             sql = (
@@ -261,18 +277,20 @@ class Store:
 
     def _select(self, feed: Feed, sql: str, *values: int) -> Sequence[Sequence[Any]]:
         with self._database.transaction() as connection:
-            known = self._find(connection, feed)
+            known = self._find_series(connection, feed)
             return run(connection, sql, known.id, *values).all() if known else []
 
     def _find(self, connection: Connection, feed: Feed) -> _Known | None:
-        if (known := self._known.get(feed)) is None:
-            sql = (
-                "SELECT id, zone, calendar FROM feeds"
-                " WHERE owner = ? AND source = ? AND symbol = ? AND timeframe = ?"
-            )
-            for number, zone, calendar in run(connection, sql, *self._name(feed)).all():
-                known = self._known[feed] = _Known(number, Market(zone, calendar))
+        """The copy of a feed that this instance writes."""
+        known = self._known.get(feed) or _look_up(connection, *self._name(feed))
+        if known:
+            self._known[feed] = known
         return known
+
+    def _find_series(self, connection: Connection, feed: Feed) -> _Known | None:
+        """The copy that holds its history as a series, which stays when it is removed."""
+        owner, *name = self._name(feed)
+        return _look_up(connection, "", *name) if owner else self._find(connection, feed)
 
     def _register(self, connection: Connection, feed: Feed, market: Market) -> int:
         known = self._find(connection, feed)
@@ -283,6 +301,15 @@ class Store:
 
     def _name(self, feed: Feed) -> tuple[str, str, str, str]:
         return self._database.owner(feed), feed.source, feed.symbol, feed.timeframe.value
+
+
+def _look_up(connection: Connection, *name: str) -> _Known | None:
+    sql = (
+        "SELECT id, zone, calendar FROM feeds"
+        " WHERE owner = ? AND source = ? AND symbol = ? AND timeframe = ?"
+    )
+    found = run(connection, sql, *name).first()
+    return _Known(found.id, Market(found.zone, found.calendar)) if found else None
 
 
 def _forecast(cells: Sequence[Any]) -> Forecast:

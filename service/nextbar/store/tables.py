@@ -90,4 +90,13 @@ states = Table(
     Column("record", LargeBinary, nullable=False),
 )
 
+watchlist = Table(
+    "watchlist",
+    metadata,
+    Column("symbol", Text, primary_key=True),
+    Column("timeframe", Text, primary_key=True),
+    Column("owner", Text, nullable=False),  # the instance that follows it, in a shared database
+    Column("settings", Text, nullable=False),
+)
+
 models = Table("models", metadata, _feed_key(), Column("weights", LargeBinary, nullable=False))
