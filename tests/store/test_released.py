@@ -66,6 +66,11 @@ def test_a_released_store_opens_whole_and_carries_on(store, tmp_path, clock, cap
     with open_store(tmp_path) as store:
         for feed in FEEDS:
             assert summary(store, feed, expected["fields"]) == expected[feed.symbol]
+        added = expected.get("added", {})
+        assert store.watchlist.read() == {(name, "1h"): keys for name, (keys, _) in added.items()}
+        for name, (_, funding) in added.items():
+            bars = store.bars(Feed("push", name, Timeframe.H1))
+            assert digest(bars.features["funding"].tolist()) == funding
         before = {feed: (store.forecasts(feed), kept_scores(store, feed)) for feed in FEEDS}
     with opened(settings_for(tmp_path, *SERIES), clock) as service:
         service.jobs.wait()

@@ -231,4 +231,4 @@ def _parsed(cells: Column, decimal: str, *, scaled: bool) -> Float64s:
     values = np.full(len(text), np.inf)
     values[valid] = _floats(pc.replace_substring(digits, ",", "."))
     values[matches(written, _MISSING) | matches(text, r"^\p{Pd}$")] = np.nan
-    return values.take(encoded.indices)
+    return values[encoded.indices.to_numpy()]

@@ -144,8 +144,8 @@ class Store:
         first: int | None = None,
     ) -> Bars:
         with self._database.transaction() as connection:
-            find = self._find if feed in self._claimed[1] else self._find_series
-            if known := find(connection, feed):
+            as_series = None if feed in self._claimed[1] else self._find_series(connection, feed)
+            if known := as_series or self._find(connection, feed):
                 return Pages(connection, known.id, feed.timeframe).read(start, end, last, first)
         return Bars.empty()
 
