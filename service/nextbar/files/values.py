@@ -228,7 +228,7 @@ def _parsed(cells: Column, decimal: str, *, scaled: bool) -> Float64s:
     whole = rf"(\d+|[1-9]\d{{0,2}}({gap}\d{{2,3}})*{gap}\d{{3}})"
     valid = matches(text, rf"^[-+]?({whole}({mark}\d*)?|{mark}\d+)([eE][-+]?\d{{1,3}})?$")
     digits = pc.replace_substring_regex(text.filter(valid), gap, "")
-    values: Float64s = np.full(len(text), np.inf)
+    values = np.full(len(text), np.inf)
     values[valid] = _floats(pc.replace_substring(digits, ",", "."))
     values[matches(written, _MISSING) | matches(text, r"^\p{Pd}$")] = np.nan
-    return values.take(encoded.indices)
+    return np.asarray(values.take(encoded.indices))
