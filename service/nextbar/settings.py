@@ -1,6 +1,8 @@
 """The settings: a TOML file, overridden by NEXTBAR_* variables, overridden by flags."""
 
 import tomllib
+from collections.abc import Collection
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -9,6 +11,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    Secret,
     SecretStr,
     ValidationError,
     ValidationInfo,
@@ -29,6 +32,7 @@ MAX_FILE_BYTES = 4 * 2**20
 DEFAULT_COST_BPS = 10.0
 MAX_FEATURES = 64
 MAX_HORIZONS, MAX_HORIZON_BARS = 5, 500
+_SECRETS = ("token", "database_url", "exchanges")  # whose values no message quotes
 BUILT_IN_SOURCES = ("yahoo", "moex", "file", "push")
 
 
@@ -156,6 +160,7 @@ class Settings(Tuning):
     retention_days: Annotated[int, Field(ge=1, le=100_000)] | None = None
     log_format: Literal["text", "json"] = "text"
     sources: dict[str, str] = {}
+    exchanges: dict[str, Secret[dict[str, Any]]] = {}  # each is handed to ccxt's constructor
     series: tuple[SeriesSettings, ...] = ()
 
     @property
@@ -165,19 +170,46 @@ class Settings(Tuning):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         seen = set()
-        known = (*BUILT_IN_SOURCES, *self.sources)
+        for name in self.exchanges:
+            if name not in (ids := _exchange_ids()):
+                raise ValueError(f"[exchanges.{name}]: {_no_such_exchange(name, ids)}")
         for entry in self.series:
             for timeframe in entry.timeframes:
                 if (entry.symbol, timeframe) in seen:
                     raise ValueError(f"{entry.symbol} {timeframe} is listed twice; keep one")
                 seen.add((entry.symbol, timeframe))
             for item in (entry, *entry.inputs):
-                if item.source not in known:
-                    raise ValueError(
-                        f"{item.symbol}: source = {item.source!r};"
-                        f" expected one of {', '.join(known)}"
-                    )
+                try:
+                    check_source(item.source, self.sources)
+                except NextbarError as error:
+                    raise ValueError(f"{item.symbol}: {error}") from None
         return self
+
+
+def check_source(name: str, own: Collection[str]) -> None:
+    """Refuses a name that is neither built in, nor one of the user's `own`, nor an exchange's."""
+    known = (*BUILT_IN_SOURCES, *own)
+    if name not in known and name not in (ids := _exchange_ids()):
+        raise NextbarError(
+            f"source = {name!r:.80}; expected one of {', '.join(known)}, or an exchange;"
+            f" {_no_such_exchange(name, ids)}"
+        )
+
+
+def _exchange_ids() -> list[str]:
+    """Empty without the extra. ccxt is slow to import, so call this only for an unknown name."""
+    try:
+        import ccxt
+    except ModuleNotFoundError:
+        return []
+    return list(ccxt.exchanges)
+
+
+def _no_such_exchange(name: str, ids: list[str]) -> str:
+    if not ids:
+        return "exchanges need the ccxt extra: pip install 'nextbar[ccxt]'"
+    alike = get_close_matches(name.lower(), ids, cutoff=0.7) or ["binance", "kraken", "okx"]
+    return f"ccxt has no exchange of that id, but has {', '.join(alike)}"
 
 
 class _Variables(BaseSettings, Settings):
@@ -214,7 +246,7 @@ def _mistake(item: ErrorDetails) -> str:
     message = item["msg"].removeprefix("Value error, ")
     if item["type"] == "extra_forbidden":
         return f"{name} is not a setting; docs/configuration.md lists them"
-    if isinstance(item["input"], dict) or name in ("token", "database_url"):
+    if isinstance(item["input"], dict) or name.partition(".")[0] in _SECRETS:
         return f"{name}: {message}" if name else message
     return f"{name} = {item['input']!r:.80}: {message}"
 

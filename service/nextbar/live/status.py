@@ -105,11 +105,12 @@ def condition(service: Service, live: LiveSeries) -> tuple[Condition, str | None
         needed = f"{FIRST_FORECAST} bars needed for a forecast"
         return "warming_up", f"it has {bars} of the {needed}{cause}"
     if health.behind or service.push_overdue(feed):
-        return "behind", "a closed bar is overdue"
+        return "behind", health.rate_limited or "a closed bar is overdue"
     if cached.withdrawn:
         return "expired", "the last forecast's bar has since been corrected or deleted"
     if cached.status(service.clock()) == "expired":
-        return "expired", "the last forecast has expired, and no newer bar has come"
+        cause = health.rate_limited or "the last forecast has expired, and no newer bar has come"
+        return "expired", cause
     return "ok", None
 
 
@@ -165,10 +166,12 @@ def readiness(service: Service, *, causes: bool) -> Readiness:
     everything = service.registry.series.values()
     troubled = sum(condition(service, live)[0] in ("failing", "behind") for live in everything)
     untrained = sum(bool(service.trainer.error(live.feed)) for live in everything)
+    late = sum(bool(service.collector.health(live.feed).rate_limited) for live in everything)
     throttled = [name for name, stats in service.collector.stats().items() if stats.throttled]
     warnings = {
         f"{troubled} series are failing or behind; see /v1/series": troubled,
         f"nightly training failed for {untrained} series; see /v1/series": untrained,
+        f"a source's rate limit makes {late} series late; see /v1/series": late,
         f"throttled by {', '.join(throttled)}": throttled,
         "the last edit of the settings was refused; see the log": service.manager.reload_error,
         "series that were added over HTTP cannot be followed; see the log": service.manager.skipped,

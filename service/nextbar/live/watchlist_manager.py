@@ -15,8 +15,7 @@ from nextbar.live.registry import Registry
 from nextbar.live.watchlist import Watchlist, watchlist_of
 from nextbar.markets import Market
 from nextbar.settings import SeriesSettings, Settings, checked
-from nextbar.sources.file import FileSource
-from nextbar.sources.protocol import Source
+from nextbar.sources.protocol import Source, set_instruments
 from nextbar.store.database import StoreError
 from nextbar.store.watchlist import SeriesName
 
@@ -26,7 +25,7 @@ MAX_ADDED_SERIES = 1_000
 
 _FIXED = (
     *("host", "port", "token", "token_file", "data_dir", "database_url"),
-    *("dask_address", "workers", "log_format", "sources"),
+    *("dask_address", "workers", "log_format", "sources", "exchanges"),
 )
 # Sources put symbols into URLs, where these could name another address.
 _PART_OF_AN_ADDRESS = re.compile(r"//|\.\.|[?#%\\]|^/")
@@ -157,8 +156,7 @@ class WatchlistManager:
             self.settings, self.watchlist, self._added = settings, watchlist, added
             self.feeds = {(feed.symbol, feed.timeframe.value): feed for feed in inputs}
         self.skipped = {name: why for name, why in self.skipped.items() if name not in changes}
-        if isinstance(files := self._sources.get("file"), FileSource):
-            files.follow(watchlist.instruments, watchlist.joined)
+        set_instruments(self._sources, watchlist.instruments, watchlist.joined)
         self._collector.follow(watches)
 
     def _check_not_listed(self, name: SeriesName) -> None:

@@ -20,6 +20,7 @@ from nextbar.markets import Market
 from nextbar.settings import Instrument, SeriesSettings, Settings, checked, named
 from nextbar.settings import load as load_settings
 from nextbar.sources.file import check_fits, check_zone_known, options_of
+from nextbar.sources.protocol import set_instruments
 from nextbar.timeframes import Timeframe
 
 if TYPE_CHECKING:
@@ -164,10 +165,7 @@ def _fetch(instrument: Instrument, timeframe: Timeframe, settings: Settings, now
     from nextbar.sources.catalogue import sources_of  # slow to import, and files do not need it
 
     sources = sources_of(settings, cache=False)
-    if (source := sources.get(instrument.source)) is None:
-        names = ", ".join(name for name in sources if name != "file")
-        raise NextbarError(
-            f"no bars can be fetched from {instrument.source!r}; use {names} or a file"
-        )
+    source, feed = sources[instrument.source], Feed(instrument.source, instrument.symbol, timeframe)
+    set_instruments(sources, {feed: instrument}, ())
     update = fetch_history(source, instrument.symbol, timeframe, now, instrument.market)
-    return replace(update, feed=Feed(instrument.source, instrument.symbol, timeframe))
+    return replace(update, feed=feed)

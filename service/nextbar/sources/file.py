@@ -66,7 +66,9 @@ class FileSource:
     def __init__(self) -> None:
         self._feeds: dict[tuple[str, Timeframe], tuple[Instrument, FollowedFile, bool]] = {}
 
-    def follow(self, instruments: Mapping[Feed, Instrument], joined: Collection[Feed]) -> None:
+    def set_instruments(
+        self, instruments: Mapping[Feed, Instrument], joined: Collection[Feed]
+    ) -> None:
         """Learns where each feed's file is, and which feeds are joined to others."""
         shared = cache(FollowedFile)
         self._feeds = {

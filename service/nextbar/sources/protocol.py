@@ -9,12 +9,15 @@ A source passes on what it was told. The collector decides when to ask, holds ba
 not closed, drops rows without prices, repairs splits and units, and retries.
 """
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from nextbar.bars import Bars
+from nextbar.bars import Bars, Feed
 from nextbar.errors import NextbarError
 from nextbar.markets import Market
+from nextbar.settings import Instrument
+from nextbar.system.ratelimit import RateLimiter
 from nextbar.timeframes import Timeframe
 
 
@@ -57,6 +60,10 @@ class Source(Protocol):
     `timeframes`: those that it can be asked for (default: all). Others are built from them.
     `poll_seconds`: set it if asking costs nothing, as for a local file. The source is then asked
         that often as well as at each bar's close, open market or not, and with no back-off.
+    `rate_limiter`: the `RateLimiter` that its requests wait for. History is then loaded apart from
+        new bars, and a series that the limit makes late says so.
+    `set_instruments(instruments, joined)`: a method that is told, before any fetch and after each
+        change of the watchlist, the settings of its feeds, and which are joined to another feed.
     """
 
     def fetch(self, symbol: str, timeframe: Timeframe, start: int | None, now: int) -> Reply:
@@ -79,11 +86,21 @@ class Throttled(SourceError):  # noqa: N818
 
     kind = "throttled"
 
+    def __init__(self, message: str = "", retry_seconds: int = 0) -> None:
+        super().__init__(message)
+        self.retry_seconds = retry_seconds  # the wait that the source asked for
+
 
 class Unreachable(SourceError):  # noqa: N818
     """The source could not be connected to, or did not answer in time."""
 
     kind = "unreachable"
+
+
+class Blocked(SourceError):  # noqa: N818
+    """The source refuses this host, as it may a whole country. All its feeds back off together."""
+
+    kind = "blocked"
 
 
 class UnknownSymbol(SourceError):  # noqa: N818
@@ -94,6 +111,21 @@ class UnknownSymbol(SourceError):  # noqa: N818
 
 def poll_seconds_of(source: Source) -> float | None:
     return getattr(source, "poll_seconds", None)
+
+
+def rate_limiter_of(source: Source) -> RateLimiter | None:
+    limiter = getattr(source, "rate_limiter", None)
+    return limiter if isinstance(limiter, RateLimiter) else None
+
+
+def set_instruments(
+    sources: Mapping[str, Source], instruments: Mapping[Feed, Instrument], joined: Collection[Feed]
+) -> None:
+    """Tells each source that asks for them the settings of its own feeds."""
+    for name, source in list(sources.items()):
+        if method := getattr(source, "set_instruments", None):
+            own = {feed: item for feed, item in instruments.items() if feed.source == name}
+            method(own, own.keys() & joined)
 
 
 def native_timeframe(source: Source, timeframe: Timeframe) -> Timeframe:

@@ -6,11 +6,19 @@ import random
 from collections import Counter
 
 from nextbar.errors import NextbarError
-from nextbar.ingest.fetching.health import SourceStats
+from nextbar.ingest.fetching.health import SourceStats, rate_limit_note
 from nextbar.ingest.fetching.subscription import NoBars, Subscription
-from nextbar.sources.protocol import Source, Throttled, UnknownSymbol, Unreachable, poll_seconds_of
+from nextbar.sources.protocol import (
+    Blocked,
+    Source,
+    Throttled,
+    UnknownSymbol,
+    Unreachable,
+    poll_seconds_of,
+    rate_limiter_of,
+)
 from nextbar.system.pool import Pool
-from nextbar.timeframes import HOUR, MINUTE
+from nextbar.timeframes import DAY, HOUR, MINUTE
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +26,9 @@ log = logging.getLogger(__name__)
 THROTTLED_WAITS = (30, 30 * MINUTE)
 ABSENT_WAITS = (MINUTE, HOUR)
 FAILED_WAITS = (4, 5 * MINUTE)
+LONGEST_ASKED_WAIT = 3 * DAY  # Binance's longest ban
+
+HISTORY_THREADS = 2
 
 
 class SourceState:
@@ -30,17 +41,33 @@ class SourceState:
         self.name = name
         self.source = source
         self.poll_seconds = poll_seconds_of(source)
-        self.pool = Pool(f"fetch-{name}")
+        self.limiter = rate_limiter_of(source)
+        # Waiting for a rate limit is no stall: more threads would only lengthen the wait.
+        self.pool = Pool(f"fetch-{name}", stalled_seconds=MINUTE if self.limiter else None)
+        self.history_pool = Pool(f"history-{name}", HISTORY_THREADS, stalled_seconds=5 * MINUTE)
         self.fetches = 0
         self.throttle: str | None = None  # the source's refusal, until it answers again
         self.resume_at = -math.inf
         self._errors: Counter[str] = Counter()
         self._throttles = 0
         self._unreachable = False
+        self._warned_at = -math.inf
         self._random = random.Random()
 
     def stats(self) -> SourceStats:
         return SourceStats(self.fetches, dict(self._errors), self.throttle is not None)
+
+    @property
+    def spent_seconds(self) -> float:
+        """The time that all requests so far have taken of the rate limit."""
+        return self.limiter.spent_seconds if self.limiter else 0.0
+
+    def note_queued(self, subscription: Subscription, seconds: float, now: int) -> None:
+        """Records a wait for the rate limit, and warns once an hour of those that are too long."""
+        subscription.queued_seconds = seconds
+        if subscription.held_up and now - self._warned_at >= HOUR:
+            self._warned_at = now
+            log.warning("%s: %s", subscription, rate_limit_note(subscription))
 
     def answered(self, asked_at: int) -> None:
         # An answer to a request from before the back-off says nothing about its end.
@@ -56,8 +83,10 @@ class SourceState:
         expected = isinstance(error, NextbarError)
         subscription.error = str(error) if expected else f"Fetching failed: {error!r}"
         subscription.failures += 1
-        if isinstance(error, Throttled):
+        if isinstance(error, Throttled | Blocked):
             self._back_off(subscription, now)
+            if asked := min(getattr(error, "retry_seconds", 0), LONGEST_ASKED_WAIT):
+                self.resume_at = max(self.resume_at, math.ceil(now + asked))
             return
         if isinstance(error, Unreachable):
             self._report_unreachable(subscription)

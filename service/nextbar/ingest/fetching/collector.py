@@ -20,6 +20,7 @@ from nextbar.sources.protocol import Reply, Source, Unreachable
 
 ALL_BARS = 2**31 - 1
 CLOCK_SLACK_SECONDS = 5  # a smaller step back is a correction, not a jump
+RATE_LIMITED_DEADLINES = 15  # a fetch that waits for a rate limit gets so many times as long
 MOST_HUNG_FETCHES = 2  # of one subscription; each holds a thread until the source returns
 
 
@@ -36,6 +37,7 @@ class Job:
     subscription: Subscription
     state: SourceState
     feeds: list[Feed]
+    spent_before: float  # of its source's rate limit, when it became due
     deadline: float = math.inf  # by time.monotonic(), while the source is being waited for
 
 
@@ -59,7 +61,8 @@ class Collector:
         self._clock = clock
         self._deadline_seconds = deadline_seconds
         self._states = {name: SourceState(name, source) for name, source in sources.items()}
-        self._registry = SubscriptionRegistry(dict(sources))
+        self._sources = sources
+        self._registry = SubscriptionRegistry(sources)
         self._writer = BatchWriter(store, hold_seconds)
         self._lock = threading.Condition()
         self._jobs: set[Job] = set()
@@ -70,14 +73,15 @@ class Collector:
 
     def check(self, watches: Sequence[Watch]) -> None:
         """Raises whatever `follow` would, and changes nothing."""
-        SubscriptionRegistry({name: state.source for name, state in self._states.items()}).follow(
-            watches
-        )
+        SubscriptionRegistry(self._sources).follow(watches)
 
     def follow(self, watches: Sequence[Watch]) -> None:
         """Replaces the watchlist. Inputs are fetched and stored as feeds; pushed feeds not."""
         with self._lock:
             self._registry.follow(watches)
+            # A source may have been made just now.
+            for name in {feed.source for feed in self._registry.by_feed} - self._states.keys():
+                self._states[name] = SourceState(name, self._sources[name])
             self._writer.inputs = {watch.feed: watch.inputs for watch in watches}
             self._inputs = {feed for watch in watches for feed in watch.inputs}
             self._next_check = -math.inf
@@ -124,8 +128,9 @@ class Collector:
         with self._lock:
             self._closed = True
             self._lock.notify_all()
-        for state in self._states.values():
-            state.pool.close()
+            for state in self._states.values():
+                state.pool.close()
+                state.history_pool.close()
         self._writer.close()
 
     def _due(self, subscription: Subscription) -> float:
@@ -154,9 +159,15 @@ class Collector:
             self._finish(job, self._no_answer(job))
         for state in self._states.values():
             state.pool.add_threads()
+            state.history_pool.add_threads()
+
+    def _patience(self, state: SourceState) -> float:
+        return self._deadline_seconds * (RATE_LIMITED_DEADLINES if state.limiter else 1)
 
     def _no_answer(self, job: Job) -> Unreachable:
-        return Unreachable(f"{job.state.name} gave no answer within {self._deadline_seconds:g} s.")
+        return Unreachable(
+            f"{job.state.name} gave no answer within {self._patience(job.state):g} s."
+        )
 
     def _dispatch(self, now: float) -> None:
         due = [
@@ -170,11 +181,9 @@ class Collector:
         unsettled = {feed for job in self._jobs for feed in job.feeds}
         jobs = []
         for subscription in due:
-            job = Job(
-                subscription,
-                self._states[subscription.source],
-                [cursor.feed for cursor in subscription.cursors],
-            )
+            state = self._states[subscription.source]
+            feeds = [cursor.feed for cursor in subscription.cursors]
+            job = Job(subscription, state, feeds, state.spent_seconds)
             probing = job.state.throttle is not None and job.state in occupied
             if not probing and unsettled.isdisjoint(job.feeds):
                 occupied.add(job.state)
@@ -189,14 +198,17 @@ class Collector:
     def _is_input(self, subscription: Subscription) -> bool:
         return any(cursor.feed in self._inputs for cursor in subscription.cursors)
 
-    def _run(self, job: Job) -> None:
+    def _run(self, job: Job, *, history: bool = False) -> None:
         subscription = job.subscription
         try:
             now = subscription.asked_at = math.floor(self._clock())
-            if self._clock() < job.state.resume_at:  # throttled since this job was queued
+            # Since this job was queued, its source may have refused or its feeds been removed.
+            if self._clock() < job.state.resume_at or not self._is_wanted(job):
                 self._release(job)
             elif subscription.resume(self._store, now) and job.state.poll_seconds is None:
                 self._stored(job, [], None)
+            elif job.state.limiter and not history and subscription.start() is None:
+                job.state.history_pool.submit(partial(self._run, job, history=True))
             elif reply := self._fetch(job, now):
                 read = partial(self._store.bars, last=ALL_BARS)
                 self._write(job, subscription.updates_from(reply, now, read))
@@ -210,11 +222,10 @@ class Collector:
             if subscription.hung_fetches >= MOST_HUNG_FETCHES:
                 raise self._no_answer(job)
             state.fetches += 1
-            job.deadline = time.monotonic() + self._deadline_seconds
+            job.deadline = time.monotonic() + self._patience(state)
+        start = subscription.start()
         try:
-            reply = state.source.fetch(
-                subscription.symbol, subscription.timeframe, subscription.start(), now
-            )
+            reply = state.source.fetch(subscription.symbol, subscription.timeframe, start, now)
         finally:
             with self._lock:
                 job.deadline = math.inf
@@ -226,12 +237,16 @@ class Collector:
             raise TypeError(f"fetch must return a Reply, not {type(reply).__name__}")
         with self._lock:
             state.answered(now)
+            if start is not None:
+                state.note_queued(subscription, state.spent_seconds - job.spent_before, now)
         return reply
 
-    def _write(self, job: Job, updates: list[BarUpdate]) -> None:
+    def _is_wanted(self, job: Job) -> bool:
         with self._lock:
-            wanted = job.subscription in self._registry and not self._closed
-        if not wanted:
+            return job.subscription in self._registry and not self._closed
+
+    def _write(self, job: Job, updates: list[BarUpdate]) -> None:
+        if not self._is_wanted(job):
             self._release(job)
         elif updates:
             # No series need wait for a feed that has no update.

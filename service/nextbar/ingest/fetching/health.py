@@ -18,12 +18,16 @@ FEW_BARS = 10
 
 @dataclass(frozen=True)
 class FeedHealth:
-    """A feed's state. `behind`: a bar is overdue while the market trades."""
+    """A feed's state. `behind`: a bar is overdue while the market trades.
+
+    `rate_limited` says how its source's rate limit makes it late, if it does.
+    """
 
     error: str | None = None
     behind: bool = False
     delay_seconds: float | None = None  # None until known
     notes: tuple[str, ...] = ()
+    rate_limited: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,23 @@ def health_of(
         *_delay_notes(delay.seconds, cursor.feed.timeframe),
         *_gap_notes(cursor, known, market),
     ]
+    limited = rate_limit_note(subscription) if subscription.held_up else None
+    if limited:
+        notes.append(limited)
     if overdue > STALE_SECONDS:
         notes.append(f"Stale: there has been no bar since {iso(known.time[-1])}.")
     if len(known) < FEW_BARS:
         notes.append(f"The source has given only {_counted(len(known), 'bar')}.")
-    return FeedHealth(error, behind, seconds, tuple(notes))
+    return FeedHealth(error, behind, seconds, tuple(notes), limited)
+
+
+def rate_limit_note(subscription: Subscription) -> str:
+    waited = _counted(round(subscription.queued_seconds), "second")
+    return (
+        f"The rate limit of {subscription.source} held its last fetch up for {waited} behind "
+        f"other requests, so {subscription.timeframe} forecasts come late. Follow fewer series "
+        "there, or use a longer timeframe."
+    )
 
 
 def _delay_notes(seconds: float, timeframe: Timeframe) -> Iterator[str]:

@@ -99,11 +99,12 @@ class SubscriptionRegistry:
     def _new(self, feeds: Wanted) -> list[Subscription]:
         subscriptions: dict[tuple[Timeframe, Market | None], Subscription] = {}
         for feed, override in feeds.items():
-            if feed.source not in self._sources:
+            try:
+                source = self._sources[feed.source]
+            except KeyError:
                 raise NextbarError(
                     f"{feed} has an unknown source. Use {', '.join(self._sources)} or {PUSH}."
-                )
-            source = self._sources[feed.source]
+                ) from None
             native = native_timeframe(source, feed.timeframe)
             subscription = Subscription(feed.source, feed.symbol, native, override)
             subscriptions.setdefault((native, override), subscription).cursors.append(
