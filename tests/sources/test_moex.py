@@ -135,6 +135,38 @@ def test_each_closed_bar_of_an_evening_and_a_weekend_gets_one_forecast(iss, cloc
     ]
 
 
+def test_an_unlisted_closed_weekend_raises_no_alert(iss, clock, tmp_path):
+    iss.closed, clock.now = ["2025-10-11", "2025-10-12"], october("10 23:30")
+    with following(tmp_path, clock, timeframes=["1h", "1d"]) as service:
+        run(service)
+        assert not run(service, october("13 09:30")) & {"behind", "failing"}
+        assert service.store.bars(HOURLY).time[-1] == october("13 08:00")
+        assert not any("gap" in note for note in service.collector.health(HOURLY).notes)
+
+
+def test_an_unlisted_working_saturday_loses_no_bar(iss, clock, tmp_path):
+    clock.now = october("10 23:30")
+    series = {"symbol": "ROSN", "source": "moex", "timeframes": ["1h"], "calendar": "MOEX-WEEKDAYS"}
+    with opened(settings_for(tmp_path, series), clock) as service:
+        run(service)
+        assert not run(service, october("13 08:30")) & {"behind", "failing"}
+        hours = service.store.bars(HOURLY)
+    assert hours.time[-1] == october("13 07:00")
+    assert_final(hours, "ROSN", Timeframe.H1)
+
+
+@pytest.mark.parametrize(("stop", "later"), [("11 13:30", "11 16:00"), ("13 05:00", "13 09:00")])
+def test_bars_that_stop_within_a_weekend_day_or_miss_a_working_day_are_behind(
+    iss, clock, tmp_path, stop, later
+):
+    clock.now = october(stop)
+    iss.clock = lambda: october(stop)
+    with following(tmp_path, clock) as service:
+        run(service)
+        run(service, october(later))
+        assert state_of(service)[0] == "behind"
+
+
 def test_a_days_bar_waits_for_the_evening_unless_it_is_an_index(iss, clock):
     def newest(symbol, time):
         clock.now = october(time)

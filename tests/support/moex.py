@@ -54,6 +54,7 @@ class Iss(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.clock, self.delay = clock, 15 * MINUTE
         self.fault, self.split, self.requests = None, 1, []
+        self.closed = []  # dates without trading
         self.released = threading.Event()
 
     def tables(self, path, query):
@@ -68,6 +69,7 @@ class Iss(ThreadingHTTPServer):
     def _candles(self, symbol, index, query):
         newest = pd.Timestamp(self.clock() + 3 * HOUR - self.delay - MINUTE, unit="s")
         minutes = minutes_of(symbol).loc[pd.Timestamp(query.get("from", FIRST_DAY)) : newest]
+        minutes = minutes[~minutes.index.normalize().isin(pd.to_datetime(self.closed))]
         candles = summed(minutes, RULES[query["interval"]])
         candles = candles[::-1] if query.get("iss.reverse") == "true" else candles
         page = candles.iloc[int(query.get("start", 0)) :].iloc[:500]

@@ -25,6 +25,7 @@ class Venue:
     currency: str = "USD"
     delay: int = 0
     auction: int = 0  # seconds from the close to the auction that sets the day's closing price
+    hours: tuple = ()  # open, pause, resume and close in local minutes, if not the calendar's
 
     @property
     def all_day(self):
@@ -33,6 +34,13 @@ class Venue:
 
 NEW_YORK = Venue("NMS", "America/New_York", "XNYS")
 VENUES = {
+    "^TNX": Venue("CGI", "America/Chicago", "XNYS", "INDEX", delay=900, hours=(440, *[840] * 3)),
+    "^VIX": Venue("CXI", "America/Chicago", "XNYS", "INDEX", delay=900, hours=(135, 495, 510, 915)),
+    "ZC=F": Venue("CBT", "America/New_York", "XNYS", "FUTURE", hours=(-240, 525, 570, 860)),
+    "LE=F": Venue("CME", "America/New_York", "XNYS", "FUTURE", hours=(570, *[845] * 3)),
+    ".NYB": Venue("NYB", "America/New_York", "XNYS", "INDEX", hours=(-240, *[1020] * 3)),
+    ".F": Venue("FRA", "Europe/Berlin", "XFRA", delay=900, hours=(480, *[1320] * 3)),
+    ".VN": Venue("VSE", "Asia/Bangkok", "XBKK", delay=900, hours=(540, 690, 780, 900)),
     ".L": Venue("LSE", "Europe/London", "XLON", currency="GBp", delay=900, auction=310),
     ".PA": Venue("PAR", "Europe/Paris", "XPAR", currency="EUR", delay=900, auction=310),
     ".DE": Venue("GER", "Europe/Berlin", "XETR", currency="EUR", delay=900, auction=310),
@@ -85,6 +93,8 @@ class Listing:
         """Bars by their stamp, the last one perhaps forming, with columns as Yahoo names them."""
         visible, length = self.visible(now), SECONDS[interval]
         rows = sessions(self.venue, max(start, self.listed), min(end + DAY, visible))
+        if interval == "1d" and self.venue.instrument == "FUTURE":  # none on US holidays
+            rows = rows[np.isin(rows[:, 0], _sessions(NEW_YORK)[:, 0])]
         stamps, begins, ends = self._days(rows) if interval == "1d" else _minutes(rows, length)
         kept = (stamps >= start) & (stamps < end) & (begins <= visible)
         stamps, begins, ends = stamps[kept], begins[kept], ends[kept]
@@ -177,6 +187,9 @@ def _sessions(venue):
         return np.column_stack([days, opens, closes, closes, closes])
     last = "2027-12-31" if venue.calendar == "XBOM" else "2040"
     table = exchange_calendars.get_calendar(venue.calendar, "2010", last).schedule
+    if venue.hours:
+        days = _seconds(table.index)
+        return np.column_stack([days, *(midnights(days, venue.zone) + 60 * m for m in venue.hours)])
     lunch = [table[name].fillna(table["close"]) for name in ("break_start", "break_end")]
     return np.column_stack([*map(_seconds, [table.index, table["open"], *lunch, table["close"]])])
 

@@ -8,6 +8,7 @@ from nextbar.bars import Feed
 from nextbar.clock import iso
 from nextbar.engine import State
 from nextbar.markets import Market
+from nextbar.markets.expectation import certain_days
 from nextbar.timeframes import DAY
 
 MISSED_INTRADAY_BARS, MISSED_DAILY_BARS = 20, 3
@@ -50,6 +51,6 @@ def _given_up_at(feed: Feed, market: Market, seen: int) -> int:
     """The instant by which an input whose last bar is `seen` has missed too many."""
     timeframe = feed.timeframe
     count = MISSED_INTRADAY_BARS if timeframe.intraday else MISSED_DAILY_BARS
-    last_missed = market.upcoming(np.array([seen]), timeframe, count)[:, -1]
+    last_missed = certain_days(market).upcoming(np.array([seen]), timeframe, count)[:, -1]
     allowance = 0 if market.calendar else LONG_WEEKEND
     return int(market.close_times(last_missed, timeframe)[0]) + allowance

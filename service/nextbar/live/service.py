@@ -34,6 +34,7 @@ from nextbar.live.status import (
 )
 from nextbar.live.watchlist_manager import WatchlistManager
 from nextbar.markets import Market
+from nextbar.markets.expectation import certain_days
 from nextbar.schema import Forecast
 from nextbar.settings import Settings
 from nextbar.sources.protocol import Source
@@ -271,7 +272,7 @@ class Service:
             or now < cached.forecast.expires_at + PATIENCE_SECONDS
         ):
             return False
-        return (self.market(feed) or Market()).trades_at(int(now))
+        return certain_days(self.market(feed) or Market()).trades_at(int(now))
 
     def market(self, feed: Feed) -> Market | None:
         """The hours that a series is forecast by, without a look at the store."""

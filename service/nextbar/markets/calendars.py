@@ -9,10 +9,10 @@ import numpy as np
 
 from nextbar.bars import Times
 from nextbar.errors import NextbarError
-from nextbar.markets import moscow
-from nextbar.markets.sessions import MONDAY, Sessions
+from nextbar.markets import moscow, products
+from nextbar.markets.sessions import Sessions, weekday
 from nextbar.markets.zones import DECADE, YEAR, Span, to_instants, to_local
-from nextbar.timeframes import DAY, HOUR, WEEK
+from nextbar.timeframes import DAY, HOUR
 
 ALWAYS = "24/7"
 FX = "FX"
@@ -51,12 +51,12 @@ def _always(days: Times, zone: str) -> Sessions:
 
 def _currencies(days: Times, zone: str) -> Sessions:
     """From Sunday to Friday at 17:00 in New York, with days that turn at the zone's midnight."""
-    days = days[_weekday(days) < 5]
+    days = days[weekday(days) < 5]
     midnights = to_instants(days, zone)
     evenings = to_instants(days + 17 * HOUR, "America/New_York")
     eves = to_instants(days - 7 * HOUR, "America/New_York")
-    opens = np.where(_weekday(days) == 0, eves, midnights)
-    closes = np.where(_weekday(days) == 4, evenings, to_instants(days + DAY, zone))
+    opens = np.where(weekday(days) == 0, eves, midnights)
+    closes = np.where(weekday(days) == 4, evenings, to_instants(days + DAY, zone))
     return Sessions(zone, days, midnights, opens, closes, opens, closes)
 
 
@@ -65,16 +65,18 @@ def _moscow(name: str, days: Times, zone: str) -> Sessions:
     return moscow.sessions(moscow.CALENDARS[name], days, xmos.day)
 
 
+def _product(name: str, days: Times, zone: str) -> Sessions:
+    stocks = sessions_of("XNYS", "America/New_York", (int(days[0]), int(days[-1]) + DAY))
+    return products.sessions(products.CALENDARS[name], stocks)
+
+
 # For each calendar that exchange_calendars lacks or gets wrong: its usual zone and its sessions.
 OWN: dict[str, tuple[str, Callable[[Times, str], Sessions]]] = {
     ALWAYS: ("UTC", _always),
     FX: ("UTC", _currencies),
     **{name: (moscow.ZONE, partial(_moscow, name)) for name in moscow.CALENDARS},
+    **{name: (hours.zone, partial(_product, name)) for name, hours in products.CALENDARS.items()},
 }
-
-
-def _weekday(days: Times) -> Times:
-    return (days - MONDAY) % WEEK // DAY
 
 
 @cache
@@ -131,12 +133,10 @@ def _repeated(usual: Times, zone: str, start: int, end: int) -> Times:
     days = np.arange(start, end, DAY)
     hours = to_local(usual[:, 1:].ravel(), zone).reshape(-1, 4) - usual[:, :1]
     week, trades = np.zeros((7, 4), np.int64), np.zeros(7, np.bool_)
-    for weekday in range(7):
-        seen, counts = np.unique(
-            hours[_weekday(usual[:, 0]) == weekday], axis=0, return_counts=True
-        )
+    for day in range(7):
+        seen, counts = np.unique(hours[weekday(usual[:, 0]) == day], axis=0, return_counts=True)
         if counts.sum() > 26:
-            week[weekday], trades[weekday] = seen[counts.argmax()], True
-    days = days[trades[_weekday(days)]]
-    readings = days[:, None] + week[_weekday(days)]
+            week[day], trades[day] = seen[counts.argmax()], True
+    days = days[trades[weekday(days)]]
+    readings = days[:, None] + week[weekday(days)]
     return np.column_stack([days, to_instants(readings.ravel(), zone).reshape(-1, 4)])

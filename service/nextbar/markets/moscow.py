@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar.bars import Times
-from nextbar.markets.sessions import Sessions
+from nextbar.markets.sessions import Sessions, month_and_day, weekday
 from nextbar.markets.zones import to_instants, to_local
 from nextbar.timeframes import DAY, HOUR, MINUTE
 
@@ -46,11 +46,11 @@ GREAT_HOLIDAYS = (101, 102, 107, 308, 509, 1231)
 LESSER_HOLIDAYS = (223, 501, 612, 1104)
 
 # The exchange announces these a year at a time. A weekend is named by its Saturday.
-WORKING_SATURDAYS = ("2025-11-01",)
+WORKING_SATURDAYS = ("2025-11-01", "2027-02-20")
 CLOSED_WEEKENDS = (
     *("2025-11-01", "2025-11-22"),
     *("2026-01-03", "2026-01-10", "2026-02-14", "2026-03-07", "2026-03-21", "2026-05-09"),
-    *("2026-06-20", "2026-08-01", "2026-08-15", "2026-09-12", "2026-10-24", "2026-12-05"),
+    *("2026-06-20", "2026-08-01", "2026-08-15", "2026-09-12", "2026-10-24", "2026-11-28"),
 )
 
 
@@ -91,11 +91,17 @@ def sessions(admission: Admission, days: Times, xmos_days: Times) -> Sessions:
     return Sessions(ZONE, days, *(to_instants(times, ZONE) for times in readings))
 
 
+def in_doubt(days: Times) -> NDArray[np.bool_]:
+    """The days that an announcement may close: weekends, and those near a public holiday."""
+    near = month_and_day(days + np.arange(-3, 4)[:, None] * DAY)
+    holidays = np.isin(near, GREAT_HOLIDAYS + LESSER_HOLIDAYS).any(axis=0)
+    doubtful: NDArray[np.bool_] = holidays | (weekday(days) >= 5)
+    return doubtful
+
+
 def _kinds_of_day(days: Times, xmos_days: Times) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Which days have the full hours, and which the weekend's."""
-    dates = _dates(days)
-    months = dates.astype("datetime64[M]")
-    of_year = (months.astype(np.int64) % 12 + 1) * 100 + (dates - months).astype(np.int64) + 1
+    dates, of_year = _dates(days), month_and_day(days)
     great, lesser = np.isin(of_year, GREAT_HOLIDAYS), np.isin(of_year, LESSER_HOLIDAYS)
 
     working = np.is_busday(dates) | np.isin(days, _days(*WORKING_SATURDAYS))

@@ -1,6 +1,6 @@
 """A table of trading sessions, and where bars fall in it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,19 @@ from nextbar.markets.zones import to_instants, to_local
 from nextbar.timeframes import DAY, WEEK, Timeframe
 
 MONDAY = 4 * DAY  # the first one of 1970
+
+
+def weekday(readings: Times) -> Times:
+    """0 for Monday."""
+    return (readings - MONDAY) % WEEK // DAY
+
+
+def month_and_day(readings: Times) -> Times:
+    """As month * 100 + day."""
+    dates = (readings // DAY).astype("datetime64[D]")
+    months = dates.astype("datetime64[M]")
+    days: Times = (dates - months).astype(np.int64) + 1
+    return (months.astype(np.int64) % 12 + 1) * 100 + days
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,6 +43,19 @@ class Sessions:
     starts: Times
     ends: Times
     clock_aligned: bool = field(default=False, kw_only=True)
+
+    def only(self, kept: NDArray[np.bool_]) -> "Sessions":
+        """The sessions that the mask keeps."""
+        spells = kept[self.close.searchsorted(self.ends)]
+        return replace(
+            self,
+            day=self.day[kept],
+            anchor=self.anchor[kept],
+            open=self.open[kept],
+            close=self.close[kept],
+            starts=self.starts[spells],
+            ends=self.ends[spells],
+        )
 
     def shows_clock_grid(self, labels: Times, timeframe: Timeframe) -> bool | None:
         """Whether most opens that lie off the clock's grid begin a short bar. None if none tells.

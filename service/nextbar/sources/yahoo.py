@@ -1,4 +1,4 @@
-"""Bars from Yahoo Finance, through yfinance, with the hours and delay of each of its exchanges."""
+"""Bars from Yahoo Finance, through yfinance."""
 
 import logging
 import re
@@ -6,12 +6,13 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nextbar.bars import HIGH, LOW, VOLUME, Bars
 from nextbar.markets import Market
+from nextbar.markets.calendars import ALWAYS
 from nextbar.markets.zones import index_times
 from nextbar.sources.protocol import (
     Reply,
@@ -21,70 +22,8 @@ from nextbar.sources.protocol import (
     UnknownSymbol,
     Unreachable,
 )
+from nextbar.sources.yahoo_exchanges import exchange_of
 from nextbar.timeframes import DAY, MINUTE, Timeframe
-
-
-class Exchange(NamedTuple):
-    """An exchange's calendar and delays. Most have late quotes and an auction after the close.
-
-    The delay is only a first estimate; the collector measures it.
-    """
-
-    calendar: str | None = None
-    delay_seconds: int = 20 * MINUTE
-    auction_seconds: int = 10 * MINUTE
-
-
-_CODES = {
-    Exchange("XNYS", 0, 0): "NMS NGM NCM NAS NIM NYQ NYS ASE PCX BTS SNP DJI WCB",
-    Exchange("XNYS", 15 * MINUTE): "PNK OQB OQX OID",
-    Exchange("CMES", 10 * MINUTE, MINUTE): "CME CBT NYM CMX",
-    Exchange("24/7", 0, 0): "CCC",
-    Exchange("FX", 0, 0): "CCY",
-    Exchange("ASEX"): "ATH",
-    Exchange("BVMF"): "SAO",
-    Exchange("XAMS"): "AMS",
-    Exchange("XASX"): "ASX",
-    Exchange("XBKK"): "SET",
-    Exchange("XBOM"): "BSE NSI",
-    Exchange("XBRU"): "BRU",
-    Exchange("XBUD"): "BUD",
-    Exchange("XBUE"): "BUE",
-    Exchange("XCSE"): "CPH",
-    Exchange("XDUB"): "ISE",
-    Exchange("XETR"): "GER",
-    Exchange("XHEL"): "HEL",
-    Exchange("XHKG"): "HKG",
-    Exchange("XICE"): "ICE",
-    Exchange("XIDX", auction_seconds=25 * MINUTE): "JKT",
-    Exchange("XIST"): "IST",
-    Exchange("XJSE"): "JNB",
-    Exchange("XKLS"): "KLS",
-    Exchange("XKRX"): "KSC KOE",
-    Exchange("XLIS"): "LIS",
-    Exchange("XLON"): "LSE IOB FGI",
-    Exchange("XMAD"): "MCE",
-    Exchange("XMEX"): "MEX",
-    Exchange("XMIL"): "MIL",
-    Exchange("XNZE"): "NZE",
-    Exchange("XOSL"): "OSL",
-    Exchange("XPAR"): "PAR",
-    Exchange("XPRA"): "PRA",
-    Exchange("XSAU"): "SAU",
-    Exchange("XSES"): "SES",
-    Exchange("XSGO"): "SGO",
-    Exchange("XSHG"): "SHH SHZ",
-    Exchange("XSTO"): "STO",
-    Exchange("XSWX"): "EBS",
-    Exchange("XTAE"): "TLV",
-    Exchange("XTAI"): "TAI TWO",
-    Exchange("XTKS"): "JPX OSA",
-    Exchange("XTSE"): "TOR VAN",
-    Exchange("XWAR"): "WSE",
-    Exchange("XWBO"): "VIE",
-}
-
-EXCHANGES = {code: exchange for exchange, codes in _CODES.items() for code in codes.split()}
 
 # Currencies whose prices Yahoo gives now in the main unit and now in its fraction.
 SUBUNITS = {"GBp": 100, "GBP": 100, "ZAc": 100, "ZAR": 100, "ILA": 100, "ILS": 100, "KWF": 1000}
@@ -108,6 +47,7 @@ SYMBOL = re.compile(r"[\w^][\w^=.&+-]{0,39}", re.ASCII)
 # Currencies, futures and coins. Yahoo ends their day at 23:59, and yfinance drops that minute's
 # bar unless it is asked for extended hours, of which these have none.
 ROUND_THE_CLOCK = re.compile(r".*(=X|=F|-(USDT?|EUR|GBP|JPY|CAD|AUD|INR|BTC|ETH))")
+COIN = re.compile(r"\w+-[A-Z]{3,4}")
 
 
 class YahooSource:
@@ -126,6 +66,9 @@ class YahooSource:
             raise UnknownSymbol(
                 f"{symbol!r} is not a Yahoo symbol. Those look like AAPL, ^GSPC, BZ=F or BTC-USD."
             )
+        coin = not timeframe.intraday and COIN.fullmatch(symbol.upper())
+        if coin and (days := self._coin_days(symbol, start, now)):
+            return days
         # A day's session may open before 00:00Z of its date.
         margin = 0 if timeframe.intraday else DAY
         currency = symbol.upper().endswith("=X")
@@ -145,6 +88,23 @@ class YahooSource:
             missed = self._chart(symbol, Timeframe.D1, start, earliest).splits
             reply = replace(reply, splits=missed + reply.splits)
         return reply
+
+    def _coin_days(self, symbol: str, start: int | None, now: int) -> Reply | None:
+        """Hourly bars to sum into days, since a coin's daily row comes hours late. None if none.
+
+        That row differs a little from the sum, so taking it later would revise every day. It stands
+        in, as the day's only bar, just where there are no hourly bars.
+        """
+        reach = (now // DAY - LOOK_BACK_DAYS[Timeframe.H1] + 2) * DAY
+        first = reach if start is None else max(reach, min(start, now) // DAY * DAY)
+        reply = self._chart(symbol, Timeframe.H1, first - DAY, now + MINUTE)
+        hours = reply.bars.between(first, None)
+        if reply.market.calendar != ALWAYS or not len(hours):
+            return None
+        if start is None or start < reach:
+            days = self._chart(symbol, Timeframe.D1, start or DAY, int(hours.time[-1])).bars
+            hours = days[~np.isin(days.time, hours.time // DAY * DAY)].merged(hours)
+        return replace(reply, bars=hours)
 
     def _minutes(self, symbol: str, first: int, end: int, *, whole: bool) -> Reply:
         """1m bars in spans, from the newest back."""
@@ -246,7 +206,8 @@ def _reply(symbol: str, frame: Any, meta: Mapping[str, Any]) -> Reply:
     if granularity not in list(Timeframe) or not meta.get("exchangeTimezoneName"):
         raise SourceError(f"Yahoo sent no usable bars for {symbol} (interval: {granularity}).")
     timeframe = Timeframe(granularity)
-    exchange = EXCHANGES.get(meta.get("exchangeName", ""), Exchange())
+    exchange = exchange_of(symbol, meta.get("exchangeName", ""))
+    calendar = (not timeframe.intraday and exchange.daily_calendar) or exchange.calendar
     traded = meta.get("regularMarketTime")
     as_of = traded if traded is None or isinstance(traded, int) else int(traded.timestamp())
     bars, splits = (Bars.empty(), ()) if frame is None else _table(frame, timeframe)
@@ -262,7 +223,7 @@ def _reply(symbol: str, frame: Any, meta: Mapping[str, Any]) -> Reply:
         bars.values[:, VOLUME] = np.nan
     return Reply(
         bars,
-        Market(meta["exchangeTimezoneName"], exchange.calendar),
+        Market(meta["exchangeTimezoneName"], calendar),
         splits,
         as_of=as_of,
         delay_seconds=exchange.delay_seconds,

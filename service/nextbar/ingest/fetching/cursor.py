@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from nextbar.bars import Bars, Feed
 from nextbar.clock import iso
 from nextbar.ingest.check import fetched_update, history_update
@@ -13,6 +15,7 @@ from nextbar.ingest.revisions import ConflictError
 from nextbar.ingest.sanity import first_sound
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
+from nextbar.markets.expectation import certain_days, recent, usual_hours
 from nextbar.sources.protocol import Reply
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
 
@@ -27,6 +30,8 @@ GRACE_SECONDS = 2
 RETRY_SECONDS = (0, 5, 20, 60, 100, 220, 480, 960, 1920)
 DAILY_RETRY_SECONDS = (*RETRY_SECONDS, *(HOUR * 2**n for n in range(7)))
 STALE_SECONDS = WEEK
+OFF_HOURS_SECONDS = 4 * HOUR  # between fetches outside learned hours, which may have changed
+CLOSED_DAY_SECONDS = 30 * MINUTE  # between fetches on a day that seems to be closed
 
 FILE_REMEDY = (
     "Nothing was stored. Point `path` at an export of the same instrument that overlaps the stored "
@@ -45,6 +50,7 @@ class Cursor:
         self.feed = feed
         self.native = native
         self.known = Bars.empty()
+        self.labels = self.known.time  # the last weeks', if hours must be learned from them
         self.market: Market | None = None
         self.held_close: int | None = None
         self.lost: tuple[int, int] | None = None  # the bars on each side of an unfillable gap
@@ -109,6 +115,8 @@ class Cursor:
                 update.adjustment.factor,
             )
         self.known = update.applied(self.known).merged(update.bars)[-KEPT_BARS:].copy()
+        if update.market.calendar is None:
+            self.labels = recent(np.union1d(self.labels, update.bars.time))
         self.market = update.market
         self._restated = update.adjustment is not None
 
@@ -120,6 +128,23 @@ class Cursor:
 
     def due(self, market: Market, delay: FeedDelay, asked_at: int) -> float:
         """When to fetch next: just after a close, or again for a bar that is late."""
+        timeframe = self.feed.timeframe
+        hours = usual_hours(market, self.labels, timeframe)
+        due = self._due(hours, delay, asked_at)
+        if hours is not market:
+            return min(due, asked_at + max(OFF_HOURS_SECONDS, timeframe.seconds))
+        in_doubt = market.trades_at(asked_at) and not certain_days(market).trades_at(asked_at)
+        if in_doubt and timeframe.intraday and len(self.known):
+            empty = not self.has_bar_on_day_of(asked_at, market)
+            if empty and asked_at - self.awaited_close(market) > HOUR:
+                return max(due, asked_at + CLOSED_DAY_SECONDS)
+        return due
+
+    def has_bar_on_day_of(self, instant: int, market: Market) -> bool:
+        times = np.array([self.last_close(market), instant])
+        return not np.ptp(market.local_times(times, Timeframe.M1) // DAY)
+
+    def _due(self, market: Market, delay: FeedDelay, asked_at: int) -> float:
         timeframe = self.feed.timeframe
         retry = self._retry(self.held_close, market, delay, asked_at)
         if not len(self.known):

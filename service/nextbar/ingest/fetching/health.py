@@ -11,6 +11,7 @@ from nextbar.ingest.closing import PATIENCE_SECONDS
 from nextbar.ingest.fetching.cursor import STALE_SECONDS, Cursor
 from nextbar.ingest.fetching.subscription import Subscription
 from nextbar.markets import Market
+from nextbar.markets.expectation import certain_days, has_stopped
 from nextbar.timeframes import MINUTE, Timeframe
 
 FEW_BARS = 10
@@ -47,10 +48,10 @@ def health_of(
     if market is None or not len(known):
         return FeedHealth(error, delay_seconds=seconds)
     overdue = now - delay.ready(market, cursor.awaited_close(market))
-    behind = market.calendar is not None and overdue > PATIENCE_SECONDS and market.trades_at(now)
+    behind = overdue > PATIENCE_SECONDS and _is_behind(subscription, cursor, market, now)
     notes = [
         *_delay_notes(delay.seconds, cursor.feed.timeframe),
-        *_gap_notes(cursor, known, market),
+        *_gap_notes(cursor, known, certain_days(market)),
     ]
     limited = rate_limit_note(subscription) if subscription.held_up else None
     if limited:
@@ -69,6 +70,18 @@ def rate_limit_note(subscription: Subscription) -> str:
         f"other requests, so {subscription.timeframe} forecasts come late. Follow fewer series "
         "there, or use a longer timeframe."
     )
+
+
+def _is_behind(subscription: Subscription, cursor: Cursor, market: Market, now: int) -> bool:
+    """Whether an overdue bar is missing though the market trades, and not for a closed day."""
+    delay, timeframe = subscription.delay, cursor.feed.timeframe
+    if market.calendar is None:
+        complete = int(now - max(delay.waits) - PATIENCE_SECONDS)
+        return not subscription.whole and has_stopped(market, cursor.labels, timeframe, complete)
+    if not cursor.has_bar_on_day_of(now, market):
+        market = certain_days(market)
+    overdue = now - delay.ready(market, cursor.awaited_close(market))
+    return overdue > PATIENCE_SECONDS and market.trades_at(now)
 
 
 def _delay_notes(seconds: float, timeframe: Timeframe) -> Iterator[str]:

@@ -14,6 +14,7 @@ from nextbar.ingest.fetching.cursor import GRACE_SECONDS, KEPT_BARS, Cursor
 from nextbar.ingest.fetching.writer import BarStore
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
+from nextbar.markets.expectation import LEARNED_SECONDS, recent
 from nextbar.sources.protocol import Reply, Source, SourceError, native_timeframe
 from nextbar.timeframes import DAY, Timeframe
 
@@ -61,6 +62,11 @@ class Subscription:
     def __str__(self) -> str:
         return f"{self.source}:{self.symbol} {self.timeframe}"
 
+    @property
+    def whole(self) -> bool:
+        """Whether the source gives whole histories, which need not reach the present."""
+        return self._received is not None
+
     def resume(self, store: BarStore, now: int) -> bool:
         """Reads what is stored, the first time. True if that leaves nothing to fetch yet."""
         if self._loaded:
@@ -68,6 +74,9 @@ class Subscription:
         for cursor in self.cursors:
             cursor.known = store.bars(cursor.feed, last=KEPT_BARS)
             cursor.market = store.market(cursor.feed)
+            if cursor.market and not cursor.market.calendar:
+                count = LEARNED_SECONDS // cursor.feed.timeframe.seconds + 1
+                cursor.labels = recent(store.bars(cursor.feed, last=count).time.copy())
             self.market = self._overridden(cursor.market) if cursor.market else self.market
         self._loaded = True
         return self.market is not None and all(
