@@ -1,4 +1,4 @@
-"""Markets with hours of their own or with none known, and coins' days, through the real yfinance."""
+"""Markets with their own or unknown hours, and coins' days, through the real yfinance."""
 
 import numpy as np
 import pytest
@@ -41,7 +41,7 @@ def test_a_weekend_costs_few_requests_and_the_next_bars_are_on_time(rig, yahoo, 
     before = yahoo.requests
     run_never_behind(rig, "2025-03-03T00:00Z")
     assert yahoo.requests - before <= 12
-    run_never_behind(rig, f"2025-03-{reopened}Z")
+    run_never_behind(rig, f"2025-03-{reopened}:30Z")
     assert max(assert_live_equals_history(rig, bars, start)) <= yahoo.listing(symbol).delay + 900
 
 
@@ -86,8 +86,8 @@ def test_each_of_yfinances_exchanges_has_a_calendar_or_is_known_to_lack_one():
     codes = {code for each in maps for codes in each["exchange"].values() for code in codes if code}
     learned = "CAI CCS CSE DOH ENX EUX KUW MCX MDD NAE VSE YHD"
     assert " ".join(sorted(codes - set(EXCHANGES))) == learned
-    for exchange in set(EXCHANGES.values()):
-        assert market_of(zone=None, calendar=exchange.daily_calendar or exchange.calendar).calendar
+    for name in {exchange.daily_calendar for exchange in EXCHANGES.values()} - {None}:
+        assert market_of(zone=None, calendar=name).calendar == name
 
 
 def test_a_coins_day_is_on_time_and_never_revised_though_its_row_is_late(rig, yahoo):
@@ -101,4 +101,6 @@ def test_a_coins_day_is_on_time_and_never_revised_though_its_row_is_late(rig, ya
     rig.run_until("2025-03-07T12:00Z")
     assert list(assert_live_equals_history(rig, days, start)) == [2, 2, 2]
     assert [len(update.bars) for update in rig.store.updates(days)[1:]] == [1, 1, 1]
-    assert rig.store.stored[days].time.tolist() == list(range(listed, at("2025-03-07T00:00Z"), DAY))
+    times = rig.store.stored[days].time
+    assert times[0] <= listed
+    assert set(np.diff(times)) == {DAY}

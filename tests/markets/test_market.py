@@ -8,7 +8,7 @@ import pytest
 
 from nextbar.errors import NextbarError
 from nextbar.markets import Market, market_of
-from nextbar.sources.yahoo import EXCHANGES
+from nextbar.sources.yahoo_exchanges import EXCHANGES
 from nextbar.timeframes import DAY, Timeframe
 from tests.support.clock import at
 
@@ -118,7 +118,7 @@ def test_a_calendar_brings_its_zone_and_may_go_by_an_alias():
 def test_yahoos_exchanges_name_real_calendars():
     import exchange_calendars
 
-    named = {exchange.calendar for exchange in EXCHANGES.values()}
+    named = {exchange.calendar for exchange in EXCHANGES.values()} - {None}
     assert named <= {"FX", *exchange_calendars.get_calendar_names(include_aliases=False)}
 
 

@@ -29,7 +29,7 @@ class Venue:
 
     @property
     def all_day(self):
-        return self.instrument in ("CURRENCY", "FUTURE", "CRYPTOCURRENCY")
+        return self.instrument in ("CURRENCY", "FUTURE", "CRYPTOCURRENCY") or self.code == "NYB"
 
 
 NEW_YORK = Venue("NMS", "America/New_York", "XNYS")

@@ -70,7 +70,7 @@ def usual_hours(market: Market, times: Times, timeframe: Timeframe) -> Market:
 
 
 def has_stopped(market: Market, times: Times, timeframe: Timeframe, instant: int) -> bool:
-    """Whether bars that came in each earlier week are missing up to the instant.
+    """Whether bars that came in most earlier weeks are missing up to the instant.
 
     Days without any bar may be holidays, and a last hour may be lost to a change of the clocks.
     """
@@ -86,7 +86,7 @@ def has_stopped(market: Market, times: Times, timeframe: Timeframe, instant: int
     if not len(missing):  # the clocks have just gone back
         return False
     weeks = np.arange(1, (missing[0] - local[0]) // WEEK + 1)
-    return bool(np.isin(missing - WEEK * weeks[:, None], local).all())
+    return bool(np.isin(missing - WEEK * weeks[:, None], local).all(axis=1).mean() > 0.6)
 
 
 @lru_cache(maxsize=64)
