@@ -1,61 +1,283 @@
-"""A freqtrade strategy that pushes its exchange's candles to nextbar and trades the signal.
+"""A freqtrade strategy whose stops and stakes come from nextbar. Bring your own entry rule.
 
-List each pair as a `push` series, as config/push.toml does. In freqtrade's environment, run
-`pip install --no-deps PATH_TO_NEXTBAR` and set NEXTBAR_TOKEN, and NEXTBAR_URL if need be. Then:
-
+    freqtrade backtesting --strategy NextbarStrategy --strategy-path examples
     freqtrade trade --strategy NextbarStrategy --strategy-path examples
+
+A backtest needs no service. Trading needs one, with NEXTBAR_TOKEN and perhaps NEXTBAR_URL set.
+docs/freqtrade.md says how to install it.
 """
 
 import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from functools import wraps
 from typing import Any
 
 import pandas as pd
 from freqtrade.enums import RunMode
-from freqtrade.strategy import IStrategy
+from freqtrade.persistence import Trade
+from freqtrade.strategy import IStrategy, stoploss_from_absolute, timeframe_to_seconds
 
-from nextbar.client import Client, ServiceError, join
+import nextbar
+from nextbar.client import Client, Risk, ServiceError, join
 
 log = logging.getLogger(__name__)
+logging.getLogger("httpx").setLevel(logging.WARNING)  # or it logs each request
+
+CALENDAR = "24/7"
+# freqtrade checks no stop while it waits for a reply, so it waits briefly and seldom.
+TIMEOUT_SECONDS = 5
+PAUSE_SECONDS = 15
+
+
+def no_trade_on_error(callback: Callable[..., Any]) -> Callable[..., Any]:
+    """After an exception, freqtrade would confirm the entry and use its default stake."""
+
+    @wraps(callback)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return callback(*args, **kwargs)
+        except Exception:
+            log.exception("No trade, since %s failed", callback.__name__)
+            return False
+
+    return guarded
 
 
 class NextbarStrategy(IStrategy):
     INTERFACE_VERSION = 3
     timeframe = "5m"
-    stoploss = -0.05
-    startup_candle_count = 300
-    # Or a push that failed would not be tried again until the next candle.
-    process_only_new_candles = False
-    # A signal is for a whole candle, so one that is a tenth over is not entered.
-    ignore_buying_expired_candle_after = 30
+    can_short = False  # futures only
 
-    def bot_start(self, **_: Any) -> None:
-        self.histories: dict[str, pd.DataFrame] = {}
+    horizon = 20  # candles that the stop and the stake are for, and that a trade is held at most
+    stop_probability = 0.05  # that the stop is touched within the horizon
+    risk = 0.002  # equity's volatility over the horizon, from each trade
+    futures_leverage = 1.0
+    source = "push"  # freqtrade's own candles, or a source from which the service fetches them
+    retrain_every: int | None = None  # candles, in backtests; None is nightly, as in the service
 
-    def populate_indicators(self, dataframe: pd.DataFrame, metadata: dict) -> pd.DataFrame:
-        pair = metadata["pair"]
-        try:
-            self._catch_up(pair, dataframe)
-        except ServiceError as error:
-            if self.dp.runmode not in (RunMode.LIVE, RunMode.DRY_RUN):
-                raise  # a backtest with no forecasts would only mislead
-            log.warning("%s stays flat: %s", pair, error)
-        if pair not in self.histories:
-            return dataframe.assign(nextbar_signal=0)
-        return join(dataframe, self.histories[pair], self.timeframe)
+    stoploss = -0.3  # of the stake. A trade whose stop would lose more is not entered
+    use_custom_stoploss = True
+    order_types = {  # noqa: RUF012
+        "entry": "limit",
+        "exit": "limit",
+        "stoploss": "market",  # the default, a limit order, may not fill in a fast market
+        "stoploss_on_exchange": False,
+    }
+    startup_candle_count = 300  # the first forecast needs them
+    process_only_new_candles = False  # or a forecast that comes a moment late would be missed
+
+    # Replace these two rules with your own. They are placeholders, with no known edge.
 
     def populate_entry_trend(self, dataframe: pd.DataFrame, metadata: dict) -> pd.DataFrame:
-        return dataframe.assign(enter_long=(dataframe["nextbar_signal"] > 0).astype(int))
+        close, before = dataframe["close"], dataframe["close"].shift().rolling(20)
+        dataframe["enter_long"] = (close > before.max()).astype(int)
+        dataframe["enter_short"] = (close < before.min()).astype(int)
+        return dataframe
 
     def populate_exit_trend(self, dataframe: pd.DataFrame, metadata: dict) -> pd.DataFrame:
-        return dataframe.assign(exit_long=(dataframe["nextbar_signal"] <= 0).astype(int))
+        return dataframe
 
-    def _catch_up(self, pair: str, candles: pd.DataFrame) -> None:
-        """Pushes the candles that have no forecast yet. freqtrade gives only closed ones."""
-        known = self.histories.get(pair)
-        fresh = candles
-        if known is not None and len(known):
-            fresh = candles[candles["date"] > known["bar_time"].max()]
-        if len(fresh):
-            with Client(timeout=30) as service:
-                service.push(pair, self.timeframe, fresh)
-                self.histories[pair] = service.history(pair, self.timeframe, candles["date"].min())
+    # The rest serves any rule.
+
+    def bot_start(self, **_: Any) -> None:
+        self.bar_length = self.timeframe.replace("w", "wk")
+        self.planned_stops: dict[str, float] = {}
+        self.live: LiveForecasts | None = None
+        if self.dp.runmode in (RunMode.LIVE, RunMode.DRY_RUN):
+            self.live = LiveForecasts(self.bar_length, self.horizon, self.source)
+
+    def bot_loop_start(self, current_time: datetime, **_: Any) -> None:
+        if self.live:
+            trades = Trade.get_open_trades()
+            for trade in trades:  # saves the stops of orders that have yet to fill
+                self._stop_of(trade, current_time)
+            self.live.keep_only({*self.dp.current_whitelist(), *(trade.pair for trade in trades)})
+
+    def populate_indicators(self, dataframe: pd.DataFrame, metadata: dict) -> pd.DataFrame:
+        """Adds the `nextbar_*` columns. Live, they are absent until the pair has a forecast."""
+        candles = dataframe[["date", "open", "high", "low", "close", "volume"]]
+        if self.live:
+            rows = self.live.rows(metadata["pair"], candles)
+        else:
+            rows = nextbar.replay(  # raises an error on too few candles, which ends the backtest
+                candles,
+                symbol=metadata["pair"],
+                timeframe=self.bar_length,
+                calendar=CALENDAR,
+                horizon=self.horizon,
+                retrain_every=self.retrain_every,
+            )
+            # In a callback, freqtrade would only log a mistaken setting, and find no trades.
+            Risk(rows).position_size(self.risk)
+            Risk(rows).stop_price(self.stop_probability)
+        return dataframe if rows is None else join(dataframe, rows, self.timeframe)
+
+    def leverage(self, max_leverage: float, **_: Any) -> float:
+        return min(self.futures_leverage, max_leverage)
+
+    @no_trade_on_error
+    def custom_stake_amount(
+        self, pair: str, current_time: datetime, leverage: float, **_: Any
+    ) -> float:
+        """The stake is the margin: the position's value over the leverage. 0 means no trade."""
+        forecast = self._forecast(pair, current_time)
+        if forecast is None:
+            log.info("No trade in %s: it has no current forecast", pair)
+            return 0
+        size = forecast.position_size(self.risk, max_leverage=leverage).item()
+        return 0 if math.isnan(size) else self.wallets.get_total_stake_amount() * size / leverage
+
+    @no_trade_on_error
+    def confirm_trade_entry(
+        self, pair: str, rate: float, current_time: datetime, side: str, **_: Any
+    ) -> bool:
+        if self.live and not self.live.is_current(pair):
+            log.info("No trade in %s: the service confirms no current forecast", pair)
+            return False
+        stop = self._forecast_stop(pair, current_time, side)
+        leverage = 1 if self.config["trading_mode"] == "spot" else self.futures_leverage
+        loss = stop and stoploss_from_absolute(stop, rate, side == "short", leverage)
+        if not loss or loss > -self.stoploss:
+            log.warning(
+                "No trade in %s at %s: its stop, %s, is passed or beyond `stoploss`",
+                *(pair, rate, stop),
+            )
+            return False
+        self.planned_stops[pair] = stop
+        return True
+
+    def custom_stoploss(
+        self,
+        pair: str,
+        trade: Trade,
+        current_time: datetime,
+        current_rate: float,
+        current_profit: float,
+        after_fill: bool,  # freqtrade calls this at the fill only if the argument is named
+        **_: Any,
+    ) -> float | None:
+        """Moves freqtrade's stop to the trade's own. None leaves it where it is."""
+        stop = self._stop_of(trade, current_time)
+        if stop is None or (trade.stop_loss <= stop if trade.is_short else trade.stop_loss >= stop):
+            return None
+        distance = stoploss_from_absolute(stop, current_rate, trade.is_short, trade.leverage)
+        return max(distance, 1e-9)  # a stop that is already passed gives 0, which freqtrade ignores
+
+    def custom_exit(self, trade: Trade, current_time: datetime, **_: Any) -> str | None:
+        longest = timedelta(seconds=self.horizon * timeframe_to_seconds(self.timeframe))
+        return "horizon" if current_time - trade.open_date_utc >= longest else None
+
+    def _forecast(self, pair: str, now: datetime) -> Risk | None:
+        """That of the last closed candle, unless it is missing or has expired."""
+        last = self.dp.get_analyzed_dataframe(pair, self.timeframe)[0].tail(1)
+        current = "nextbar_expires_at" in last and (last["nextbar_expires_at"] > now).any()
+        return Risk(last) if current else None
+
+    def _forecast_stop(self, pair: str, now: datetime, side: str) -> float | None:
+        forecast = self._forecast(pair, now)
+        stop = forecast.stop_price(self.stop_probability, side).item() if forecast else math.nan
+        return None if math.isnan(stop) else stop
+
+    def _stop_of(self, trade: Trade, now: datetime) -> float | None:
+        """Set once and kept in freqtrade's database, so that it outlives the bot and the service.
+
+        A trade that this run did not plan takes the first forecast there is.
+        """
+        stop = trade.get_custom_data("nextbar_stop")
+        if stop is None:
+            stop = self.planned_stops.pop(trade.pair, None)
+            stop = stop or self._forecast_stop(trade.pair, now, trade.trade_direction)
+            if stop:
+                trade.set_custom_data("nextbar_stop", float(stop))
+        return stop
+
+
+class LiveForecasts:
+    """Keeps the service's watchlist and bars in step with the bot's, and holds the pairs' rows."""
+
+    def __init__(self, timeframe: str, horizon: int, source: str) -> None:
+        self.timeframe, self.horizon, self.source = timeframe, horizon, source
+        self.service = Client(timeout=TIMEOUT_SECONDS)
+        self.added: set[str] = set()
+        self.sources: dict[str, str] = {}
+        self.pushed_to: dict[str, pd.Timestamp] = {}
+        self.histories: dict[str, pd.DataFrame] = {}
+        self.paused_until = 0.0
+
+    def rows(self, pair: str, candles: pd.DataFrame) -> pd.DataFrame | None:
+        """The rows known for these candles, which freqtrade gives only once they have closed."""
+        known, (first, last) = self.histories.get(pair), candles["date"].iloc[[0, -1]]
+        newest = first if known is None else known["bar_time"].iloc[-1]
+        if newest < last and not self._paused():
+            with self._logging_failure(pair):
+                self._send(pair, candles)
+                rows = self.service.history(pair, self.timeframe, newest, horizon=self.horizon)
+                if len(rows):
+                    rows = pd.concat([known, rows]).drop_duplicates("bar_time")
+                    self.histories[pair] = rows.tail(len(candles))
+        return self.histories.get(pair)
+
+    def is_current(self, pair: str) -> bool:
+        """Whether the service answers now, with a row that has not expired."""
+        if not self._paused():
+            with self._logging_failure(pair):
+                row = self.service.latest(pair, self.timeframe, horizon=self.horizon)
+                return row is not None and row.status == "ok"
+        return False
+
+    def keep_only(self, pairs: set[str]) -> None:
+        """Forgets the other pairs, and removes from the service those that this run added."""
+        for pair in {*self.added, *self.sources, *self.histories} - pairs:
+            self._start_over(pair)
+            self.histories.pop(pair, None)
+            if pair in self.added and not self._paused():
+                with self._logging_failure(pair):
+                    self.service.remove_series(pair, self.timeframe)
+                if not self._paused():  # the service answered, so asking again is no use
+                    self.added.remove(pair)
+
+    def _send(self, pair: str, candles: pd.DataFrame) -> None:
+        if pair not in self.sources:
+            self.sources[pair] = self._add(pair)
+        sent, last = self.pushed_to.get(pair), candles["date"].iloc[-1]
+        if self.sources[pair] == "push" and sent != last:
+            # The last one sent goes again, since the exchange may have corrected it.
+            fresh = candles if sent is None else candles[candles["date"] >= sent]
+            self.service.push(pair, self.timeframe, fresh)
+            self.pushed_to[pair] = last
+
+    def _add(self, pair: str) -> str:
+        """Gives the series' source. One that the settings file lists is used as it stands."""
+        try:
+            self.service.add_series(
+                pair, self.timeframe, source=self.source, calendar=CALENDAR, horizons=[self.horizon]
+            )
+        except ServiceError as error:
+            for series in self.service.series() if error.status == 409 else []:
+                if (series["symbol"], series["timeframe"]) == (pair, self.timeframe):
+                    return series["source"]
+            raise
+        self.added.add(pair)
+        return self.source
+
+    def _start_over(self, pair: str) -> None:
+        """The pair will be added and pushed anew, as a service that has lost it needs."""
+        self.sources.pop(pair, None)
+        self.pushed_to.pop(pair, None)
+
+    def _paused(self) -> bool:
+        return time.monotonic() < self.paused_until
+
+    @contextmanager
+    def _logging_failure(self, pair: str) -> Iterator[None]:
+        try:
+            yield
+        except ServiceError as error:
+            log.warning("%s: %s", pair, error)
+            self._start_over(pair)
+            if error.passing:
+                self.paused_until = time.monotonic() + PAUSE_SECONDS

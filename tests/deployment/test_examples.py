@@ -1,4 +1,3 @@
-import json
 import math
 import re
 import runpy
@@ -12,12 +11,11 @@ from nextbar.client import Row
 from nextbar.files import read_bars
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
-from tests.support.market import as_csv
-from tests.support.running import TOKEN, environment, pushed, serving, settings_for
+from tests.support.running import environment, pushed, serving, settings_for
 from tests.support.shared import DATA, needs_data
 
 ROOT = Path(__file__).parents[2]
-EXAMPLES, UV = ROOT / "examples", ROOT / ".tools" / "bin" / "uv"
+EXAMPLES = ROOT / "examples"
 
 
 def real(name, count):
@@ -81,35 +79,3 @@ def test_the_manuals_stops_and_sizes_run_as_written(tmp_path, clock, monkeypatch
     assert f"stop at {names['stop']:.2f}" in capsys.readouterr().out
     stop = names["candles"]["stop"].iloc[-1]
     assert stop == pytest.approx(sent["close"] * math.exp(sent["high_q95"]))
-
-
-@pytest.fixture(scope="module")
-def freqtrade(tmp_path_factory):
-    home = tmp_path_factory.mktemp("freqtrade")
-    subprocess.run([UV, "venv", "--python", sys.executable, home], check=True, cwd=home)
-    for packages in (["freqtrade"], ["--no-deps", ROOT]):
-        subprocess.run([UV, "pip", "install", "--python", home, *packages], check=True, cwd=home)
-    return home / "bin" / "python"
-
-
-@pytest.mark.installs
-@pytest.mark.parametrize("bars", [real("BTCUSDTPERP_5m.csv.gz", 3_000), simulated(Timeframe.M5)])
-def test_freqtrade_loads_the_strategy_and_gets_the_services_signals(
-    tmp_path, clock, freqtrade, bars
-):
-    bars = bars()
-    clock.now = int(bars.time[-1]) + 301
-    driver = [
-        freqtrade,
-        Path(__file__).with_name("freqtrade_driver.py"),
-        EXAMPLES,
-        as_csv(bars, tmp_path / "candles.csv"),
-    ]
-    with serving(settings_for(tmp_path, pushed("BTC/USDT", "5m")), clock) as served:
-        variables = environment(NEXTBAR_URL=served.url, NEXTBAR_TOKEN=TOKEN)
-        seen = json.loads(subprocess.check_output(driver, env=variables, cwd=tmp_path))
-        rows = served.http.get("/v1/forecasts/BTC/USDT/5m/history?limit=10000").json()
-    assert len(rows) == 2_701
-    assert seen["q90"] == [row["q90"] for row in rows]
-    assert seen["entries"] == [int(row["signal"] > 0) for row in rows]
-    assert seen["entries_when_down"] == 0
