@@ -22,7 +22,7 @@ def freqtrade(tmp_path_factory):
     home = tmp_path_factory.mktemp("freqtrade")
     for arguments in (
         ["venv", "--python", sys.executable, home],
-        ["pip", "install", "--python", home, "freqtrade==2026.9", ROOT],
+        ["pip", "install", "--compile-bytecode", "--python", home, "freqtrade==2026.9", ROOT],
         ["pip", "check", "--python", home],
     ):
         subprocess.run([UV, *arguments], check=True, cwd=home)
