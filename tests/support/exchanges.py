@@ -17,6 +17,7 @@ import ccxt
 import numpy as np
 
 from nextbar.bars import Bars
+from nextbar.sources.exchange import limiter_for
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK
 
 UNITS = {"m": MINUTE, "h": HOUR, "d": DAY, "w": WEEK}
@@ -63,8 +64,8 @@ class StandIn(ThreadingHTTPServer):
     """An exchange that shows the trades made until `lag` seconds before its clock's time.
 
     `fault` is an HTTP status to answer with, or "drop" to close the connection. `delisted` holds
-    the instant at which a pair stopped trading. `table` is its `[exchanges.ID]` table: it lifts
-    the rate limit, which would only slow a test, and `urls` alone does not.
+    the instant at which a pair stopped trading. `table` is its `[exchanges.ID]` table, which
+    also lifts the rate limit; `{"urls": urls()}` keeps it.
     """
 
     request_queue_size = 128
@@ -254,6 +255,7 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def standing_in(kind, clock, **options):
     """A running stand-in. ccxt reads the same clock, and can reach no host but loopback."""
+    limiter_for.cache_clear()
     strays, resolve = [], socket.getaddrinfo
 
     def loopback_only(host, *arguments, **keywords):

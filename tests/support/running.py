@@ -9,11 +9,15 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import httpx
+from typer.testing import CliRunner
 
 from nextbar.api.server import Server, listening_socket
 from nextbar.bars import Feed
+from nextbar.cli import app
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.service import Service, open_service
 from nextbar.markets import Market
@@ -142,3 +146,14 @@ def started(folder, *arguments, command=(NEXTBAR,), **variables):
     finally:
         process.terminate()
         process.wait(60)
+
+
+def nextbar_here(clock, *arguments):
+    """Runs a command in this process, where it meets the stand-ins, and returns what it printed."""
+    with (
+        patch("nextbar.research.history.time", SimpleNamespace(time=clock)),
+        patch("nextbar.cli.commands.start_logging"),
+    ):
+        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout

@@ -92,9 +92,11 @@ def entry_of(
 ) -> SeriesSettings:
     """The settings' entry for a name, under the flags. No timeframes means that none was named."""
     fields = fields_of(what)
-    listed = _listed_entry(settings, fields, timeframe)
-    if listed:
-        by_symbol = fields["source"] != "file" and ":" not in what
+    by_symbol = fields["source"] != "file" and ":" not in what
+    # A listed pair such as BTC/USDT only looks like a path.
+    if any(entry.symbol == what for entry in settings.series) and not os.path.isfile(str(what)):  # noqa: PTH113
+        fields, by_symbol = {"symbol": what}, True
+    if listed := _listed_entry(settings, fields, timeframe):
         fields = listed.model_dump() | ({} if by_symbol else fields) | {"symbol": listed.symbol}
     entry = checked(SeriesSettings, fields | flags)
     listed_timeframes = (

@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 from collections.abc import Mapping
+from functools import cache
 from http import HTTPStatus
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any
@@ -41,6 +42,12 @@ UNLISTED_SECONDS, SILENT_SECONDS = MINUTE, 10 * MINUTE
 _SILENT = logging.Logger("ccxt", logging.CRITICAL)
 
 
+@cache
+def limiter_for(name: str) -> RateLimiter:
+    """One for the whole process, since a command makes a source anew for each symbol."""
+    return RateLimiter()
+
+
 class ExchangeSource:
     """One exchange as a source. `config` is handed to ccxt's constructor, and is never shown."""
 
@@ -60,7 +67,7 @@ class ExchangeSource:
         self.timeframes = tuple(item for item in Timeframe if _code(item) in (offered or ()))
         if not self.timeframes:
             raise NextbarError(f"ccxt has no candles for {name}; use another exchange, or push")
-        self.rate_limiter = RateLimiter()
+        self.rate_limiter = limiter_for(name)
         self._client.throttle = self._throttle  # ccxt's own has no lock
         self._thread = threading.local()
         self._refusal: Throttled | None = None

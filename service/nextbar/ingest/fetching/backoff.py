@@ -4,6 +4,7 @@ import logging
 import math
 import random
 from collections import Counter
+from operator import attrgetter
 
 from nextbar.errors import NextbarError
 from nextbar.ingest.fetching.health import SourceStats, rate_limit_note
@@ -65,9 +66,10 @@ class SourceState:
     def note_queued(self, subscription: Subscription, seconds: float, now: int) -> None:
         """Records a wait for the rate limit, and warns once an hour of those that are too long."""
         subscription.queued_seconds = seconds
-        if subscription.held_up and now - self._warned_at >= HOUR:
+        finest = min((c.feed.timeframe for c in subscription.cursors), key=attrgetter("seconds"))
+        if (note := rate_limit_note(subscription, finest)) and now - self._warned_at >= HOUR:
             self._warned_at = now
-            log.warning("%s: %s", subscription, rate_limit_note(subscription))
+            log.warning("%s: %s", subscription, note)
 
     def answered(self, asked_at: int) -> None:
         # An answer to a request from before the back-off says nothing about its end.

@@ -8,7 +8,7 @@ import numpy as np
 from nextbar.bars import Bars
 from nextbar.clock import iso
 from nextbar.ingest.closing import PATIENCE_SECONDS
-from nextbar.ingest.fetching.cursor import STALE_SECONDS, Cursor
+from nextbar.ingest.fetching.cursor import GRACE_SECONDS, STALE_SECONDS, Cursor
 from nextbar.ingest.fetching.subscription import Subscription
 from nextbar.markets import Market
 from nextbar.markets.expectation import certain_days, has_stopped
@@ -53,8 +53,7 @@ def health_of(
         *_delay_notes(delay.seconds, cursor.feed.timeframe),
         *_gap_notes(cursor, known, certain_days(market)),
     ]
-    limited = rate_limit_note(subscription) if subscription.held_up else None
-    if limited:
+    if limited := rate_limit_note(subscription, cursor.feed.timeframe):
         notes.append(limited)
     if overdue > STALE_SECONDS:
         notes.append(f"Stale: there has been no bar since {iso(known.time[-1])}.")
@@ -63,11 +62,14 @@ def health_of(
     return FeedHealth(error, behind, seconds, tuple(notes), limited)
 
 
-def rate_limit_note(subscription: Subscription) -> str:
+def rate_limit_note(subscription: Subscription, timeframe: Timeframe) -> str | None:
+    """None unless the rate limit made the latest fetch late by over a tenth of a bar."""
+    if subscription.queued_seconds + GRACE_SECONDS <= timeframe.seconds / 10:
+        return None
     waited = _counted(round(subscription.queued_seconds), "second")
     return (
         f"The rate limit of {subscription.source} held its last fetch up for {waited} behind "
-        f"other requests, so {subscription.timeframe} forecasts come late. Follow fewer series "
+        f"other requests, so {timeframe} forecasts come late. Follow fewer series "
         "there, or use a longer timeframe."
     )
 

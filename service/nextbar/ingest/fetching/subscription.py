@@ -10,7 +10,7 @@ from nextbar.bars import VOLUME, Bars, Feed
 from nextbar.ingest.check import sound_bars
 from nextbar.ingest.cleaning import cleaned
 from nextbar.ingest.closing import FeedDelay, closed_bars, resampled
-from nextbar.ingest.fetching.cursor import GRACE_SECONDS, KEPT_BARS, Cursor
+from nextbar.ingest.fetching.cursor import KEPT_BARS, Cursor
 from nextbar.ingest.fetching.writer import BarStore
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
@@ -93,11 +93,6 @@ class Subscription:
     def start(self) -> int | None:
         starts = [cursor.start(self.timeframe) for cursor in self.cursors]
         return None if None in starts else min(start for start in starts if start is not None)
-
-    @property
-    def held_up(self) -> bool:
-        """Whether the rate limit made the latest fetch late by over a tenth of a bar."""
-        return self.queued_seconds + GRACE_SECONDS > self.timeframe.seconds / 10
 
     def updates_from(self, reply: Reply, now: int, read: Callable[[Feed], Bars]) -> list[BarUpdate]:
         """What the reply adds to each feed. Nothing counts as stored until it is recorded."""
