@@ -1,11 +1,15 @@
 import re
 import socket
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
 
-from tests.support.running import BEARER, started
+from nextbar.api import server
+from nextbar.system.limits import raise_file_limit
+from tests.support.running import BEARER, NEXTBAR, eventually, started
 
 MEBIBYTE = 2**20
 ENDLESS = [
@@ -46,3 +50,47 @@ def test_oversized_requests_are_cut_off_and_take_little_memory(tmp_path):
             reply = service.http.post("/v1/bars/X/1h", content=body, headers=BEARER, timeout=10)
             assert reply.status_code == 413
         assert peak_mebibytes() < before + 100
+
+
+def connect(stack, url, request):
+    client = stack.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(url).port), 30))
+    client.sendall(request)
+    return client
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs ulimit")
+def test_streams_and_half_requests_never_use_up_the_open_files(tmp_path):
+    raise_file_limit()
+    (tmp_path / "x.toml").touch()
+    limited = ("sh", "-c", 'ulimit -n 1024 && exec "$0" "$@"', NEXTBAR)
+    with (
+        started(tmp_path, "serve", "--config", "x.toml", command=limited) as service,
+        ExitStack() as stack,
+    ):
+        request = b"GET /v1/stream HTTP/1.1\r\nHost: localhost\r\n\r\n"
+        answers = [connect(stack, service.url, request).recv(12)[-3:] for _ in range(1_100)]
+        assert (answers[0], answers[-1], set(answers)) == (b"200", b"429", {b"200", b"429"})
+        for _ in range(600):
+            connect(stack, service.url, b"GET /healthz HT")
+        assert service.http.get("/healthz").is_success
+        assert f"nextbar_listeners {answers.count(b'200')}.0" in service.http.get("/metrics").text
+    assert "open files" not in service.log.read_text()
+
+
+def test_a_request_that_comes_only_in_part_has_a_deadline_and_a_stream_has_none(
+    served, monkeypatch
+):
+    monkeypatch.setattr(server, "REQUEST_SECONDS", 0.3)
+    push = f"POST /v1/bars/X/1h HTTP/1.1\r\nAuthorization: {BEARER['Authorization']}\r\n"
+    with ExitStack() as stack:
+        connect(stack, served.url, b"GET /v1/stream HTTP/1.1\r\n\r\n")
+        eventually(lambda: served.service.listeners)
+        parts = (b"", b"GET / HT", f"{push}Content-Length: 99\r\n\r\n[".encode())
+        clients = [connect(stack, served.url, part) for part in parts]
+        clients.append(connect(stack, served.url, b"HEAD /healthz HTTP/1.1\r\n\r\n"))
+        assert b" 200 " in clients[-1].recv(4096)
+        clients[-1].sendall(b"GET / HT")
+        for client in clients:
+            assert client.recv(4096).startswith(b"HTTP/1.1 408")
+            assert client.recv(4096) == b""
+        assert served.service.listeners == 1

@@ -119,6 +119,45 @@ def test_nothing_is_deleted_unless_retention_is_set(tmp_path, url, clock, filled
         assert listed(service.store.bars(FEED)) == listed(BARS)  # training still needs them
 
 
+def test_retention_prunes_promotions_and_removed_series(tmp_path, url, clock):
+    other = FEED._replace(symbol="OTHERS")
+
+    def after(days, *series):
+        clock.now = int(BARS.time[-1]) + days * DAY
+        settings = settings_for(tmp_path, *series, database_url=url, retention_days=3)
+        with opened(settings, clock) as service:
+            service.upkeep()
+            store = service.store
+            assert not url or len(store.forecasts(other)) == 101
+            return len(store.bars(FEED)), len(store.forecasts(FEED)), len(store.promotions(FEED))
+
+    with opened(settings_for(tmp_path / "other", pushed("OTHERS"), database_url=url), clock) as it:
+        hand_in(it, BARS, "OTHERS")
+    with opened(settings_for(tmp_path, database_url=url), clock) as service:
+        hand_in(service, BARS[:300])
+        hand_in(service, BARS[300:])
+        assert len(service.store.promotions(FEED)) == 5
+    assert after(2, pushed("Y")) == (400, 40, 2)
+    assert after(9, pushed("X")) == (400, 1, 1)
+    assert after(9, pushed("Y")) == (0, 0, 0)
+    with opened(settings_for(tmp_path, database_url=url), clock) as service:
+        hand_in(service, BARS)
+        assert len(service.store.forecasts(FEED)) == 101
+
+
+@pytest.mark.parametrize("share", [0, 0.2, 0.5, 0.8])
+def test_zeroed_pages_are_found_at_the_start_and_the_file_is_left_alone(tmp_path, clock, share):
+    with opened(settings_for(tmp_path), clock) as service:
+        hand_in(service, simulated_bars(1_500))
+    content = bytearray((file := tmp_path / "nextbar.db").read_bytes())
+    first = int(share * len(content)) // 4096 * 4096
+    content[first : first + 40_960] = bytes(40_960)
+    file.write_bytes(content)
+    with pytest.raises(StoreError, match=r"is damaged .* put a backup"), open_store(tmp_path):
+        pass
+    assert file.read_bytes() == content
+
+
 def test_a_running_store_can_be_backed_up_and_the_copy_served(tmp_path, url, clock, filled):
     (copy := tmp_path / "copy").mkdir()
     with opened(settings_for(tmp_path, database_url=url), clock):
@@ -154,12 +193,12 @@ def test_format_1_rows_become_those_of_horizon_1(tmp_path, url):
     for script in first.glob("versions/*.py"):
         if script.name != "first_tables.py":
             script.unlink()
-    with open_store(tmp_path, url, first) as store:
-        store.claim([FEED])
-        store.commit([WriteBatch(BarUpdate(FEED, Market(), Bars.empty()))])
+    with open_store(tmp_path, url, first):
+        pass
     cells = (0, 3600, 7200, 3601, 9.0, *[0.5] * 11, 1, "edge", True, False, None, "live")
     database = Postgres(url, "") if url else SQLite(tmp_path / "nextbar.db")
     with closing(database), database.transaction(write=True) as connection:
+        run(connection, "INSERT INTO feeds VALUES (1, '', 'push', 'X', '1h', 'UTC', NULL)")
         run(connection, f"INSERT INTO forecasts SELECT id{', ?' * 23} FROM feeds", *cells, 7)
     with open_store(tmp_path, url) as store:
         store.claim([FEED])

@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect
 
 from nextbar.bars import Feed
 from nextbar.live.service import Service
+from nextbar.system.limits import most_connections
 from nextbar.timeframes import Timeframe
 
 SERIES = "{symbol:path}/{timeframe}"  # a symbol may hold slashes
@@ -79,5 +80,6 @@ async def limited_body(request: Request, most_bytes: int) -> bytes:
 
 
 def admit_listener(service: Service) -> None:
-    if service.listeners >= MAX_LISTENERS:
-        raise HTTPException(429, f"{MAX_LISTENERS} are listening already", {"Retry-After": "30"})
+    # A quarter of the connections stay free for requests that are answered at once.
+    if service.listeners >= (most := min(MAX_LISTENERS, most_connections() * 3 // 4)):
+        raise HTTPException(429, f"{most} are listening already", {"Retry-After": "30"})

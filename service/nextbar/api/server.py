@@ -1,8 +1,15 @@
 """Serves a service over HTTP until it is told to stop."""
 
+import asyncio
+import json
 import logging
+import math
 import secrets
 import socket
+import time
+from http import HTTPStatus
+from operator import attrgetter
+from typing import cast
 
 import uvicorn
 from pydantic import SecretStr
@@ -12,11 +19,14 @@ from nextbar.api.app import create_app
 from nextbar.errors import NextbarError
 from nextbar.live.service import Service
 from nextbar.settings import Settings, fit_for_a_header
+from nextbar.system.limits import most_connections, raise_file_limit
 
 log = logging.getLogger(__name__)
 
 STOP_SECONDS = 5
 MAX_HEAD_BYTES = 2**18
+REQUEST_SECONDS = 10  # for a request to arrive, and longer by what its body takes at this rate:
+SLOWEST_UPLOAD = 2**14  # bytes a second
 
 
 def listening_socket(settings: Settings) -> socket.socket:
@@ -31,9 +41,20 @@ def listening_socket(settings: Settings) -> socket.socket:
 
 
 class _Protocol(HttpToolsProtocol):
-    """HTTP with a limit on a request's headers, which uvicorn would buffer without end."""
+    """HTTP with limits that uvicorn lacks: on headers, on connections and on a request's time."""
 
     _head_bytes = 0
+    due = math.inf
+    """When the request that is awaited must have come in full, by `time.monotonic`."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.due = time.monotonic() + REQUEST_SECONDS
+        if len(self.connections) > most_connections():
+            # The one that has kept us waiting longest makes room; this one, if no other does.
+            min(_ours(self.connections), key=attrgetter("due")).refuse(
+                HTTPStatus.TOO_MANY_REQUESTS, "the service has too many connections"
+            )
 
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
@@ -43,11 +64,37 @@ class _Protocol(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes -= len(body)
+        self.due += len(body) / SLOWEST_UPLOAD
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._head_bytes = 0
+        self._head_bytes, self.due = 0, math.inf
         super().on_message_complete()
+
+    def check_deadline(self, now: float) -> None:
+        """Called every second, which costs a request nothing, unlike a timer of its own."""
+        if now > self.due:
+            self.refuse(HTTPStatus.REQUEST_TIMEOUT, "the request did not arrive in time")
+        elif self.due == math.inf and self._awaits_request():
+            self.due = now + REQUEST_SECONDS
+
+    def refuse(self, status: HTTPStatus, detail: str) -> None:
+        if not self.transport.is_closing():
+            body = json.dumps({"detail": detail})
+            self.transport.write(
+                f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\n"
+                f"content-length: {len(body)}\r\nconnection: close\r\n\r\n{body}".encode()
+            )
+        self.connections.discard(self)
+        self.transport.close()
+
+    def _awaits_request(self) -> bool:
+        """False while a whole request is being answered, as a stream's is for hours."""
+        return not self.cycle or self.cycle.response_complete or self.cycle.more_body
+
+
+def _ours(connections: object) -> set[_Protocol]:
+    return cast(set[_Protocol], connections)
 
 
 class Server(uvicorn.Server):
@@ -55,6 +102,7 @@ class Server(uvicorn.Server):
 
     def __init__(self, service: Service) -> None:
         self._service = service
+        raise_file_limit()
         config = uvicorn.Config(
             create_app(service, _token(service.settings)),
             http=_Protocol,
@@ -67,6 +115,12 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=STOP_SECONDS,
         )
         super().__init__(config)
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 10 == 0:  # once a second
+            for connection in list(_ours(self.server_state.connections)):
+                connection.check_deadline(time.monotonic())
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.end_listeners()  # streams and waits would hold the stop up

@@ -44,6 +44,7 @@ from nextbar.store.store import Store
 from nextbar.store.watchlist import SeriesName
 from nextbar.system.pool import CORES
 from nextbar.timeframes import DAY
+from nextbar_models import TRAINING_BARS
 
 log = logging.getLogger(__name__)
 
@@ -291,8 +292,11 @@ class Service:
         self.jobs.retry()
         today = int(self.clock() // DAY)
         if self.settings.retention_days and today != self._pruned_on:
-            for feed in self.manager.watchlist.instruments:
-                self.jobs.prune(feed, (today - self.settings.retention_days) * DAY)
+            before = (today - self.settings.retention_days) * DAY
+            with self.manager.lock:
+                for feed in self.manager.watchlist.instruments:
+                    self.jobs.prune(feed, before)
+                self.store.prune_removed(before, TRAINING_BARS, self.manager.skipped)
             self._pruned_on = today
 
     def close(self) -> None:

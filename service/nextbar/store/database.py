@@ -49,12 +49,19 @@ class Database(ABC):
                 if error.connection_invalidated:
                     self._disconnect()
                 cause = str(error.orig).strip().splitlines()[0]
-                raise StoreError(f"the database failed: {cause}") from error
+                raise StoreError(self._explained(cause)) from error
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             self._disconnect()
+
+    def verify(self) -> None:
+        """Raises if the stored data is damaged. A database server sees to that itself."""
+        return
+
+    def _explained(self, cause: str) -> str:
+        return f"the database failed: {cause}"
 
     @abstractmethod
     def claim(self, series: Collection[Feed]) -> None:

@@ -37,6 +37,7 @@ def open_store(
         ) from None
     database = Postgres(url, _instance(data_dir)) if url else SQLite(data_dir / FILE_NAME)
     with lock, closing(database):
+        database.verify()
         _migrate(database, data_dir, migrations)
         yield Store(database)
 

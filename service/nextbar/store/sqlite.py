@@ -24,6 +24,24 @@ class SQLite(Database):
         self._path = path
         self._inode = 0
 
+    def verify(self) -> None:
+        """SQLite notices a damaged page only when it reads it, so all are read."""
+        with self.transaction() as connection:
+            found = run(connection, "PRAGMA quick_check(1)").scalar_one()
+        if found != "ok":
+            raise StoreError(self._damaged(found.splitlines()[-1]))
+
+    def _explained(self, cause: str) -> str:
+        damaged = "malformed" in cause or "not a database" in cause
+        return self._damaged(cause) if damaged else super()._explained(cause)
+
+    def _damaged(self, cause: str) -> str:
+        return (
+            f"{self._path} is damaged ({cause}). With the service stopped, move it and its -wal"
+            " file away, and put a backup in its place. With no backup, `sqlite3 DAMAGED .recover"
+            f" | sqlite3 {self._path.name}` saves what can be read; with no file, it starts anew"
+        )
+
     def claim(self, series: Collection[Feed]) -> None:
         """The lock on the data folder already keeps other writers out."""
 

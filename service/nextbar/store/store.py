@@ -10,11 +10,12 @@ from sqlalchemy import Connection
 from nextbar.bars import Bars, Feed
 from nextbar.markets import Market
 from nextbar.schema import FIELDS, Forecast, cells_of
+from nextbar.store import retention
 from nextbar.store.database import Database, StoreError, run, run_each
 from nextbar.store.handover import handovers
 from nextbar.store.pages import UNBOUNDED, Pages
 from nextbar.store.records import Checkpoint, Checksummed, Event, Promotion, WriteBatch
-from nextbar.store.watchlist import StoredWatchlist
+from nextbar.store.watchlist import SeriesName, StoredWatchlist
 from nextbar.timeframes import Timeframe
 
 log = logging.getLogger(__name__)
@@ -42,9 +43,14 @@ _ADD_PROBE = _insert("bar_pages", ["page", "bars"], "ON CONFLICT DO NOTHING")
 _SET_STATE = _upsert("states", "cursor", "forecaster", "record")
 _SET_MODEL = _upsert("models", "weights")
 _SET_FEED = (
-    "INSERT INTO feeds (owner, source, symbol, timeframe, zone, calendar) VALUES (?, ?, ?, ?, ?, ?)"
+    "INSERT INTO feeds (owner, source, symbol, timeframe, zone, calendar, last_writer)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?)"
     " ON CONFLICT (owner, source, symbol, timeframe)"
     " DO UPDATE SET zone = excluded.zone, calendar = excluded.calendar RETURNING id"
+)
+_SET_WRITER = (
+    "UPDATE feeds SET last_writer = ?"
+    " WHERE owner = ? AND source = ? AND symbol = ? AND timeframe = ?"
 )
 
 
@@ -76,6 +82,8 @@ class Store:
         owners = {feed: self._database.owner(feed) for feed in added}
         with self._database.transaction() as connection:
             found = list(handovers(connection, owners, series, inputs))
+            if instance := self._database.instance:
+                run_each(connection, _SET_WRITER, [(instance, *self._name(feed)) for feed in added])
         if found:
             with self._writing() as connection:
                 for feed, market, apply in found:
@@ -214,14 +222,18 @@ class Store:
         Returns how many forecasts that was.
         """
         with self._database.transaction(write=True) as connection:
-            if (known := self._find(connection, feed)) is None:
-                return 0
-            pages = Pages(connection, known.id, feed.timeframe)
-            if not len(kept := pages.read(None, None, keep_bars)):
-                return 0
-            pages.delete_before(min(before, int(kept.time[0])))
-            sql = "DELETE FROM forecasts WHERE feed_id = ? AND bar_time < ?"
-            return run(connection, sql, known.id, min(before, int(kept.time[-1]))).rowcount
+            known = self._find(connection, feed)
+            return retention.prune(connection, feed, known.id, before, keep_bars) if known else 0
+
+    def prune_removed(self, before: int, keep_bars: int, spared: Collection[SeriesName]) -> None:
+        """The same for the feeds that are no longer followed; one with nothing newer goes whole."""
+        with self._database.transaction() as connection:
+            feeds = list(retention.own_feeds(connection, self._database.instance))
+        for feed, feed_id in feeds:
+            if not any(feed in claimed for claimed in self._claimed) and feed[1:] not in spared:
+                with self._writing() as connection:
+                    self._known.pop(feed, None)
+                    retention.prune_removed(connection, feed, feed_id, before, keep_bars)
 
     @contextmanager
     def _writing(self) -> Iterator[Connection]:
@@ -295,7 +307,8 @@ class Store:
     def _register(self, connection: Connection, feed: Feed, market: Market) -> int:
         known = self._find(connection, feed)
         if known is None or known.market != market:
-            added = run(connection, _SET_FEED, *self._name(feed), market.zone, market.calendar)
+            values = *self._name(feed), market.zone, market.calendar, self._database.instance
+            added = run(connection, _SET_FEED, *values)
             known = self._known[feed] = _Known(added.scalar_one(), market)
         return known.id
 

@@ -52,6 +52,7 @@ feeds = Table(
     Column("timeframe", Text, nullable=False),
     Column("zone", Text, nullable=False),
     Column("calendar", Text),
+    Column("last_writer", Text),  # the instance that followed it last, in a shared database
     UniqueConstraint("owner", "source", "symbol", "timeframe", name="feed_name"),
 )
 
