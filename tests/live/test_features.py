@@ -187,14 +187,15 @@ def test_an_old_value_that_is_edited_in_a_file_reaches_the_store(tmp_path):
     header, *lines = as_csv(PLAIN, path).read_text().splitlines()
     series = SERIES | {"source": "file", "path": path}
     with opened(settings_for(tmp_path / "data", series), ManualClock(LATER)) as service:
-        for first, count in ((1, 419), (25, 420)):
+        for first, count in ((1, 419), (25, 420), (np.nan, 420)):
             rest = [f"{line},0" for line in lines[1:count]]
             path.write_text("\n".join([f"{header},funding", f"{lines[0]},{first}", *rest, ""]))
 
             def stored(first=first):
                 service.clock.now += 5
                 service.collector.poll()
-                return service.store.bars(feed).feature("funding")[:1].tolist() == [first]
+                found = service.store.bars(feed).feature("funding")[:1]
+                return np.array_equal(found, [first], equal_nan=True)
 
             eventually(stored, 10)
 

@@ -116,8 +116,9 @@ def _restated(
 def _mirrored(
     feed: Feed, market: Market, bars: Bars, stored: Bars, splits: Sequence[Split]
 ) -> BarUpdate:
-    """Also deletes the stored bars that `bars` skip."""
+    """Also deletes the stored bars that `bars` skip, and the features' values that they blank."""
     update = _restated(feed, market, bars, stored, splits)
+    update = replace(update, bars=update.bars.merged(revisions.blanked(stored, bars)))
     within = stored.between(bars.time[0], bars.time[-1]) if len(bars) else bars
     gone = np.setdiff1d(within.time, bars.time, assume_unique=True)
     if not len(gone):

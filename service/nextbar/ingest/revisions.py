@@ -48,6 +48,15 @@ def changed(stored: Bars, fresh: Bars) -> Bars:
     return Bars(fresh.time, values, features)[~unchanged]
 
 
+def blanked(stored: Bars, fresh: Bars) -> Bars:
+    """The fresh bars that lack a value which is stored, in a feature that they do give."""
+    _, old, new = np.intersect1d(stored.time, fresh.time, assume_unique=True, return_indices=True)
+    lost = np.zeros(len(new), np.bool_)
+    for name, column in fresh.features.items():
+        lost |= np.isnan(column[new]) & ~np.isnan(stored.feature(name)[old])
+    return fresh[new[lost]]
+
+
 def check_agreement(stored: Bars, fresh: Bars, timeframe: Timeframe) -> None:
     """Refuses the stored bars under other times, and bars that move otherwise than they do.
 
