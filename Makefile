@@ -3,8 +3,9 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 SYNC := $(UV) sync --quiet --locked --inexact --python $(PYTHON)
 BIN := .venv/bin
+LOWEST := .venv-lowest
 
-.PHONY: demo serve test test-installs test-image bench lint install install-dev install-bench
+.PHONY: demo serve test test-installs test-image test-lowest bench lint install install-dev install-bench
 
 demo: install  ## a simulated market at http://127.0.0.1:8000, with no network
 	$(BIN)/nextbar demo $(ARGS)
@@ -12,9 +13,19 @@ demo: install  ## a simulated market at http://127.0.0.1:8000, with no network
 serve: install  ## the live service; ARGS="--config config/rosneft.toml" picks a watchlist
 	$(BIN)/nextbar serve $(ARGS)
 
+define run-tests
+$(1)/python -c "from nextbar.engine.warmup import warm_up; warm_up()"
+$(1)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+endef
+
 test: install-dev
-	$(BIN)/python -c "from nextbar.engine.warmup import warm_up; warm_up()"
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(call run-tests,$(BIN))
+
+test-lowest: $(UV)  ## the tests, with every direct dependency at its floor in pyproject.toml; ignores uv.lock
+	$(UV) venv --quiet --clear --python $(PYTHON) $(LOWEST)
+	$(UV) pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+		--requirements pyproject.toml --all-extras --group dev --editable .
+	$(call run-tests,$(LOWEST)/bin)
 
 test-installs: install-dev  ## nextbar in fresh environments, as users install it
 	$(BIN)/pytest -m installs $(ARGS)
