@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -10,8 +11,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support.monitoring import compose_services
 from tests.support.programs import free_port, program
-from tests.support.running import BEARER, TOKEN, eventually
+from tests.support.running import BEARER, TOKEN, eventually, started
 
 ROOT = Path(__file__).parents[2]
 BASE, IMAGE = "localhost/nextbar-test-base", "localhost/nextbar-test"
@@ -28,10 +30,9 @@ def buildah(*arguments):
 
 
 def test_the_compose_file_is_valid_confined_and_on_loopback():
-    compose = program("docker-compose", ROOT / ".tools" / "compose" / "bin")
-    services = json.loads(run(compose, "config", "--format", "json", cwd=ROOT))["services"]
+    services = compose_services()
     ports = [port for service in services.values() for port in service.get("ports", [])]
-    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 3
+    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 4
     assert all(service["read_only"] for service in services.values())
     for name in ("nextbar", "prometheus"):
         assert {"token"} <= {volume["source"] for volume in services[name]["volumes"]}
@@ -39,8 +40,9 @@ def test_the_compose_file_is_valid_confined_and_on_loopback():
     assert all(Path(mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
 
 
-@pytest.fixture
-def container(tmp_path):
+@pytest.fixture(scope="module")
+def container(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("base")
     if subprocess.run(buildah("inspect", BASE), capture_output=True).returncode:
         packages = "--include=python3,python3-venv,ca-certificates"
         run(program("debootstrap"), "--variant=minbase", packages, "bookworm", tmp_path / "root")
@@ -87,3 +89,32 @@ def test_the_image_serves_the_demo_as_a_plain_user_and_stops_cleanly(container, 
             os.kill(pid, signal.SIGTERM)
         assert demo.wait(30) == 0
     assert "compiling" not in log.read_text()
+
+
+@pytest.mark.image
+def test_the_manuals_reload_reaches_the_service_as_process_1(container, tmp_path):
+    manual = (ROOT / "docs" / "operations.md").read_text()
+    reload = shlex.split(re.search(r"`docker compose exec nextbar ([^`]*HUP[^`]*)`", manual)[1])
+    config = json.loads(run(*buildah("inspect", IMAGE)))["Docker"]["config"]
+    variables = dict(item.split("=", 1) for item in config["Env"])
+    variables |= {"NEXTBAR_HOST": "127.0.0.1", "NEXTBAR_CONFIG": "/watchlist.toml"}
+    root = Path(run(*buildah("mount", container)))
+    entry = '[[series]]\nsymbol = "{}"\nsource = "push"\ntimeframes = ["1h"]\n'
+    (root / "watchlist.toml").write_text(entry.format("A"))
+
+    # buildah's chroot shares the host's process ids, so this makes the namespace as Docker does.
+    enter = [program("chroot"), f"--userspec={config['User']}", root]
+    isolate = [program("unshare"), "--pid", "--mount", "--kill-child"]
+    mounts = f'mount --rbind /dev {root}/dev && mount -t proc proc {root}/proc && exec "$@"'
+    command = [*isolate, "sh", "-c", mounts, "sh", *enter, *config["Entrypoint"]]
+    with started(tmp_path, *config["Cmd"], command=command, **variables) as service:
+        [pid] = run(program("pgrep"), "--parent", str(service.process.pid)).split()
+        inside = [program("nsenter"), "--target", pid, "--pid", "--mount", *enter]
+        try:
+            assert "/app/bin/nextbar" in run(*inside, "cat", "/proc/1/cmdline")
+            (root / "watchlist.toml").write_text(entry.format("A") + entry.format("ADDED"))
+            run(*inside, *reload)
+            eventually(lambda: "ADDED" in service.http.get("/v1/series").text)
+        finally:
+            os.kill(int(pid), signal.SIGTERM)
+        assert service.process.wait(30) == 0

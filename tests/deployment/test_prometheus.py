@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -8,8 +7,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.programs import free_port, program
-from tests.support.running import TOKEN, eventually, started
+from tests.support.monitoring import prometheus
+from tests.support.programs import program
+from tests.support.running import eventually, started
 
 CONFIG = Path(__file__).parents[2] / "config"
 VARIABLES = {"$symbol": ".*", "$timeframe": ".*", "$book": "live", "$__rate_interval": "1m"}
@@ -41,16 +41,8 @@ def test_the_metrics_pass_promtool_and_the_alerts_name_only_those(demo):
 
 
 def test_every_dashboard_query_gets_data_from_a_real_prometheus(demo, tmp_path):
-    (tmp_path / "token").write_text(TOKEN)
-    config = shutil.copytree(CONFIG / "prometheus", tmp_path / "config") / "prometheus.yml"
-    text = config.read_text().replace("nextbar:8000", demo.url.removeprefix("http://"))
-    config.write_text(text.replace("/token/value", str(tmp_path / "token")).replace("15s", "500ms"))
-    promtool("check", "config", config)
-
     dashboard = json.loads((CONFIG / "grafana" / "dashboards" / "nextbar.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
-    address = f"127.0.0.1:{free_port()}"
-    command = [program("prometheus"), f"--config.file={config}", f"--web.listen-address={address}"]
 
     def has_data(query):
         filled = re.sub(r"\$\w+", lambda found: VARIABLES[found[0]], query)
@@ -58,14 +50,8 @@ def test_every_dashboard_query_gets_data_from_a_real_prometheus(demo, tmp_path):
             reply = http.get("/api/v1/query", params={"query": filled}).json()
             return any(item["value"][1] != "NaN" for item in reply["data"]["result"])
 
-    with (
-        subprocess.Popen([*command, f"--storage.tsdb.path={tmp_path / 'data'}"]) as server,
-        httpx.Client(base_url=f"http://{address}") as http,
-    ):
-        try:
-            for query in queries:
-                print(query)  # shown if it never gets data
-                eventually(lambda query=query: has_data(query))
-        finally:
-            server.terminate()
+    with prometheus(tmp_path, demo.url) as http:
+        for query in queries:
+            print(query)  # shown if it never gets data
+            eventually(lambda query=query: has_data(query))
     assert len(queries) > 20
