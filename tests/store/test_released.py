@@ -87,3 +87,12 @@ def test_a_released_store_opens_whole_and_carries_on(store, tmp_path, clock, cap
             assert np.isfinite([row.q90, row.low_q05]).all()
             assert len(service.store.forecasts(feed, horizon=20)) == len(rows) + 1
     assert not [entry for entry in caplog.records if entry.levelname == "ERROR"]
+
+
+def test_a_migration_clears_away_the_copy_that_a_killed_one_left(tmp_path):
+    (tmp_path / "nextbar.db").write_bytes(gzip.decompress(min(RELEASED).read_bytes()))
+    for name in ("nextbar.format-1.db.0a.partial", "nextbar.format-1.db.0a.partial-journal"):
+        (tmp_path / f".{name}").touch()
+    (running_backup := tmp_path / ".copy.db.0b.partial").touch()
+    with open_store(tmp_path):
+        assert list(tmp_path.glob(".*")) == [running_backup]

@@ -16,7 +16,7 @@ from nextbar.store.database import Database, StoreError, run
 from nextbar.store.postgres import Postgres
 from nextbar.store.sqlite import SQLite
 from nextbar.store.store import Store
-from nextbar.system.atomic import atomic_write
+from nextbar.system.atomic import atomic_write, remove_partials
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +72,7 @@ def _migrate(database: Database, data_dir: Path, migrations: Path) -> None:
             )
         backup = data_dir / f"nextbar.format-{found}.db"
         log.info("copying the store to %s before migrating it", backup)
+        remove_partials(backup)
         _copy(database, backup)
     with database.transaction(write=True) as connection:
         if isinstance(database, Postgres):  # instances that start together take turns

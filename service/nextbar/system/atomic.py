@@ -1,5 +1,6 @@
 """Writes a file so that one which was cut short never bears its name."""
 
+import glob
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,3 +23,9 @@ def atomic_write(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partials(path: Path) -> None:
+    """Deletes what killed writers of `path` left behind. No other writer may be at work."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial*"):  # and its journal
+        partial.unlink()
