@@ -7,6 +7,9 @@ import gc
 import logging
 import sys
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,8 +17,10 @@ import psutil
 
 from nextbar.timeframes import DAY, HOUR
 from tests.support.clock import at
-from tests.support.killing import kill_repeatedly
+from tests.support.forking import forking
+from tests.support.killing import kill_at_work, kill_migrating
 from tests.support.long_run import MARKETS, checked_rows, long_run, run_until
+from tests.support.unreliable import unreliable_run
 
 START = at("2025-01-01T00:00Z")
 TIMEFRAMES = ["1h", "1d"]
@@ -37,35 +42,47 @@ def year(folder: Path) -> None:
 
 
 def soak(folder: Path) -> None:
-    symbols = [*MARKETS, *(f"S{number}" for number in range(20))]
-    process, end = psutil.Process(), START + 90 * DAY
-    with long_run(folder, symbols, TIMEFRAMES, START, failing=0.1) as (service, yahoo):
+    process, samples = psutil.Process(), []
+    with unreliable_run(folder, {"1d": 94, "4h": 4, "1h": 2}, START, 365) as run:
         print("| Day | Memory, MB | Threads | Open files |\n" + "|---" * 4 + "|")
-        for day in (7, 14, 30, 60, 90):
-            run_until(service, START + day * DAY + 2 * HOUR)
+        for day in (30, 60, 120, 180, 240, 300, 365):
+            run.run_to(day, correct_every=4)
             gc.collect()
-            memory = process.memory_info().rss / 1e6
-            print(
-                f"| {day} | {memory:.0f} | {process.num_threads()} | {process.num_fds()} |",
-                flush=True,
+            samples.append(
+                (process.memory_info().rss // 10**6, process.num_threads(), process.num_fds())
             )
-        rows = sum(
-            len(checked_rows(service, yahoo, feed, START, end)) for feed in service.feeds.values()
-        )
-        stats = service.collector.stats()["yahoo"]
-    print(f"\n{len(symbols) * len(TIMEFRAMES)} series: each of {rows:,} bars has its forecast.")
+            origins = run.check()
+            print("| {} | {} | {} | {} |".format(day, *samples[-1]), flush=True)
+        stats = run.service.collector.stats()["unreliable"]
+    print(f"\nEach of {origins.total():,} rows is there once, as issued: {dict(origins)}.")
     print(f"{sum(stats.errors.values()):,} of {stats.fetches:,} fetches failed.")
+    print(f"Corrections: {dict(run.corrections)}.")
+    (memory, threads, files), last = samples[1], samples[-1]
+    assert last[0] <= 1.05 * memory, "memory has grown"
+    assert last[1] <= threads + 4, "threads have piled up"  # pools start theirs as needed
+    assert last[2] <= files, "open files have piled up"
 
 
 def kills(folder: Path) -> None:
-    pushers = kill_repeatedly(folder, 100)
-    bars, rows = (
-        sum(each.acknowledged for each in pushers),
-        sum(len(each.published) for each in pushers),
-    )
-    print(
-        f"After 100 kills, all {bars:,} acknowledged bars and {rows:,} replied rows are unchanged."
-    )
+    at_work, migrating = Counter[str](), Counter[str]()
+    with ProcessPoolExecutor(3, get_context("spawn")) as pool:
+        for counts in pool.map(partial(_hundred_kills, folder), range(10)):
+            at_work, migrating = at_work + counts[0], migrating + counts[1]
+            print(f"At work: {dict(at_work)}\nMigrating: {dict(migrating)}", flush=True)
+    print("Nothing that was acknowledged or published is lost, doubled or changed.")
+
+
+def _hundred_kills(folder: Path, batch: int) -> tuple[Counter[str], Counter[str]]:
+    at_work, migrating = Counter[str](), Counter[str]()
+    with forking() as killed:
+        for seed in range(5 * batch, 5 * batch + 5):
+            with TemporaryDirectory(dir=folder) as name:
+                aims = ["push", "rebuild", "PUT", "DELETE"] * 4
+                at_work += kill_at_work(killed, Path(name), aims, seed)
+            with TemporaryDirectory(dir=folder) as name:
+                aims = ["backup copy", "new tables"] * 2
+                migrating += kill_migrating(killed, Path(name), aims, seed)
+    return at_work, migrating
 
 
 if __name__ == "__main__":

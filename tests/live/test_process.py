@@ -3,15 +3,10 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from nextbar.sources.simulated import simulated_bars
-from tests.support.killing import kill_repeatedly
 from tests.support.market import as_json
 from tests.support.running import BEARER, TOKEN, eventually, nextbar, started
 
 ENTRY = '[[series]]\nsymbol = "{}"\nsource = "push"\ntimeframes = ["1h"]\n'
-
-
-def test_nothing_acknowledged_is_lost_doubled_or_changed_by_kills(tmp_path):
-    assert all(pusher.published for pusher in kill_repeatedly(tmp_path, 3)[:2])
 
 
 def test_a_running_service_takes_edits_backups_and_a_stop(tmp_path):
