@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep, StoredFeedDep
 from nextbar.api.responses import errors, json_response
-from nextbar.api.schemas import PromotionRow
+from nextbar.api.schemas import Liveness, PromotionRow
 from nextbar.clock import iso
 from nextbar.live.status import Readiness, SeriesStatus, SeriesSummary
 
@@ -48,11 +48,11 @@ def metrics(service: ServiceDep) -> Response:
     return Response(service.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-@probes.get("/healthz", response_model=dict[str, bool], responses={503: {"model": dict[str, bool]}})
+@probes.get("/healthz", response_model=Liveness, responses={503: {"model": Liveness}})
 async def alive(service: ServiceDep) -> Response:
     """Fails only when a restart would help."""
     healthy = service.alive
-    return json_response({"alive": healthy}, 200 if healthy else 503)
+    return json_response({"alive": healthy, "now": iso(service.clock())}, 200 if healthy else 503)
 
 
 @probes.get("/readyz", response_model=Readiness, responses={503: {"model": Readiness}})

@@ -169,6 +169,13 @@ class PromotionRow(BaseModel):
     champion_loss: float | None
 
 
+class Liveness(BaseModel):
+    """The liveness probe's report."""
+
+    alive: bool
+    now: datetime = Field(description="The clock that rows expire by. The demo runs on its own.")
+
+
 class Problem(BaseModel):
     """The body of every error."""
 

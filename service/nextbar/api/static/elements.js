@@ -1,35 +1,47 @@
-// Builds elements and spells numbers. Text is only ever added as text, never as markup.
+// Builds and updates elements. Text is only ever added as text, never as markup.
 
-const filled = (node, attributes, children) => {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat().filter(Boolean));
+export const $ = (id) => document.getElementById(id);
+
+const present = (children) => children.flat(Infinity).filter(Boolean);
+
+function filled(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) if (value != null) node.setAttribute(name, value);
+  node.append(...present(children));
   return node;
-};
+}
 
-export const html = (tag, attributes = {}, ...children) =>
-  filled(document.createElement(tag), attributes, children);
+export const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
 
 export const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 export const badge = (text, tone) => html("span", { class: `badge ${tone}` }, text);
+export const soft = (text) => html("p", { class: "soft" }, text);
+export const small = (text) => html("small", {}, text);
+export const cell = (...children) => html("td", {}, children);
+export const heading = (scope, ...children) => html("th", { scope }, children);
+export const tableRow = (name, cells) => html("tr", {}, heading("row", name), cells);
 
-export const fixed = (value, digits) => value?.toFixed(digits) ?? "–";
-export const percent = (value, digits = 1) => (value == null ? "–" : `${fixed(100 * value, digits)}%`);
-export const size = (value) => percent(value, Math.abs(value) < 0.001 ? 3 : 2);
-export const change = (value) => (value == null ? "–" : (value < 0 ? "−" : "+") + size(Math.abs(value)));
-export const minute = (time) => time.slice(0, 16).replace("T", " ");
-
-export function price(value) {
-  const digits = Math.min(12, Math.max(2, 4 - Math.floor(Math.log10(value))));
-  return value.toFixed(digits).replace(/^\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
+// Gives `parent` these children. Only what differs is touched, so a selection, the focus and a
+// click in progress all outlast an update. A child with a `data-key` keeps its own node.
+export function update(parent, ...children) {
+  const keyed = (nodes) => new Map(nodes.map((node, n) => [`${node.nodeName} ${node.dataset?.key ?? n}`, node]));
+  const old = keyed([...parent.childNodes]);
+  const wanted = keyed(present(children).map((child) => (child instanceof Node ? child : new Text(child))));
+  for (const [key, node] of old) if (!wanted.has(key)) node.remove();
+  let next = parent.firstChild;
+  for (const [key, node] of wanted) {
+    const kept = old.has(key) ? patched(old.get(key), node) : node;
+    if (kept === next) next = next.nextSibling;
+    else parent.insertBefore(kept, next);
+  }
 }
 
-export function signalBadge(row) {
-  return badge(...[["▼ short", "down"], ["flat", "soft"], ["▲ long", "up"]][row.signal + 1]);
-}
-
-export function stateBadge(series) {
-  const tone = { ok: "up", failing: "down" }[series.state] ?? "warn";
-  return badge(series.state.replace("_", " "), tone);
+function patched(node, wanted) {
+  if (node.isEqualNode(wanted)) return node;
+  if (node instanceof Text) return Object.assign(node, { data: wanted.data });
+  for (const name of node.getAttributeNames()) if (!wanted.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of wanted.attributes) node.setAttribute(name, value);
+  update(node, [...wanted.childNodes]);
+  return node;
 }

@@ -1,112 +1,134 @@
-// Keeps the watchlist and the chosen series up to date.
+// Polls the service, and shows forecasts only while it answers.
 
-import { change, html, price, signalBadge, stateBadge } from "./elements.js";
-import { cards } from "./series.js";
-import { TokenNeeded, get, listen, pathOf } from "./service.js";
+import { $, html, update } from "./elements.js";
+import { iso, minute } from "./format.js";
+import { History } from "./history.js";
+import { showMessage, showSeries } from "./series.js";
+import { Refusal, TokenNeeded, find, get, nameOf, pathOf } from "./service.js";
+import { noteDecimals, showWatchlist } from "./watchlist.js";
 
-const SHOWN = 100; // of a longer watchlist; the filter finds the rest
-const REFRESH_MS = 10_000; // states and expiry change without a new row
-const DEMOS = { simulated: "simulated market", recorded: "recorded bars" };
+const POLL_MS = 1500;
+const LIST_MS_PER_SERIES = 15; // a long watchlist is read less often, so a tab's load on the service is bounded
+const TRUSTED_MS = 15_000; // an older answer, as after sleep or in a hidden tab, is not shown as current
+const CHOICES = ["horizon", "stop", "target", "span"];
 
-const $ = (id) => document.getElementById(id);
-const main = document.querySelector("main");
-const links = new Map();
-let watchlist = new Map(), rows = new Map(), detail = null, drawing = false, loads = 0;
+const saved = JSON.parse(localStorage.getItem("choice")) ?? {};
+let list, opened, lookedUp, now, trouble, answeredAt = 0, wake = () => {}, again = false;
 
-const byPath = (items) => new Map(items.map((item) => [pathOf(item), item]));
-const chosen = () => (watchlist.has(location.hash.slice(1)) ? location.hash.slice(1) : watchlist.keys().next().value);
-
-async function loadWatchlist() {
-  [watchlist, rows] = (await Promise.all([get("v1/series?brief=true"), get("v1/forecasts")])).map(byPath);
-  redraw();
-  await loadChosen();
+function chosenName() {
+  try {
+    return decodeURIComponent(location.hash.slice(1));
+  } catch {
+    return location.hash.slice(1);
+  }
 }
 
-async function loadChosen() {
-  const path = chosen(), load = ++loads;
-  if (!path) return;
-  const [series, bars] = await Promise.all([get(`v1/series/${path}`), get(`v1/bars/${path}?limit=120`)]);
-  const history = bars.length ? await get(`v1/forecasts/${path}/history?start=${bars[0].time}`) : [];
-  if (path !== chosen() || load < detail?.load) return;
-  detail = { path, load, series, bars, history };
-  watchlist.set(path, series);
-  redraw();
+function choice() {
+  const horizon = Number(saved.horizon ?? 5);
+  return {
+    horizon: opened?.series.horizons.includes(horizon) ? horizon : 1,
+    stop: Number($("stop").value), target: Number($("target").value), span: $("span").value,
+  };
 }
 
-function onRow(row) {
-  const path = pathOf(row);
-  rows.set(path, row);
-  if (row.status === "ok" && watchlist.has(path)) watchlist.get(path).state = "ok";
-  if (path === chosen()) loadChosen().catch(showTrouble);
-  else redraw();
+const listed = (name) => list.series.find((series) => nameOf(series) === name);
+
+async function poll() {
+  const began = Date.now(), health = await get("healthz");
+  const unlisted = () => chosenName() !== lookedUp && !listed(chosenName()); // it may have just been added
+  const due = !list || unlisted() || Math.abs(began - list.readAt) >= LIST_MS_PER_SERIES * list.series.length;
+  if (due) {
+    const [series, readiness] = await Promise.all([get("v1/series?brief=true"), get("readyz")]);
+    list = { rows: new Map(), horizon: 1, ...list, series, readiness, readAt: began };
+  }
+  if (!location.hash && list.series.length) history.replaceState(null, "", `#${pathOf(list.series[0])}`);
+  const name = chosenName();
+  opened = await open(listed(name));
+  lookedUp = name;
+  const { horizon } = choice();
+  if (due || horizon !== list.horizon) {
+    const rows = (await find(`v1/forecasts?horizon=${horizon}`, 404)) ?? [];
+    Object.assign(list, { horizon, rows: new Map(rows.map((row) => [nameOf(row), row])) });
+  }
+  const row = opened?.rows.find((item) => item.horizon === horizon);
+  if (row) list.rows.set(nameOf(row), row);
+  [now, answeredAt, trouble] = [health.now, began, null];
 }
 
-function redraw() {
-  if (!drawing) requestAnimationFrame(draw);
-  drawing = true;
+async function open(summary) {
+  const path = summary && pathOf(summary), series = summary && (await find(`v1/series/${path}`, 404));
+  if (!series) return null;
+  const horizons = series.state === "warming_up" ? [] : series.horizons;
+  const rows = (await Promise.all(horizons.map((bars) => find(`v1/forecasts/${path}?horizon=${bars}`, 404, 503)))).filter(Boolean);
+  const history = opened?.history.path === path ? opened.history : new History(series);
+  await history.loadNewest(rows[0]?.bar_time);
+  noteDecimals(nameOf(series), history.decimals);
+  summary.state = series.state;
+  return { series, rows, history };
 }
 
 function draw() {
-  drawing = false;
-  const demo = DEMOS[watchlist.values().next().value?.source];
-  Object.assign($("demo"), { hidden: !demo, textContent: demo ?? "" });
-  const wanted = $("filter").value.trim().toLowerCase();
-  const found = [...watchlist].filter(([, s]) => `${s.symbol} ${s.timeframe} ${s.state}`.toLowerCase().includes(wanted));
-  // Links are kept from one drawing to the next, or a click that spans two would be lost.
-  const shown = found.slice(0, SHOWN).map(link), list = $("watchlist");
-  if (shown.length !== list.children.length || shown.some((node, n) => node !== list.children[n])) list.replaceChildren(...shown);
-  const more = found.length ? `${found.length - SHOWN} more; use the filter.` : "No series.";
-  Object.assign($("more"), { hidden: found.length > 0 && found.length <= SHOWN, textContent: more });
-  if (detail) $("series").replaceChildren(...cards(detail, rows.get(detail.path), $("series").clientWidth - 34));
+  const trusted = !trouble && Date.now() - answeredAt < TRUSTED_MS ? now : null, name = chosenName();
+  const cause = trouble instanceof Refusal ? `The service is in trouble: ${trouble.message}.` : "The service is not answering.";
+  const since = answeredAt ? ` Its last answer came at ${minute(iso(answeredAt / 1000))} UTC.` : "";
+  update($("notice"), trouble && [html("b", {}, cause), ` No forecast is current.${since} The page keeps trying.`]);
+  update($("connection"), trusted ? `Live, ${minute(now)} UTC` : trouble ? "Offline" : "Connecting");
+  $("connection").className = trusted ? "up" : "warn";
+  document.title = `${trouble ? "Offline · " : ""}${name && `${name} · `}nextbar`;
+  $("main").hidden = !now;
+  if (!now) return;
+  const { problems, warnings } = list.readiness;
+  update($("warnings"), trusted && [...problems, ...warnings].map((text) => html("p", {}, html("b", {}, "Service: "), text)));
+  showWatchlist({ ...list, chosen: name, choice: choice(), now: trusted });
+  if (opened && nameOf(opened.series) === name) showSeries(opened, choice(), trusted);
+  else if (name !== lookedUp) showMessage(name, "Loading…");
+  else if (name) showMessage(`${name} is not followed`, "Choose a series from the watchlist, or add this one to the service's settings.");
+  else showMessage("No series is followed", "List one in the service's settings, or add it with PUT /v1/series/SYMBOL/TIMEFRAME.");
 }
 
-function link([path, series]) {
-  const node = links.get(path) ?? links.set(path, html("a", { href: `#${path}` })).get(path);
-  const row = rows.get(path);
-  if (path === chosen()) node.setAttribute("aria-current", "true");
-  else node.removeAttribute("aria-current");
-  node.replaceChildren(
-    html("span", {}, html("b", {}, series.symbol), " ", html("span", { class: "soft" }, series.timeframe)),
-    row && series.state === "ok" ? signalBadge(row) : stateBadge(series),
-    html("span", { class: "soft" }, row ? `${change(row.q10)} to ${change(row.q90)}` : "no forecast yet"),
-    html("span", { class: "soft" }, row && price(row.close)));
-  return node;
-}
-
-function showTrouble(error) {
-  Object.assign($("connection"), { className: "", textContent: error instanceof TokenNeeded ? "signed out" : "reconnecting" });
-}
-
-function askForToken() {
-  main.hidden = true;
+async function askForToken() {
+  now = trouble = null;
+  draw();
   $("sign-in").hidden = false;
   $("refused").hidden = !sessionStorage.getItem("token");
   $("token").focus();
-  return new Promise((resolve) => {
-    $("sign-in").onsubmit = (event) => {
-      event.preventDefault();
-      sessionStorage.setItem("token", $("token").value.trim());
-      $("sign-in").hidden = true;
-      resolve();
-    };
+  await new Promise((resolve) => {
+    $("sign-in").onsubmit = (event) => resolve(event.preventDefault());
   });
+  sessionStorage.setItem("token", $("token").value.trim());
+  $("sign-in").reset();
+  $("sign-in").hidden = true;
 }
 
-async function refresh() {
-  await loadWatchlist();
-  Object.assign($("connection"), { className: "live", textContent: "live" });
+function pollNow() {
+  again = true;
+  wake();
+  draw();
 }
 
-$("filter").oninput = window.onresize = redraw;
-window.onhashchange = () => loadChosen().catch(showTrouble);
+for (const id of CHOICES) {
+  if (saved[id]) $(id).value = saved[id];
+  $(id).onchange = () => {
+    saved[id] = $(id).value;
+    localStorage.setItem("choice", JSON.stringify(saved));
+    pollNow();
+  };
+}
+
+window.onhashchange = () => {
+  scrollTo(0, 0);
+  pollNow();
+};
+document.onvisibilitychange = pollNow;
+setInterval(() => Date.now() - answeredAt >= TRUSTED_MS && draw(), 1000);
+
 for (;;) {
-  let timer, trouble;
-  await listen(() => {
-    main.hidden = false;
-    timer = setInterval(() => refresh().catch(showTrouble), REFRESH_MS);
-    return refresh().catch(showTrouble);
-  }, onRow).catch((error) => (trouble = error));
-  clearInterval(timer);
-  showTrouble(trouble);
-  await (trouble instanceof TokenNeeded ? askForToken() : new Promise((resolve) => setTimeout(resolve, 2000)));
+  again = false;
+  if (!document.hidden) await poll().catch((error) => (trouble = error));
+  if (trouble instanceof TokenNeeded) {
+    await askForToken();
+    continue;
+  }
+  draw();
+  if (!again) await new Promise((resolve) => setTimeout((wake = resolve), POLL_MS));
 }

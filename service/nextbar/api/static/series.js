@@ -1,70 +1,91 @@
-// The cards of one series: its forecast, its signal, its feasibility and its record.
+// The chosen series: its state, its stops and targets, its chart and its direction.
 
-import { candles } from "./candles.js";
-import { badge, change, fixed, html, minute, percent, price, signalBadge, size, stateBadge } from "./elements.js";
+import { showChart } from "./chart.js";
+import { $, badge, cell, heading, html, small, soft, tableRow, update } from "./elements.js";
+import { NONE, change, counted, decimalsFor, minute, number, percent, period, size } from "./format.js";
+import { DOWN, UP, touchPrice } from "./levels.js";
+import { showRecord } from "./record.js";
+import { isCurrent } from "./service.js";
+import { adviceFor, stateBadge, stateOf } from "./states.js";
 
+const DEMOS = { simulated: "simulated market", recorded: "recorded bars" };
+const SIGNALS = [["▼ short", "down"], ["no signal", "soft"], ["▲ long", "up"]];
 const REASONS = {
-  edge: "Return can be learned, trading it has proved to pay after costs, and this move is expected to exceed the cost.",
-  return_not_feasible: "The fast method cannot learn this series' direction, so there is no signal. The bands and the height still hold.",
-  no_proven_edge: "Return can be learned, but trading it from open to close has not proved to pay after costs.",
+  edge: "Trading this series' forecasts has proved to pay after costs, and this move is expected to exceed the cost.",
+  return_not_feasible: "The model cannot learn this series' direction. The stops and targets still hold.",
+  no_proven_edge: "Trading this series' direction has not proved to pay after costs.",
   below_cost: "The edge is proven, but this bar's expected move is below the cost.",
   late: "The bar arrived too late to trade on.",
-  expired: "The forecast has expired, and means no opinion.",
 };
 
-const SCORES = [
-  ["Forecasts scored", (s) => s.bars.toLocaleString("en")],
-  ["Quantile loss / naive", (s) => fixed(s.quantile_loss_ratio, 3)],
-  ["Height error / naive", (s) => fixed(s.height_error_ratio, 3)],
-  ["Inside the 80% band", (s) => percent(s.coverage)],
-  ["Hit rate", (s) => percent(s.hit_rate)],
-  ["Its 95% interval", (s) => (s.hit_rate == null ? "–" : `${fixed(100 * s.hit_rate_low, 0)}–${percent(s.hit_rate_high, 0)}`)],
-  ["Signals", (s) => s.signals.toLocaleString("en")],
-  ["Their return after costs", (s) => change(s.signal_return)],
-];
+// Shown in place of a series.
+export function showMessage(title, text) {
+  $("details").hidden = true;
+  update($("title"), html("h2", {}, title));
+  update($("troubles"), soft(text));
+}
 
-const card = (kind, ...children) => html("div", { class: `card ${kind}` }, ...children);
-const soft = (text) => html("p", { class: "soft" }, text);
-const figure = (name, value, note) => html("div", {}, html("h3", {}, name), html("b", {}, value), soft(note));
+// `now` is null while the service's answers cannot be relied on.
+export function showSeries({ series, history, rows: latest }, choice, now) {
+  const rows = latest.filter((row) => isCurrent(row, now)), row = rows.find((item) => item.horizon === choice.horizon);
+  const decimals = Math.max(history.decimals, latest[0] ? decimalsFor(latest[0].close * (latest[0].q95 - latest[0].q05), 1) : 0);
+  const troubles = [...new Set([series.detail, series.last_error, ...series.notes])].filter(Boolean), advice = adviceFor(series);
+  $("details").hidden = !history.bars.length;
+  update($("title"),
+    html("h2", {}, series.symbol), html("span", { class: "soft" }, series.timeframe),
+    now ? stateBadge(stateOf(series, latest[0], rows.length)) : badge("state unknown", "warn"),
+    DEMOS[series.source] && badge(DEMOS[series.source], "warn"),
+    history.bars.length && html("p", { class: "close" }, small("Last close "), html("b", {}, number(history.bars.at(-1).close, decimals))));
+  update($("troubles"), now && [
+    troubles.map((text) => html("p", { class: "warn" }, text.replace(/^./, (letter) => letter.toUpperCase()))),
+    advice && html("p", {}, html("b", {}, "What to do: "), advice),
+  ]);
+  update($("horizon"), series.horizons.map((bars) => html("option", { value: bars }, period(bars, series.timeframe))));
+  if ($("horizon").value !== String(choice.horizon)) $("horizon").value = choice.horizon;
+  update($("levels"), levels(row, choice, decimals));
+  update($("figures"), figures(row, decimals));
+  update($("validity"), row
+    ? `For a trade entered at the last close and held until ${minute(row.ends_at)} UTC. A new forecast is due at ${minute(row.expires_at)} UTC.`
+    : html("b", { class: "warn" }, "No opinion: there is no current forecast."));
+  update($("direction"), direction(rows.find((item) => item.horizon === 1), series));
+  showChart({ history, rows, decimals, ...choice });
+  showRecord(series, choice);
+}
 
-export function cards({ series, bars, history }, row, width) {
-  const troubles = [...new Set([series.detail, series.last_error, ...series.notes])].filter(Boolean);
+function levels(row, { stop, target }, decimals) {
+  const level = (probability, way) => {
+    const price = touchPrice(row, probability, way);
+    if (price == null) return cell(html("b", {}, NONE), small(row ? "no such price" : "no opinion"));
+    return cell(html("b", {}, number(price, decimals)), small(change(price.toFixed(decimals) / row.close - 1)));
+  };
+  const column = (name, probability) => heading("col", name, small(`${percent(probability, 0)} chance of a touch`));
   return [
-    card("wide",
-      html("div", { class: "title" },
-        html("h2", {}, series.symbol), html("span", { class: "soft" }, series.timeframe), stateBadge(series),
-        html("span", { class: "soft", id: "target" }, row && `Next bar: ${minute(row.target_time)} UTC`)),
-      troubles.map((text) => html("p", { class: "warn" }, text)),
-      row && figures(row),
-      bars.length && candles(bars, history, row?.status === "ok" && row, width),
-      history.length && soft("Behind each candle is the 80% band that was forecast for its close.")),
-    row && card("", html("h3", {}, "Signal"), html("p", {}, signalBadge(row), " ", REASONS[row.reason] ?? row.reason),
-      soft(`A round trip costs ${series.cost_bps} bp. Model: ${series.model ?? "none"}.`)),
-    row && card("", html("h3", {}, "Can it be learned?"), Object.entries(series.feasibility ?? {}).map(verdict)),
-    row && series.record && card("wide scroll", record(series.record)),
-  ].filter(Boolean);
+    html("tr", {}, cell(), column("Stop", stop), column("Target", target)),
+    tableRow("Long", [level(stop, DOWN), level(target, UP)]),
+    tableRow("Short", [level(stop, UP), level(target, DOWN)]),
+  ];
 }
 
-function figures(row) {
-  const level = (quantile) => price(row.close * Math.exp(row[quantile]));
-  return html("div", { class: "figures" },
-    figure("Last close", price(row.close), `expected ${change(row.expected_return)}`),
-    figure("80% band", `${level("q10")} – ${level("q90")}`, `${change(row.q10)} to ${change(row.q90)}`),
-    figure("Height", size(row.expected_height), "from low to high"),
-    figure("Chance of a rise", percent(row.p_up), "if it moves"));
+function figures(row, decimals) {
+  const price = (logReturn) => number(row.close * Math.exp(logReturn), decimals);
+  return Object.entries({
+    "Typical move, up or down (volatility)": row?.volatility && size(row.volatility),
+    "Typical range, from low to high": row && size(Math.expm1(row.expected_height)),
+    "80% chance to close between": row && `${price(row.q10)} and ${price(row.q90)}`,
+  }).map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value ?? NONE)));
 }
 
-function verdict([target, { feasible, error_ratio: ratio, confidence }]) {
-  const sure = confidence > 0.99 ? "over 99%" : percent(confidence, 0);
-  const words = ratio == null ? "Too few bars to tell."
-    : `Error is ${fixed(ratio, 3)} of naive; ${sure} sure that it is better.`;
-  return html("p", {}, badge(`${target}: ${feasible ? "yes" : "no"}`, feasible ? "up" : "soft"), " ", words);
-}
-
-function record({ live, replay }) {
-  const books = { "Live, recent": live.recent, "Live, all": live.overall, "Replay, recent": replay.recent, "Replay, all": replay.overall };
-  return html("table", {},
-    html("tr", {}, html("th", {}, html("h3", {}, "Record")), Object.keys(books).map((name) => html("th", {}, name))),
-    SCORES.map(([name, spell]) => html("tr", {}, html("td", { class: "soft" }, name),
-      Object.values(books).map((scores) => html("td", {}, scores ? spell(scores) : "–")))));
+function direction(row, { record, cost_bps: cost, feasibility }) {
+  const scores = ([name, book]) => book.overall?.hit_rate != null && soft(
+    `${name === "live" ? "Live" : "Replay"}: the direction was right ${percent(book.overall.hit_rate)} of the time` +
+    ` (likely ${percent(book.overall.hit_rate_low, 0)} to ${percent(book.overall.hit_rate_high, 0)}) over ${counted(book.overall.bars, "bar")}.` +
+    (book.overall.signals ? ` ${counted(book.overall.signals, "signal")} returned ${change(Math.expm1(book.overall.signal_return))} after costs.` : ""));
+  const learned = (target) => (feasibility[target].feasible ? "Yes" : "No");
+  return [
+    html("p", {}, row ? [badge(...SIGNALS[row.signal + 1]), " ", REASONS[row.reason] ?? row.reason] : "No opinion."),
+    row && html("p", {}, "Chance of a rise, if it moves: ", html("b", {}, percent(row.p_up))),
+    Object.entries(record ?? {}).map(scores),
+    feasibility && soft(`Can the model learn its direction? ${learned("return")}. Its range? ${learned("height")}.` +
+      ` A round trip is taken to cost ${size(cost / 1e4)}.`),
+  ];
 }

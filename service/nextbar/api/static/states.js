@@ -1,0 +1,29 @@
+// A series' state in words, and what to do about it.
+
+import { badge } from "./elements.js";
+import { pathOf } from "./service.js";
+
+const TONES = { ok: "up", rebuilding: "soft", failing: "down" };
+
+export const stateName = (state) => state.replace("_", " ");
+export const stateBadge = (state) => badge(stateName(state), TONES[state] ?? "warn");
+export const needsAttention = (series) => series.state !== "ok" && series.state !== "rebuilding";
+
+// The service's state, unless the forecast has run out since it was given.
+export const stateOf = (series, row, current) => (series.state === "ok" && row && !current ? "expired" : series.state);
+
+export function adviceFor(series) {
+  const { state, source } = series, push = `POST /v1/bars/${pathOf(series)}`;
+  if (!needsAttention(series)) return null;
+  if (state === "failing") return "Put right the cause above; the service tries again by itself. Its log says more.";
+  if (state === "warming_up") {
+    if (series.detail.includes("learning")) return "Wait: the first forecast follows by itself.";
+    if (source === "push") return `Send at least 300 closed bars to ${push}, or with the Python client's push().`;
+    if (source === "file") return "Export at least 300 bars to its file.";
+    return "Wait for more bars, or follow it on a shorter timeframe.";
+  }
+  if (source === "push") return `Check the program that sends its bars. The next closed bar goes to ${push}.`;
+  if (source === "file") return "Add newer bars to its file, which is read again as it changes. To play an old file, run: nextbar demo FILE";
+  if (source === "recorded") return "Wait for its next recorded bar. If the recording has ended, start the demo again.";
+  return "If its market is open, check the source. A new forecast comes with the next closed bar.";
+}
