@@ -27,6 +27,7 @@ from tests.support.running import (
 )
 
 PHONE = {"width": 360, "has_touch": True}
+DASH = "\N{EN DASH}"
 MARKUP = "<img src=x>/USD"
 
 
@@ -51,7 +52,7 @@ def latest(served, symbol, horizon=5):
 
 
 def numbers(locator):
-    text = " ".join(locator.all_text_contents()).replace(",", "").replace("−", "-")
+    text = " ".join(locator.all_text_contents()).replace(",", "").replace("\N{MINUS SIGN}", "-")
     return [float(found) for found in re.findall(r"-?\d+\.?\d*", text)]
 
 
@@ -70,11 +71,11 @@ def expect_an_opinion(page):
 
 
 def expect_no_opinion(page):
-    expect(page.locator("#levels b")).to_have_text(["–"] * 4)
-    expect(page.locator("#figures dd")).to_have_text(["–"] * 3)
+    expect(page.locator("#levels b")).to_have_text([DASH] * 4)
+    expect(page.locator("#figures dd")).to_have_text([DASH] * 3)
     expect(page.locator("#validity")).to_contain_text("No opinion")
     expect(page.locator("#direction p").first).to_have_text("No opinion.")
-    expect(page.locator("#watchlist tr:has([aria-current]) td + td")).to_have_text(["–"] * 3)
+    expect(page.locator("#watchlist tr:has([aria-current]) td + td")).to_have_text([DASH] * 3)
     expect(page.locator(".cone, .tag, #title .badge.up")).to_have_count(0)
     expect(page.locator("#direction")).not_to_contain_text("Chance of a rise")
 
@@ -377,8 +378,8 @@ def test_the_watchlist_sorts_with_missing_prices_last(served, visit):
 
 
 def test_the_record_keeps_live_and_replay_apart_with_counts(served, visit):
-    bars = follow(served, "RECORD", 600, ahead=8)
-    for n in range(600, 608):
+    bars = follow(served, "RECORD", 900, ahead=8)
+    for n in range(900, 908):
         served.push(bars[n : n + 1], "RECORD")
     record = served.http.get("/v1/series/RECORD/1h").json()["horizon_records"][1]
     page = visit(served, "RECORD/1h")
@@ -388,6 +389,7 @@ def test_the_record_keeps_live_and_replay_apart_with_counts(served, visit):
         rates = [scores["touch_rates"][level] for level in ("low_q25", "high_q75")]
         cells = [f"{rate:.1%} ({rate * scores['bars']:.0f})" for rate in rates]
         expect(book.locator("tr").nth(4).locator("th, td")).to_have_text(["25%", *cells])
+        assert ("too few to judge" in book.text_content()) == (origin == "live")
         ratio = scores["stop_loss_ratio"]
         words = f"{abs(1 - ratio):.1%} {'lower' if ratio < 1 else 'higher'} than ATR's"
         expect(book.locator("dd").first).to_have_text(words)
@@ -411,7 +413,8 @@ COLOURS = """() => {
     .filter((node) => node.checkVisibility() && (hasText(node) || node.matches("select")))
     .map((node) => {
       const style = getComputedStyle(node);
-      return [node.textContent, behind(node), paint(node.matches("text") ? style.fill : style.color)];
+      const colour = node.matches("text") ? style.fill : style.color;
+      return [node.textContent, behind(node), paint(colour)];
     });
 }"""
 

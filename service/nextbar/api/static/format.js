@@ -18,8 +18,11 @@ export const size = (share) => percent(share, share < 0.001 ? 3 : 2);
 export const change = (share) => (share == null ? NONE : (share < 0 ? "−" : "+") + size(Math.abs(share)));
 
 // The decimals that show `value` to so many significant digits.
-export const decimalsFor = (value, digits) =>
+const decimalsFor = (value, digits) =>
   (value > 0 ? Math.min(20, Math.max(0, digits - 1 - Math.floor(Math.log10(value)))) : 0);
+
+// The decimals that show the width of a forecast's band to so many digits.
+export const decimalsToResolve = (row, digits) => (row ? decimalsFor(row.close * (row.q95 - row.q05), digits) : 0);
 
 // The decimals that an instrument is quoted in. Some sources send 32-bit floats, so that is the
 // test of equality. Prices that were never rounded, such as adjusted ones, get six digits.

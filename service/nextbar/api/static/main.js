@@ -1,7 +1,7 @@
 // Polls the service, and shows forecasts only while it answers.
 
 import { $, html, update } from "./elements.js";
-import { iso, minute } from "./format.js";
+import { decimalsToResolve, iso, minute } from "./format.js";
 import { History } from "./history.js";
 import { showMessage, showSeries } from "./series.js";
 import { Refusal, TokenNeeded, find, get, nameOf, pathOf } from "./service.js";
@@ -62,9 +62,10 @@ async function open(summary) {
   const rows = (await Promise.all(horizons.map((bars) => find(`v1/forecasts/${path}?horizon=${bars}`, 404, 503)))).filter(Boolean);
   const history = opened?.history.path === path ? opened.history : new History(series);
   await history.loadNewest(rows[0]?.bar_time);
-  noteDecimals(nameOf(series), history.decimals);
+  const decimals = Math.max(history.decimals, decimalsToResolve(rows[0], 1));
+  if (rows.length) noteDecimals(nameOf(series), decimals);
   summary.state = series.state;
-  return { series, rows, history };
+  return { series, rows, history, decimals };
 }
 
 function draw() {

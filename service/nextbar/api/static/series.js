@@ -2,7 +2,7 @@
 
 import { showChart } from "./chart.js";
 import { $, badge, cell, heading, html, small, soft, tableRow, update } from "./elements.js";
-import { NONE, change, counted, decimalsFor, minute, number, percent, period, size } from "./format.js";
+import { NONE, change, counted, minute, number, percent, period, size } from "./format.js";
 import { DOWN, UP, touchPrice } from "./levels.js";
 import { showRecord } from "./record.js";
 import { isCurrent } from "./service.js";
@@ -26,9 +26,8 @@ export function showMessage(title, text) {
 }
 
 // `now` is null while the service's answers cannot be relied on.
-export function showSeries({ series, history, rows: latest }, choice, now) {
+export function showSeries({ series, history, decimals, rows: latest }, choice, now) {
   const rows = latest.filter((row) => isCurrent(row, now)), row = rows.find((item) => item.horizon === choice.horizon);
-  const decimals = Math.max(history.decimals, latest[0] ? decimalsFor(latest[0].close * (latest[0].q95 - latest[0].q05), 1) : 0);
   const troubles = [...new Set([series.detail, series.last_error, ...series.notes])].filter(Boolean), advice = adviceFor(series);
   $("details").hidden = !history.bars.length;
   update($("title"),

@@ -1,20 +1,18 @@
 // The watchlist: every series' close and stops, filtered and sorted, and a count of those in trouble.
 
 import { $, cell, heading, html, small, update } from "./elements.js";
-import { counted, decimalsFor, decimalsOf, number, percent, size } from "./format.js";
+import { counted, decimalsOf, decimalsToResolve, number, percent, size } from "./format.js";
 import { DOWN, UP, touchPrice } from "./levels.js";
 import { isCurrent, nameOf, pathOf } from "./service.js";
 import { needsAttention, stateBadge, stateName, stateOf } from "./states.js";
 
 const PAGE = 100;
 
-const names = new Intl.Collator("en", { numeric: true }), quoted = new Map();
+const names = new Intl.Collator("en", { numeric: true }), opened = new Map();
 let scene, sort, sign = 1, onlyTroubled = false, shown = PAGE, ranks = new Map();
 
-// A watchlist row has one price to tell its precision by, so the finest that was seen is kept.
-export function noteDecimals(name, decimals) {
-  quoted.set(name, Math.max(quoted.get(name) ?? 0, decimals));
-}
+// A series' bars tell its precision. Until it is opened there is only its close, so it gets ample.
+export const noteDecimals = (name, decimals) => opened.set(name, decimals);
 
 export function showWatchlist(next) {
   scene = next;
@@ -54,8 +52,7 @@ function compare(a, b) {
 }
 
 function tableRow({ name, series, row, state, close, long, short, move }) {
-  if (row) noteDecimals(name, decimalsOf([close]));
-  const decimals = name === scene.chosen ? quoted.get(name) : row && Math.max(quoted.get(name), decimalsFor(close * (row.q95 - row.q05), 2));
+  const decimals = opened.get(name) ?? (row && Math.max(decimalsOf([close]), decimalsToResolve(row, 3)));
   const link = html("a", { href: `#${pathOf(series)}`, "aria-current": name === scene.chosen || null }, series.symbol, " ", small(series.timeframe));
   return html("tr", { "data-key": name },
     heading("row", link, scene.now && (state === "ok" ? !row && small(`no ${scene.horizon}-bar forecast`) : stateBadge(state))),
