@@ -61,7 +61,8 @@ def candles(page):
 
 
 def middle(locator):
-    box = locator.evaluate("node => node.getBoundingClientRect().toJSON()")
+    """Found and measured in one step, since each drawing replaces the chart's nodes."""
+    box = locator.evaluate_all("([node]) => node.getBoundingClientRect().toJSON()")
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
