@@ -87,12 +87,16 @@ class Bars:
         """Both sets of bars; where both have a time, the newer copy."""
         if not len(self) or not len(newer):
             return newer if len(newer) else self
-        time, rows = np.unique(np.concatenate([newer.time, self.time]), return_index=True)
+        time = np.concatenate([self.time, newer.time])
+        rows: slice | NDArray[np.intp] = slice(None)
+        if newer.time[0] <= self.time[-1]:
+            time, from_end = np.unique(time[::-1], return_index=True)
+            rows = -1 - from_end
         features = {
-            name: np.concatenate([newer.feature(name), self.feature(name)])[rows]
+            name: np.concatenate([self.feature(name), newer.feature(name)])[rows]
             for name in {**self.features, **newer.features}
         }
-        return Bars(time, np.concatenate([newer.values, self.values])[rows], features)
+        return Bars(time, np.concatenate([self.values, newer.values])[rows], features)
 
 
 def widened(values: Float64s) -> Float64s:

@@ -9,7 +9,7 @@ from nextbar.timeframes import DAY
 Clock = Callable[[], float]
 
 
-@lru_cache(maxsize=256)  # one row's expiry is the next one's target, and so on
+@lru_cache(maxsize=1024)  # one row's expiry is the next one's target, and so on
 def iso(seconds: float) -> str:
     """The instant in ISO 8601, to the second."""
     days, rest = divmod(int(seconds), DAY)

@@ -12,7 +12,7 @@ import orjson
 
 from nextbar.bars import COLUMNS, Bars, Feed
 from nextbar.clock import iso
-from nextbar.schema import FIELDS, TIMES, Forecast, Status, cells_of
+from nextbar.schema import FIELDS, TIMES, Cells, Forecast, Status, cells_of
 
 CHUNK_BARS = 50_000
 
@@ -23,10 +23,15 @@ _TIME_CELLS = [list(FIELDS).index(name) for name in TIMES]
 
 def as_dict(feed: Feed, row: Forecast, status: Status | None = None) -> dict[str, Any]:
     """The row as bots see it. History has no status: it shows rows as they were issued."""
-    fields = dict(zip(_NAMES, [feed.symbol, feed.timeframe, *_cells(row, status)], strict=True))
+    fields = _named(feed, _cells(row, status))
     if status:
         fields["status"] = status
     return fields
+
+
+def json_items(feed: Feed, rows: Iterable[Cells]) -> bytes:
+    """Issued rows as the items of a JSON array."""
+    return orjson.dumps([_named(feed, cells) for cells in rows])[1:-1]
 
 
 def csv_header(*, status: bool = False) -> str:
@@ -35,17 +40,22 @@ def csv_header(*, status: bool = False) -> str:
 
 
 def csv_lines(feed: Feed, rows: Iterable[Forecast], status: Status | None = None) -> Iterator[str]:
-    name = f"{_csv_text(feed.symbol)},{feed.timeframe}"
-    for row in rows:
-        # orjson writes numbers as the JSON routes do, and ten times faster than repr. A row's own
-        # words hold no comma or quote.
-        cells = orjson.dumps(_with_status(_cells(row, status), status)).translate(None, b'["]')
-        yield f"{name},{cells.replace(b'null', b'').decode()}\n"
+    return (csv_text(feed, [_cells(row, status)], status).decode() for row in rows)
+
+
+def csv_text(feed: Feed, rows: Iterable[Cells], status: Status | None = None) -> bytes:
+    if not (table := [_with_status(_with_iso_times(cells), status) for cells in rows]):
+        return b""
+    # orjson writes numbers as the JSON routes do, and ten times faster than repr. A row's own
+    # words hold no comma or quote.
+    name = f"{_quoted(feed.symbol)},{feed.timeframe},".encode()
+    text = orjson.dumps(table)[2:-2].translate(None, b'"').replace(b"null", b"")
+    return name + text.replace(b"],[", b"\n" + name) + b"\n"
 
 
 def bars_csv(bars: Bars) -> Iterator[str]:
     """The header, and then the bars, many lines at a time. What is unknown is empty."""
-    yield ",".join(["time", *COLUMNS, *map(_csv_text, bars.features)]) + "\n"
+    yield ",".join(["time", *COLUMNS, *map(_quoted, bars.features)]) + "\n"
     for start in range(0, len(bars), CHUNK_BARS):
         chunk = bars[start : start + CHUNK_BARS]
         values = np.column_stack([chunk.values, *chunk.features.values()])
@@ -55,13 +65,21 @@ def bars_csv(bars: Bars) -> Iterator[str]:
         yield "".join(f"{time},{row}\n" for time, row in zip(times, rows, strict=True))
 
 
-def _cells(row: Forecast, status: Status | None) -> list[Any]:
+def _cells(row: Forecast, status: Status | None) -> Cells:
     if status == "expired" and row.horizon == 1:
         row = replace(row, signal=0, reason="expired")
-    cells = list(cells_of(row))
+    return cells_of(row)
+
+
+def _named(feed: Feed, cells: Cells) -> dict[str, Any]:
+    return dict(zip(_NAMES, [feed.symbol, feed.timeframe, *_with_iso_times(cells)], strict=True))
+
+
+def _with_iso_times(cells: Cells) -> list[Any]:
+    shown = list(cells)
     for at in _TIME_CELLS:
-        cells[at] = iso(cells[at])
-    return cells
+        shown[at] = iso(shown[at])
+    return shown
 
 
 def _with_status(cells: list[Any], status: str | None) -> list[Any]:
@@ -71,7 +89,7 @@ def _with_status(cells: list[Any], status: str | None) -> list[Any]:
 
 
 @lru_cache(maxsize=4096)
-def _csv_text(text: str) -> str:
+def _quoted(text: str) -> str:
     """A cell that a spreadsheet shows as text, and does not run as a formula."""
     cell = io.StringIO()
     shown = f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,6 +1,6 @@
 """The forecast row. The engine, SQL, JSON, CSV, OpenAPI and the client all take it from here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar, get_args, get_type_hints
@@ -8,6 +8,8 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar, get_ar
 Origin = Literal["live", "late", "replay"]
 Status = Literal["ok", "expired"]
 Time = TypeVar("Time")
+Cells = Sequence[Any]
+"""A row's values in the order of `FIELDS`: quicker than a `Forecast` where they only pass by."""
 
 
 @dataclass(slots=True, unsafe_hash=True)  # a frozen one is slow to make

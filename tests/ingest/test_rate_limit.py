@@ -65,7 +65,8 @@ def test_the_service_says_when_the_limit_makes_forecasts_late(clock, tmp_path, c
         settings = settings_for(tmp_path, *series, exchanges=tables, window=2, layers=[2])
         with opened(settings, clock) as service:
             run_until(service, START + 3 * MINUTE)
-            statuses, ready = service.statuses(brief=False), service.readiness(causes=False)
+            statuses = service.statuses(service.feeds.values(), brief=False)
+            ready = service.readiness(causes=False)
     assert greatest_burst(exchange) <= IN_FLIGHT
     assert all(status.bar_time > "2025-03-04T15:20" for status in statuses)
     for said in ([s.detail or "" for s in statuses], [" ".join(s.notes) for s in statuses]):

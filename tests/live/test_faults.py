@@ -22,6 +22,7 @@ from tests.support.running import (
     eventually,
     finish_training,
     hand_in,
+    metric,
     opened,
     pushed,
     serving,
@@ -30,10 +31,6 @@ from tests.support.running import (
 
 X, Y = (Feed("push", symbol, Timeframe.H1) for symbol in "XY")
 BARS = simulated_bars(2_000)
-
-
-def metric(service, name, **labels):
-    return service.metrics.registry.get_sample_value(f"nextbar_{name}", labels)
 
 
 def assert_says_then_recovers(served, caplog, cause, mend):

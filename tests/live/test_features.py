@@ -21,6 +21,7 @@ from tests.support.running import (
     BEARER,
     eventually,
     finish_training,
+    metric,
     opened,
     pushed,
     serving,
@@ -54,7 +55,7 @@ def notes(served):
 
 def gauge(served, name, **labels):
     labels |= {"symbol": "X", "timeframe": "1h"}
-    return served.service.metrics.registry.get_sample_value(f"nextbar_{name}_missing", labels)
+    return metric(served.service, f"{name}_missing", **labels)
 
 
 def test_pushed_features_come_back_and_stay_when_a_bar_is_sent_without_them(served):

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
 from nextbar.api.server import Server, listening_socket
@@ -63,6 +64,13 @@ def hand_in(service, bars, symbol="X", timeframe=Timeframe.H1):
 def all_rows(service, feed, horizons=(1, 5, 20)):
     rows = (row for n in horizons for row in service.store.forecasts(feed, horizon=n))
     return sorted(rows, key=lambda row: row.bar_time)
+
+
+def metric(service, name, **labels):
+    """One sample's value as Prometheus would read it, or None."""
+    families = text_string_to_metric_families(service.scrape().decode())
+    samples = (sample for family in families for sample in family.samples)
+    return next((s.value for s in samples if s[:2] == (f"nextbar_{name}", labels)), None)
 
 
 def finish_training(service):

@@ -1,6 +1,8 @@
 """The application: request metrics, then the access check, then the routes and the web page."""
 
+import os
 import time
+from collections.abc import Awaitable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from nextbar.api import bars, forecasts, monitoring, stream, watchlist
 from nextbar.api.auth import BEARER, AuthMiddleware
@@ -60,6 +63,9 @@ def create_app(service: Service, token: str) -> ASGIApp:
     app.add_route("/docs", docs, include_in_schema=False)
     for path in _PAGE_FILES:
         app.add_route(path, page, include_in_schema=False)
+    # Only links need a proxy's word on the scheme, so the fast path is spared uvicorn's look at it.
+    proxies = os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")
+    app.add_middleware(ProxyHeadersMiddleware, trusted_hosts=proxies)
     # They wrap the app, since add_middleware would put FastAPI's own layers before the fast path.
     routes = forecasts.LatestRowMiddleware(app, service)
     guarded = AuthMiddleware(routes, service.settings.host, token, _PUBLIC_PATHS)
@@ -75,12 +81,12 @@ class MetricsMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()
 
-        async def timed(message: Message) -> None:
+        def timed(message: Message) -> Awaitable[None]:
             if message["type"] == "http.response.start":
                 status, endpoint = message["status"], scope.get("endpoint")
                 route = endpoint.__name__ if endpoint and status != 405 else "other"
                 self._service.count_request(route, status, time.perf_counter() - began)
-            await send(message)
+            return send(message)
 
         await self._app(scope, receive, timed)
 

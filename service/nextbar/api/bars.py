@@ -20,7 +20,7 @@ from nextbar.api.dependencies import (
     check_horizon,
     limited_body,
 )
-from nextbar.api.responses import CSV, JSON, TAGGED, errors, next_page, tagged
+from nextbar.api.responses import CSV, JSON, TAGGED, Tagged, errors, next_page
 from nextbar.api.schemas import (
     MAX_ROWS,
     NEWEST_BARS,
@@ -34,6 +34,7 @@ from nextbar.api.schemas import (
     SpanQuery,
     seconds,
 )
+from nextbar.api.workers import HISTORY
 from nextbar.bars import COLUMNS, Bars, Feed, Float64s
 from nextbar.clock import iso
 from nextbar.formats import bars_csv
@@ -94,31 +95,14 @@ async def push(
 
 
 @router.get("", response_model=list[Bar], responses=TAGGED)
-def stored_bars(
+async def stored_bars(
     request: Request, service: ServiceDep, feed: StoredFeedDep, query: Annotated[BarsQuery, Query()]
 ) -> Response:
     """Stored bars, oldest first: the newest, or with `start` or `end` the first of that span.
 
     `Link: rel="next"` leads to any of the span that remain.
     """
-    if query.start is None and query.end is None:
-        bars = found = service.newest_bars(feed, query.limit or NEWEST_BARS)
-    else:
-        limit = query.limit or PAGE_ROWS
-        found = service.bars(feed, seconds(query.start), seconds(query.end), limit + 1)
-        bars = found[:limit]
-    bars = Bars(
-        bars.time,
-        bars.values,
-        {name: bars.feature(name) for name in service.features(feed) or bars.features},
-    )
-    if query.format == "csv":
-        response = tagged(request, "".join(bars_csv(bars)).encode(), CSV)
-    else:
-        response = tagged(request, _json(bars), JSON)
-    if len(found) > len(bars):
-        response.headers["Link"] = next_page(request, query, int(found.time[-1]))
-    return response
+    return await HISTORY.run(_bars_response, request, service, feed, query)
 
 
 @router.delete("", responses=errors(409))
@@ -132,6 +116,27 @@ def delete_bars(
         raise HTTPException(422, "start is after end; swap them")
     start, end = math.ceil(span.start.timestamp()), math.floor(span.end.timestamp())
     return Deleted(deleted=service.delete_bars(feed, start, end))
+
+
+def _bars_response(request: Request, service: Service, feed: Feed, query: BarsQuery) -> Response:
+    if query.start is None and query.end is None:
+        bars = found = service.newest_bars(feed, query.limit or NEWEST_BARS)
+    else:
+        limit = query.limit or PAGE_ROWS
+        found = service.bars(feed, seconds(query.start), seconds(query.end), limit + 1)
+        bars = found[:limit]
+    bars = Bars(
+        bars.time,
+        bars.values,
+        {name: bars.feature(name) for name in service.features(feed) or bars.features},
+    )
+    if query.format == "csv":
+        response = Tagged(request.scope, "".join(bars_csv(bars)).encode(), CSV)
+    else:
+        response = Tagged(request.scope, _json(bars), JSON)
+    if len(found) > len(bars):
+        response.headers["Link"] = next_page(request, query, int(found.time[-1]))
+    return response
 
 
 def _store(service: Service, feed: Feed, body: bytes, *, replace: bool) -> None:

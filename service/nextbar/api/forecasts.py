@@ -2,10 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
@@ -19,22 +18,28 @@ from nextbar.api.dependencies import (
     admit_listener,
     check_horizon,
 )
-from nextbar.api.responses import CSV, JSON, TAGGED, errors, next_page, tagged
+from nextbar.api.responses import (
+    CSV,
+    JSON,
+    TAGGED,
+    Tagged,
+    errors,
+    json_array,
+    next_page,
+    tagged_stream,
+)
 from nextbar.api.schemas import HistoryQuery, IssuedRow, LatestQuery, Row, RowQuery, seconds
+from nextbar.api.workers import HISTORY, LISTS
 from nextbar.bars import Feed
-from nextbar.formats import as_dict, csv_header, csv_lines
+from nextbar.formats import csv_header, csv_text, json_items
 from nextbar.live.cache import CachedForecast
 from nextbar.live.service import Service
 
 router = APIRouter(prefix="/v1/forecasts", responses=TAGGED | errors(422))
 
-T = TypeVar("T")
-
-# History is read and sent a little at a time, on one thread. However many ask for it, they then
-# take little memory, and a new bar waits for the store no longer than one chunk takes.
-CHUNK_ROWS = 500
-_HISTORY_THREAD = ThreadPoolExecutor(1, "history")
-_HORIZON_ALONE = re.compile(rb"(?:horizon=(\d{1,3}))?")
+CHUNK_ROWS = 500  # of history; a new bar waits for the store no longer than one chunk takes
+_PLAIN_QUERY = re.compile(rb"(?:(?:horizon=(\d{1,3})|format=(csv|json))(?:&|\Z)){0,2}")
+_LATEST_HEADER = csv_header(status=True).encode()
 
 
 @router.get(f"/{SERIES}/history", response_model=list[IssuedRow], responses=errors(404, 503))
@@ -45,29 +50,20 @@ async def history(
     query: Annotated[HistoryQuery, Query()],
 ) -> Response:
     """Rows as they were issued, oldest first. `Link: rel="next"` leads to any that remain."""
-    await _in_turn(check_horizon, service.stored_horizons, query.horizon, [feed])
+    await HISTORY.run(check_horizon, service.stored_horizons, query.horizon, [feed])
     as_csv, span = query.format == "csv", (seconds(query.start), seconds(query.end))
 
-    def chunk(times: list[int]) -> bytes:
+    def chunk(times: Sequence[int]) -> bytes:
         rows = service.history(feed, query.horizon, times[0], times[-1]) if times else []
-        if as_csv:
-            return "".join(csv_lines(feed, rows)).encode()
-        return orjson.dumps([as_dict(feed, row) for row in rows])[1:-1]
+        return (csv_text if as_csv else json_items)(feed, rows)
 
-    async def body() -> AsyncIterator[bytes]:
-        yield csv_header().encode() if as_csv else b"["
-        separator = b""
-        for start in range(0, len(times), CHUNK_ROWS):
-            if text := await _in_turn(chunk, times[start : start + CHUNK_ROWS]):
-                yield separator + text
-                separator = b"" if as_csv else b","
-        yield b"" if as_csv else b"]"
-
-    found = await _in_turn(service.history_times, feed, query.horizon, *span, query.limit + 1)
+    found = await HISTORY.run(service.history_times, feed, query.horizon, *span, query.limit + 1)
     times = found[: query.limit]
     # Rows never change, so their times and the last of them stand for the whole body.
-    digest = orjson.dumps(times) + await _in_turn(chunk, times[-1:])
-    response = tagged(request, digest, CSV if as_csv else JSON, body())
+    digest = orjson.dumps(times) + await HISTORY.run(chunk, times[-1:])
+    chunks = HISTORY.chunks(times, CHUNK_ROWS, chunk)
+    body = _under_header(chunks) if as_csv else json_array(chunks)
+    response = tagged_stream(request.scope, digest, CSV if as_csv else JSON, body)
     if len(found) > len(times):
         response.headers["Link"] = next_page(request, query, found[-1])
     return response
@@ -84,9 +80,7 @@ async def latest(
     if (cached := service.latest(feed, query.horizon)) is None:
         reason = service.why_no_forecast(feed)
         raise HTTPException(503, f"no forecast yet: {reason}", {"Retry-After": "5"})
-    if query.format == "csv":
-        return tagged(request, _csv([cached], service.clock()), CSV)
-    return tagged(request, cached.json(service.clock()), JSON)
+    return _latest_row(request.scope, cached, service.clock(), as_csv=query.format == "csv")
 
 
 @router.get("", response_model=list[Row], responses=errors(404))
@@ -95,10 +89,15 @@ async def latest_of_all(
 ) -> Response:
     """The latest row of every series that has one for the horizon."""
     check_horizon(service.horizons, query.horizon, service.feeds.values())
-    rows, now = service.latest_of_all(query.horizon), service.clock()
-    if query.format == "csv":
-        return tagged(request, _csv(rows, now), CSV)
-    return tagged(request, b"[%b]" % b",".join(cached.json(now) for cached in rows), JSON)
+
+    def response() -> Response:
+        rows, now = service.latest_of_all(query.horizon), service.clock()
+        if query.format == "csv":
+            lines = b"".join(cached.csv(now) for cached in rows)
+            return Tagged(request.scope, _LATEST_HEADER + lines, CSV)
+        return Tagged(request.scope, b"[%b]" % b",".join(row.json(now) for row in rows), JSON)
+
+    return await LISTS.run(response)
 
 
 class LatestRowMiddleware:
@@ -113,18 +112,26 @@ class LatestRowMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app, service = self._app, self._service
         before, _, name = scope["path"].partition("/v1/forecasts/")
-        query = _HORIZON_ALONE.fullmatch(scope["query_string"])
+        query = _PLAIN_QUERY.fullmatch(scope["query_string"])
         if scope["method"] == "GET" and not before and query:
             symbol, _, timeframe = name.rpartition("/")
             feed = service.feeds.get((symbol, timeframe))
             if feed and (row := service.latest(feed, int(query[1] or 1))):
                 scope["endpoint"] = latest  # names the route in the metrics
-                app = tagged(Request(scope), row.json(service.clock()), JSON)
+                app = _latest_row(scope, row, service.clock(), as_csv=query[2] == b"csv")
         await app(scope, receive, send)
 
 
-async def _in_turn(work: Callable[..., T], *arguments: object) -> T:
-    return await asyncio.wrap_future(_HISTORY_THREAD.submit(work, *arguments))
+def _latest_row(scope: Scope, cached: CachedForecast, now: float, *, as_csv: bool) -> Response:
+    if as_csv:
+        return Tagged(scope, _LATEST_HEADER + cached.csv(now), CSV)
+    return Tagged(scope, cached.json(now), JSON)
+
+
+async def _under_header(lines: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    yield csv_header().encode()
+    async for chunk in lines:
+        yield chunk
 
 
 async def _long_poll(request: Request, service: Service, feed: Feed, query: LatestQuery) -> None:
@@ -147,10 +154,3 @@ async def _expire_on_disconnect(request: Request, timeout: asyncio.Timeout) -> N
         pass
     if not timeout.expired():
         timeout.reschedule(0)
-
-
-def _csv(rows: list[CachedForecast], now: float) -> bytes:
-    lines = [csv_header(status=True)]
-    for cached in rows:
-        lines += csv_lines(cached.feed, [cached.forecast], cached.status(now))
-    return "".join(lines).encode()

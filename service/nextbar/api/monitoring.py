@@ -1,28 +1,39 @@
 """The routes that say how the service and its series are doing."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
+import orjson
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from nextbar.api.dependencies import SERIES, FeedDep, ServiceDep, StoredFeedDep
-from nextbar.api.responses import errors, json_response
+from nextbar.api.responses import JSON, errors, json_array, json_response
 from nextbar.api.schemas import Liveness, PromotionRow
+from nextbar.api.workers import LISTS, METRICS, READINESS
+from nextbar.bars import Feed
 from nextbar.clock import iso
 from nextbar.live.status import Readiness, SeriesStatus, SeriesSummary
 
 router, probes = APIRouter(), APIRouter()
 
 PROMOTIONS_SHOWN = 100
+CHUNK_SERIES = 100
 
 
 @router.get("/v1/series", response_model=list[SeriesStatus | SeriesSummary], responses=errors(422))
-def all_series(
+async def all_series(
     service: ServiceDep,
     brief: Annotated[bool, Query(description="Only each series' name and state.")] = False,
 ) -> Response:
     """Each series' state, last error, feasibility, model, and record against the naive forecast."""
-    return json_response(service.statuses(brief=brief))
+
+    def chunk(feeds: Sequence[Feed]) -> bytes:
+        return orjson.dumps(service.statuses(feeds, brief=brief))[1:-1]
+
+    chunks = LISTS.chunks(list(service.feeds.values()), CHUNK_SERIES, chunk)
+    return StreamingResponse(json_array(chunks), media_type=JSON)
 
 
 @router.get(
@@ -43,9 +54,9 @@ async def one_series(service: ServiceDep, feed: FeedDep) -> Response:
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def metrics(service: ServiceDep) -> Response:
+async def metrics(service: ServiceDep) -> Response:
     """For Prometheus."""
-    return Response(service.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(await METRICS.run(service.scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @probes.get("/healthz", response_model=Liveness, responses={503: {"model": Liveness}})
@@ -58,5 +69,5 @@ async def alive(service: ServiceDep) -> Response:
 @probes.get("/readyz", response_model=Readiness, responses={503: {"model": Readiness}})
 async def ready(request: Request, service: ServiceDep) -> Response:
     """Fails while no series can get new forecasts. One series' trouble is only a warning."""
-    report = service.readiness(causes=request.scope["may_read"])
+    report = await READINESS.run(lambda: service.readiness(causes=request.scope["may_read"]))
     return json_response(report, 200 if report.ready else 503)

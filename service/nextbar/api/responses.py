@@ -9,6 +9,7 @@ import orjson
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
+from starlette.types import Scope
 
 from nextbar.api.schemas import Problem
 from nextbar.clock import iso
@@ -16,6 +17,10 @@ from nextbar.clock import iso
 Documented = dict[int | str, dict[str, Any]]
 
 JSON, CSV = "application/json", "text/csv"
+_CONTENT_TYPES = {
+    JSON: (b"content-type", b"application/json"),
+    CSV: (b"content-type", b"text/csv; charset=utf-8"),
+}
 TAGGED: Documented = {
     200: {"content": {CSV: {"schema": {"type": "string"}}}},
     304: {"description": "Nothing has changed since the ETag in If-None-Match"},
@@ -47,20 +52,40 @@ def error_response(status: int, detail: str, headers: Mapping[str, str] | None =
     return json_response({"detail": detail}, status, headers)
 
 
-def tagged(
-    request: Request, body: bytes, media_type: str, stream: AsyncIterator[bytes] | None = None
-) -> Response:
-    """A response with an ETag. That comes from the body, so it changes when a row expires.
+class Tagged(Response):
+    """A response with an ETag. That comes from the body, so it changes when a row expires."""
 
-    With a `stream`, that is sent, and `body` only stands for it in the tag.
-    """
-    tag = f'"{zlib.crc32(body):08x}{len(body):x}"'
-    headers = {"etag": tag, "cache-control": "no-cache"}
-    if tag.encode() in dict(request.scope["headers"]).get(b"if-none-match", b""):
-        return Response(status_code=304, headers=headers)
-    if stream:
-        return StreamingResponse(stream, 200, headers, media_type)
-    return Response(body, 200, headers, media_type)
+    background = None
+
+    def __init__(self, scope: Scope, body: bytes, media_type: str) -> None:
+        # The headers are written out, since working them out takes a tenth of a latest row's time.
+        tag = b'"%08x%x"' % (zlib.crc32(body), len(body))
+        self.raw_headers = [(b"etag", tag), (b"cache-control", b"no-cache")]
+        if tag in dict(scope["headers"]).get(b"if-none-match", b""):
+            self.status_code, self.body = 304, b""
+        else:
+            self.status_code, self.body = 200, body
+            self.raw_headers += (b"content-length", b"%d" % len(body)), _CONTENT_TYPES[media_type]
+
+
+def tagged_stream(
+    scope: Scope, digest: bytes, media_type: str, stream: AsyncIterator[bytes]
+) -> Response:
+    """The same for a body that is yet to be made; `digest` stands for it in the tag."""
+    tagged = Tagged(scope, digest, media_type)
+    if tagged.status_code == 304:
+        return tagged
+    del tagged.headers["content-length"]
+    return StreamingResponse(stream, headers=tagged.headers)
+
+
+async def json_array(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Joins chunks that each hold some of an array's items."""
+    opening = b"["
+    async for chunk in chunks:
+        yield opening + chunk
+        opening = b","
+    yield b"]" if opening == b"," else b"[]"
 
 
 def next_page(request: Request, query: BaseModel, start: int) -> str:

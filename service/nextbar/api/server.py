@@ -112,6 +112,7 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
+            proxy_headers=False,  # the application sees to them
             timeout_graceful_shutdown=STOP_SECONDS,
         )
         super().__init__(config)

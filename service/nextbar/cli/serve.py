@@ -1,5 +1,6 @@
 """`nextbar serve`: starts the live service, and stops it cleanly."""
 
+import gc
 import logging
 import signal
 import sys
@@ -74,6 +75,7 @@ def serving(
     ):
         server = Server(service)
         warm_up()
+        gc.freeze()  # or each full collection would stop all requests to look at what was loaded
         yield service
         host, port = socket.getsockname()[:2]
         address = f"[{host}]" if ":" in host else host

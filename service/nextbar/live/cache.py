@@ -10,7 +10,7 @@ from itertools import takewhile
 import orjson
 
 from nextbar.bars import Feed
-from nextbar.formats import as_dict
+from nextbar.formats import as_dict, csv_lines
 from nextbar.schema import Forecast, Status
 from nextbar.store.records import Event
 
@@ -20,13 +20,14 @@ _Listener = tuple[asyncio.AbstractEventLoop, asyncio.Event]
 
 
 class CachedForecast:
-    """A forecast with its JSON, serialised once for each of its two statuses."""
+    """A forecast with its JSON and its line of CSV, each serialised once for each status."""
 
-    __slots__ = ("_expired", "_ok", "feed", "forecast", "withdrawn")
+    __slots__ = ("_csv", "_json", "feed", "forecast", "withdrawn")
 
     def __init__(self, feed: Feed, forecast: Forecast) -> None:
         self.feed, self.forecast = feed, forecast
-        self._ok = self._expired = b""
+        self._json: tuple[Status | None, bytes] = (None, b"")
+        self._csv: tuple[Status | None, bytes] = (None, b"")
         self.withdrawn = False
         """Set if the row's bar has since been deleted, or corrected to quite another close."""
 
@@ -34,15 +35,19 @@ class CachedForecast:
         return "expired" if self.withdrawn else self.forecast.status(now)
 
     def json(self, now: float) -> bytes:
-        if self.status(now) == "ok":
-            self._ok = self._ok or self._serialised("ok")
-            return self._ok
-        self._expired = self._expired or self._serialised("expired")
-        return self._expired
+        status, (made_for, text) = self.status(now), self._json
+        if status != made_for:
+            # A copy, since orjson's own bytes keep a buffer of 8 kB and thousands are kept.
+            text = bytes(memoryview(orjson.dumps(as_dict(self.feed, self.forecast, status))))
+            self._json = status, text
+        return text
 
-    def _serialised(self, status: Status) -> bytes:
-        # A copy, since orjson's own bytes keep a buffer of 8 kB and thousands of these are kept.
-        return bytes(memoryview(orjson.dumps(as_dict(self.feed, self.forecast, status))))
+    def csv(self, now: float) -> bytes:
+        status, (made_for, text) = self.status(now), self._csv
+        if status != made_for:
+            text = next(csv_lines(self.feed, [self.forecast], status)).encode()
+            self._csv = status, text
+        return text
 
 
 class ForecastCache:

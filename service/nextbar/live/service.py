@@ -24,6 +24,7 @@ from nextbar.live.nightly import Cluster, NightlyTrainer
 from nextbar.live.pipeline import Pipeline
 from nextbar.live.registry import Registry
 from nextbar.live.scheduler import Scheduler
+from nextbar.live.series_gauges import SeriesGauges
 from nextbar.live.status import (
     Readiness,
     SeriesStatus,
@@ -35,7 +36,7 @@ from nextbar.live.status import (
 from nextbar.live.watchlist_manager import WatchlistManager
 from nextbar.markets import Market
 from nextbar.markets.expectation import certain_days
-from nextbar.schema import Forecast
+from nextbar.schema import Cells
 from nextbar.settings import Settings
 from nextbar.sources.protocol import Source
 from nextbar.store.opening import open_store
@@ -67,6 +68,7 @@ class Service:
         self.clock, self.store = clock, store
         self.metrics = Metrics()
         self.metrics.registry.register(Gauges(self))
+        self._series_gauges = SeriesGauges(self)
         workers = settings.workers or CORES
         self.trainer = NightlyTrainer(workers, cluster, clock, self.metrics.trained)
         self.registry = Registry(store, self.trainer, self.metrics, clock)
@@ -133,8 +135,8 @@ class Service:
     def latest_of_all(self, horizon: int) -> list[CachedForecast]:
         return list(filter(None, (self.latest(feed, horizon) for feed in self.feeds.values())))
 
-    def history(self, feed: Feed, horizon: int, start: int, end: int) -> list[Forecast]:
-        return self.store.forecasts(feed, start, end, horizon=horizon)
+    def history(self, feed: Feed, horizon: int, start: int, end: int) -> list[Cells]:
+        return self.store.forecast_cells(feed, start, end, horizon)
 
     def history_times(
         self, feed: Feed, horizon: int, start: int | None, end: int | None, limit: int
@@ -239,9 +241,10 @@ class Service:
     def status(self, feed: Feed) -> SeriesStatus:
         return series_status(self, self.registry.series[feed])
 
-    def statuses(self, *, brief: bool) -> list[SeriesSummary]:
+    def statuses(self, feeds: Iterable[Feed], *, brief: bool) -> list[SeriesSummary]:
+        """Of those that are still followed."""
         describe = series_summary if brief else series_status
-        return [describe(self, live) for live in self.registry.series.values()]
+        return [describe(self, live) for live in map(self.registry.series.get, feeds) if live]
 
     def why_no_forecast(self, feed: Feed) -> str | None:
         live = self.registry.series.get(feed)
@@ -259,7 +262,7 @@ class Service:
 
     def scrape(self) -> bytes:
         """The metrics, as Prometheus reads them."""
-        return generate_latest(self.metrics.registry)
+        return b"".join([generate_latest(self.metrics.registry), *self._series_gauges.text()])
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         self.metrics.requests(route, status).observe(seconds)

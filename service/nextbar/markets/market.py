@@ -113,9 +113,9 @@ class Market:
         return self._sessions(times).following(times, timeframe)
 
     def _bounds(self, times: Times, timeframe: Timeframe, following: bool) -> tuple[Times, Times]:
-        if len(times) != 1:
+        if not 0 < len(times) <= 8:  # one bar, or one for each horizon
             return _bounds(self, times, timeframe, following)
-        opens, closes = _bounds_of_one(self, int(times[0]), timeframe, following)
+        opens, closes = _bounds_of_few(self, tuple(times.tolist()), timeframe, following)
         return opens.copy(), closes.copy()
 
 
@@ -145,10 +145,10 @@ def _expected_times(
 
 
 @lru_cache(maxsize=1024)
-def _bounds_of_one(
-    market: Market, label: int, timeframe: Timeframe, following: bool
+def _bounds_of_few(
+    market: Market, labels: tuple[int, ...], timeframe: Timeframe, following: bool
 ) -> tuple[Times, Times]:
-    return _bounds(market, np.array([label]), timeframe, following)
+    return _bounds(market, np.array(labels), timeframe, following)
 
 
 @lru_cache(maxsize=1024)

@@ -11,7 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, CursorResult, Engine
+from sqlalchemy import Connection, Engine
+from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import DBAPIError
 
 from nextbar.bars import Feed
@@ -29,7 +30,7 @@ class Database(ABC):
     """This service's name among those that share the database; empty if none can."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+        self._engine, self._driver_error = engine, engine.dialect.loaded_dbapi.Error
         self._connection: Connection | None = None
         self._lock = threading.RLock()
         self._closed = False
@@ -42,13 +43,18 @@ class Database(ABC):
             try:
                 connection = self._connected(write)
                 with connection.begin():
-                    if write:
-                        self._begin_writing(connection)
-                    yield connection
-            except DBAPIError as error:
-                if error.connection_invalidated:
+                    try:
+                        if write:
+                            self._begin_writing(connection)
+                        yield connection
+                    except self._driver_error as error:
+                        if connection.dialect.is_disconnect(error, connection.connection, None):
+                            connection.invalidate()  # or a failed rollback would hide the cause
+                        raise
+            except (DBAPIError, self._driver_error) as error:
+                if self._connection is not None and self._connection.invalidated:
                     self._disconnect()
-                cause = str(error.orig).strip().splitlines()[0]
+                cause = str(getattr(error, "orig", error)).strip().splitlines()[0]
                 raise StoreError(self._explained(cause)) from error
 
     def close(self) -> None:
@@ -86,8 +92,8 @@ class Database(ABC):
         if self._connection is None:
             self._connection = self._engine.connect()
             try:
-                self._prepare(self._connection)
-                self._connection.commit()
+                with self._connection.begin():
+                    self._prepare(self._connection)
             except BaseException:
                 self._disconnect()
                 raise
@@ -100,17 +106,25 @@ class Database(ABC):
         self._connection = None
 
 
-def run(connection: Connection, sql: str, *values: Any) -> "CursorResult[*tuple[Any, ...]]":
+def run(connection: Connection, sql: str, *values: Any) -> DBAPICursor:
     """Runs SQL that both databases understand, with a ? for each value.
 
-    Plain tuples cost a fifth of what SQLAlchemy's expressions do, and this is paid for each bar.
+    It goes straight to the driver: SQLAlchemy's results cost several times what a bar's queries do.
     """
-    return connection.exec_driver_sql(_in_dialect(connection, sql), values)
+    cursor = connection.connection.cursor()
+    cursor.execute(_in_dialect(connection, sql), values)
+    return cursor
+
+
+def scalar(connection: Connection, sql: str, *values: Any) -> Any:
+    """The first cell that a query gives, or None if it gives no row."""
+    rows = run(connection, sql, *values).fetchall()
+    return rows[0][0] if rows else None
 
 
 def run_each(connection: Connection, sql: str, rows: Sequence[tuple[Any, ...]]) -> None:
     if rows:
-        connection.exec_driver_sql(_in_dialect(connection, sql), rows)
+        connection.connection.cursor().executemany(_in_dialect(connection, sql), rows)
 
 
 def _in_dialect(connection: Connection, sql: str) -> str:

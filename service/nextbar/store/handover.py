@@ -38,10 +38,12 @@ def handovers(
         " FROM feeds LEFT JOIN states ON feed_id = id"
     )
     stored = defaultdict(list)
-    for symbol, timeframe, number, owner, source, zone, calendar, learned in run(connection, sql):
-        stored[symbol, timeframe].append(
-            _Stored(number, owner, source, Market(zone, calendar), bool(learned))
-        )
+    symbols, rows = {feed.symbol for feed in owners}, run(connection, sql).fetchall()
+    for symbol, timeframe, number, owner, source, zone, calendar, learned in rows:
+        if symbol in symbols:
+            stored[symbol, timeframe].append(
+                _Stored(number, owner, source, Market(zone, calendar), bool(learned))
+            )
     for feed, owner in owners.items():
         for old in stored[feed.symbol, feed.timeframe.value]:
             if old.source == feed.source and old.owner != owner:

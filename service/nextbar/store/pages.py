@@ -8,6 +8,7 @@ A page's features, if it has any, are their names as a line of JSON and then the
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
 import orjson
@@ -76,8 +77,8 @@ class Pages:
         )
         lowest = -UNBOUNDED if start is None else start // self._span
         highest = UNBOUNDED if end is None else end // self._span
-        with run(self._connection, sql, self._feed_id, lowest, highest, most) as rows:
-            yield from rows
+        with closing(run(self._connection, sql, self._feed_id, lowest, highest, most)) as rows:
+            yield from iter(rows.fetchone, None)
 
     def _replace(self, bars: Bars) -> None:
         table = np.empty(len(bars), _BAR)

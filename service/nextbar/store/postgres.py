@@ -9,7 +9,7 @@ from sqlalchemy import Connection, MetaData, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError
 
 from nextbar.bars import Feed
-from nextbar.store.database import Database, StoreError, run
+from nextbar.store.database import Database, StoreError, run, scalar
 from nextbar.store.sqlite import SQLite
 from nextbar.store.tables import metadata
 
@@ -68,7 +68,7 @@ class Postgres(Database):
 def _lock(connection: Connection, series: Collection[Feed]) -> None:
     taken: list[Feed] = []
     for feed in series:
-        if not run(connection, "SELECT pg_try_advisory_lock(?)", _key(feed)).scalar():
+        if not scalar(connection, "SELECT pg_try_advisory_lock(?)", _key(feed)):
             _unlock(connection, taken)
             raise StoreError(f"another instance writes {feed}; take it off one of the watchlists")
         taken.append(feed)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import Connection
 
 from nextbar.bars import Feed
-from nextbar.store.database import run
+from nextbar.store.database import run, scalar
 from nextbar.store.pages import Pages
 from nextbar.timeframes import Timeframe
 
@@ -33,7 +33,7 @@ def prune_removed(
     """It may be added again, so it keeps what a followed one would until all of it is old."""
     newest = Pages(connection, feed_id, feed.timeframe).read(None, None, 1).time
     sql = "SELECT 1 FROM forecasts WHERE feed_id = ? AND bar_time >= ? LIMIT 1"
-    if (newest >= before).any() or run(connection, sql, feed_id, before).first():
+    if (newest >= before).any() or scalar(connection, sql, feed_id, before):
         prune(connection, feed, feed_id, before, keep_bars)
         return
     for table in _TABLES:
@@ -44,5 +44,5 @@ def prune_removed(
 def own_feeds(connection: Connection, instance: str) -> Iterator[tuple[Feed, int]]:
     """The feeds that this instance wrote last, with their ids. Others' may have other settings."""
     sql = "SELECT id, source, symbol, timeframe FROM feeds WHERE ? IN ('', last_writer)"
-    for feed_id, source, symbol, timeframe in run(connection, sql, instance).all():
+    for feed_id, source, symbol, timeframe in run(connection, sql, instance).fetchall():
         yield Feed(source, symbol, Timeframe(timeframe)), feed_id

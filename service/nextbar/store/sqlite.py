@@ -8,7 +8,7 @@ from sqlalchemy import URL, Connection, NullPool, create_engine
 
 from nextbar.bars import Feed
 from nextbar.errors import NextbarError
-from nextbar.store.database import Database, StoreError, run
+from nextbar.store.database import Database, StoreError, run, scalar
 from nextbar.system.atomic import atomic_write
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class SQLite(Database):
     def verify(self) -> None:
         """SQLite notices a damaged page only when it reads it, so all are read."""
         with self.transaction() as connection:
-            found = run(connection, "PRAGMA quick_check(1)").scalar_one()
+            found = scalar(connection, "PRAGMA quick_check(1)")
         if found != "ok":
             raise StoreError(self._damaged(found.splitlines()[-1]))
 

@@ -9,9 +9,9 @@ from sqlalchemy import Connection
 
 from nextbar.bars import Bars, Feed
 from nextbar.markets import Market
-from nextbar.schema import FIELDS, Forecast, cells_of
+from nextbar.schema import FIELDS, Cells, Forecast, cells_of
 from nextbar.store import retention
-from nextbar.store.database import Database, StoreError, run, run_each
+from nextbar.store.database import Database, StoreError, run, run_each, scalar
 from nextbar.store.handover import handovers
 from nextbar.store.pages import UNBOUNDED, Pages
 from nextbar.store.records import Checkpoint, Checksummed, Event, Promotion, WriteBatch
@@ -35,7 +35,7 @@ def _upsert(table: str, *columns: str) -> str:
 
 
 _FORECAST = ", ".join(FIELDS)
-_FLAGS = [name for name, field in FIELDS.items() if field.kind is bool]
+_FLAGS = [at for at, field in enumerate(FIELDS.values()) if field.kind is bool]
 _ADD_FORECAST = _insert("forecasts", [*FIELDS, "event"])
 # A rebuild takes the same decisions again, and the first stays on record.
 _ADD_PROMOTION = _insert("promotions", Promotion._fields, "ON CONFLICT DO NOTHING")
@@ -70,14 +70,16 @@ class Store:
         self.write_error: str | None = None
         with database.transaction() as connection:
             sql = "SELECT max(event) FROM forecasts WHERE event IS NOT NULL"
-            self.last_event: int = run(connection, sql).scalar() or 0
+            self.last_event: int = scalar(connection, sql) or 0
 
     def claim(self, series: Collection[Feed], inputs: Collection[Feed] = ()) -> None:
         """Becomes the only writer of these series. Each keeps what it stored under another name."""
         series, inputs = set(series), set(inputs)
         old_series, old_inputs = self._claimed
         self._database.claim(series)
-        self._known, self._claimed = {}, (series, inputs)
+        # Only a series that stays claimed is sure to keep its owner and its market.
+        self._known = {feed: self._known[feed] for feed in series & old_series & self._known.keys()}
+        self._claimed = series, inputs
         added = (series - old_series) | (inputs - series - (old_inputs - old_series))
         owners = {feed: self._database.owner(feed) for feed in added}
         with self._database.transaction() as connection:
@@ -113,7 +115,7 @@ class Store:
         if not (symbol.isprintable() and timeframe in list(Timeframe)):
             return None
         with self._database.transaction() as connection:
-            source = run(connection, sql, symbol, timeframe).scalar()
+            source = scalar(connection, sql, symbol, timeframe)
         return Feed(source, symbol, Timeframe(timeframe)) if source else None
 
     def commit(self, batches: Sequence[WriteBatch]) -> list[Event]:
@@ -182,6 +184,10 @@ class Store:
         """A horizon's first `limit` rows with a `bar_time` from `start` to `end`, both included."""
         return list(map(_forecast, self._span(_FORECAST, feed, start, end, limit, horizon)))
 
+    def forecast_cells(self, feed: Feed, start: int, end: int, horizon: int) -> list[Cells]:
+        """The cells of each row that `forecasts` would give."""
+        return list(map(_cells, self._span(_FORECAST, feed, start, end, UNBOUNDED, horizon)))
+
     def forecast_times(
         self, feed: Feed, start: int | None, end: int | None, limit: int, horizon: int
     ) -> list[int]:
@@ -213,7 +219,7 @@ class Store:
                 f"SELECT event, feed_id, {_FORECAST} FROM forecasts WHERE event > ?"
                 f" AND feed_id + 0 IN ({', '.join(map(str, [0, *names]))}) ORDER BY event LIMIT ?"
             )
-            rows = run(connection, sql, after, limit).all()
+            rows = run(connection, sql, after, limit).fetchall()
         return [Event(row[0], names[row[1]], _forecast(row[2:])) for row in rows]
 
     def prune(self, feed: Feed, before: int, keep_bars: int) -> int:
@@ -290,7 +296,7 @@ class Store:
     def _select(self, feed: Feed, sql: str, *values: int) -> Sequence[Sequence[Any]]:
         with self._database.transaction() as connection:
             known = self._find_series(connection, feed)
-            return run(connection, sql, known.id, *values).all() if known else []
+            return run(connection, sql, known.id, *values).fetchall() if known else []
 
     def _find(self, connection: Connection, feed: Feed) -> _Known | None:
         """The copy of a feed that this instance writes."""
@@ -308,8 +314,7 @@ class Store:
         known = self._find(connection, feed)
         if known is None or known.market != market:
             values = *self._name(feed), market.zone, market.calendar, self._database.instance
-            added = run(connection, _SET_FEED, *values)
-            known = self._known[feed] = _Known(added.scalar_one(), market)
+            known = self._known[feed] = _Known(scalar(connection, _SET_FEED, *values), market)
         return known.id
 
     def _name(self, feed: Feed) -> tuple[str, str, str, str]:
@@ -321,12 +326,17 @@ def _look_up(connection: Connection, *name: str) -> _Known | None:
         "SELECT id, zone, calendar FROM feeds"
         " WHERE owner = ? AND source = ? AND symbol = ? AND timeframe = ?"
     )
-    found = run(connection, sql, *name).first()
-    return _Known(found.id, Market(found.zone, found.calendar)) if found else None
+    for feed_id, zone, calendar in run(connection, sql, *name).fetchall():
+        return _Known(feed_id, Market(zone, calendar))
+    return None
 
 
-def _forecast(cells: Sequence[Any]) -> Forecast:
-    row = Forecast(*cells)
-    for name in _FLAGS:  # SQLite has no booleans
-        setattr(row, name, bool(getattr(row, name)))
-    return row
+def _cells(stored: Cells) -> Cells:
+    cells = list(stored)
+    for at in _FLAGS:  # SQLite has no booleans
+        cells[at] = bool(cells[at])
+    return cells
+
+
+def _forecast(stored: Cells) -> Forecast:
+    return Forecast(*_cells(stored))

@@ -22,7 +22,7 @@ class StoredWatchlist:
             "SELECT symbol, timeframe, settings FROM watchlist WHERE ? IN ('', owner) ORDER BY 1, 2"
         )
         with self._database.transaction() as connection:
-            rows = run(connection, sql, self._owner).all()
+            rows = run(connection, sql, self._owner).fetchall()
         return {(symbol, timeframe): json.loads(settings) for symbol, timeframe, settings in rows}
 
     def write(self, changes: dict[SeriesName, dict[str, Any] | None]) -> None:

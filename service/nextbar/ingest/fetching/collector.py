@@ -41,6 +41,9 @@ class Job:
     deadline: float = math.inf  # by time.monotonic(), while the source is being waited for
 
 
+_NOT_FETCHED = FeedHealth()
+
+
 class Collector:
     """Fetches the closed bars of a watchlist, and writes them to a bar store.
 
@@ -111,7 +114,7 @@ class Collector:
     def health(self, feed: Feed) -> FeedHealth:
         with self._lock:
             if feed not in self._registry.by_feed:
-                return FeedHealth()
+                return _NOT_FETCHED
             subscription, cursor = self._registry.by_feed[feed]
             now = self._clock()
             error = subscription.error or (
