@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import commands, over_http, service
+from benchmarks.speed import commands, over_http, pushes, service
 from nextbar.engine.warmup import warm_up
 
 PARTS = (
@@ -13,9 +13,10 @@ PARTS = (
     commands.replay,
     commands.nightly_replay,
     commands.evaluating,
-    over_http.one_series,
-    over_http.rebuilding,
+    pushes.one_series,
+    pushes.rebuilding,
     over_http.many_series,
+    over_http.monitoring,
     service.closing_together,
     service.nightly,
 )

@@ -1,19 +1,28 @@
 """A store of many simulated series, and a service that runs on it under a clock of our own.
 
 As a program it is that service: `python -m benchmarks.speed.fleet FOLDER COUNT`. Each SIGUSR1
-moves its clock a day on, so that a night falls due.
+moves its clock a day on, so that a night falls due. At each SIGUSR2 all its series close a bar.
 """
 
+import logging
+import os
+import re
+import shutil
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
+from benchmarks.speed.measure import timed
 from nextbar.bars import Bars, Feed
 from nextbar.cli import serve
 from nextbar.ingest.update import BarUpdate
+from nextbar.live.service import Service
 from nextbar.markets import Market
 from nextbar.settings import Settings
 from nextbar.sources.simulated import simulated_bars
@@ -21,11 +30,22 @@ from nextbar.store.records import WriteBatch
 from nextbar.system.logs import start_logging
 from nextbar.timeframes import DAY, Timeframe
 from tests.support.clock import ManualClock
-from tests.support.running import hand_in, opened, pushed, settings_for
+from tests.support.running import (
+    Started,
+    all_rows,
+    eventually,
+    hand_in,
+    opened,
+    pushed,
+    settings_for,
+    started,
+)
 
 TIMEFRAME = Timeframe.M5  # a night renews the whole ensemble, which is the most that it can do
 HISTORY = 5_000
 MARKETS = 10  # the series are copies of so many, which changes none of the work that is timed
+ROW_BARS = 20
+_PATH = os.pathsep.join(sys.path)
 
 
 @cache
@@ -45,30 +65,72 @@ def clock() -> ManualClock:
     return ManualClock(int(market(0).time[HISTORY]) + 1)
 
 
-def prepared_store(parent: Path, count: int) -> Path:
-    folder = parent / f"fleet-{count}"
+def prepared_store(parent: Path, count: int, history: int = HISTORY) -> Path:
+    """Each series has `history` bars, and the rows of the last few at all horizons."""
+    folder = parent / f"fleet-{count}-{history}"
     if folder.exists():
         return folder
     with opened(settings(folder, MARKETS), clock()) as service:
         store, originals = service.store, []
         for number, feed in enumerate(feeds(MARKETS)):
-            hand_in(service, bars := market(number)[:HISTORY], feed.symbol, TIMEFRAME)
-            rows = store.forecasts(feed)[-200:]
+            bars = market(number)[HISTORY - history : HISTORY]
+            hand_in(service, bars, feed.symbol, TIMEFRAME)
+            rows = [row for row in all_rows(service, feed) if row.bar_time >= bars.time[-ROW_BARS]]
             originals.append(
                 WriteBatch(BarUpdate(feed, Market(), bars), store.checkpoint(feed), rows)
             )
-        for number, feed in list(enumerate(feeds(count)))[MARKETS:]:
-            entry = originals[number % MARKETS]
-            store.commit([replace(entry, update=replace(entry.update, feed=feed))])
+        everything = feeds(count)
+        for start in range(MARKETS, count, MARKETS):
+            copies = zip(originals, everything[start:], strict=False)
+            store.commit([replace(one, update=replace(one.update, feed=to)) for one, to in copies])
     return folder
+
+
+@contextmanager
+def running(parent: Path, count: int, history: int = HISTORY) -> Iterator[Started]:
+    """The service in its own process, on a copy of the prepared store."""
+    copy = shutil.copytree(prepared_store(parent, count, history), parent / "fleet-copy")
+    with serving(copy, count) as service:
+        yield service
+    shutil.rmtree(copy)
+
+
+def serving(data_dir: Path, count: int) -> AbstractContextManager[Started]:
+    command = [sys.executable, "-m", "benchmarks.speed.fleet"]
+    return started(data_dir, data_dir, count, command=command, PYTHONPATH=_PATH)
+
+
+def close_bars(service: Started) -> float:
+    """Gives every series its next bar. Returns the seconds until all rows were served."""
+
+    def times() -> list[str]:
+        return re.findall(r"all closed in (\S+) s", service.log.read_text())
+
+    before = len(times())
+    service.process.send_signal(signal.SIGUSR2)
+    return float(eventually(lambda: times()[before:], 300)[0])
+
+
+def _close_bars(service: Service, time: ManualClock) -> None:
+    row = int(market(0).time.searchsorted(time.now)) - 1
+    bars = [market(number)[row : row + 1] for number in range(MARKETS)]
+    everything = list(service.feeds.values())
+    updates = [BarUpdate(feed, Market(), bars[n % MARKETS]) for n, feed in enumerate(everything)]
+    time.now += TIMEFRAME.seconds
+    seconds = timed(lambda: service.pipeline.write(updates))
+    rows = [service.latest(feed, n) for feed in everything for n in service.horizons(feed)]
+    assert {cached.forecast.bar_time for cached in rows} == {bars[0].time[0]}
+    logging.getLogger("nextbar").info("all closed in %f s", seconds)
 
 
 def _serve(folder: Path, count: int) -> None:
     time = clock()
-    signal.signal(signal.SIGUSR1, lambda *_: setattr(time, "now", time.now + DAY))
     start_logging("text")
-    with serve.serving(settings(folder, count), time, {}, serve.TICK_SECONDS):
-        pass
+    with serve.serving(settings(folder, count), time, {}, serve.TICK_SECONDS) as service:
+        signal.signal(signal.SIGUSR1, lambda *_: setattr(time, "now", time.now + DAY))
+        signal.signal(
+            signal.SIGUSR2, lambda *_: Thread(target=_close_bars, args=(service, time)).start()
+        )
 
 
 if __name__ == "__main__":

@@ -1,37 +1,26 @@
-"""A thousand series in one process."""
+"""A thousand series that close together, and their nightly training."""
 
-import shutil
+import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed import fleet
-from benchmarks.speed.measure import Line, time_line, timed
-from nextbar.ingest.update import BarUpdate
+from benchmarks.speed.measure import Line, peak_memory, time_line, timed
 from nextbar.live.service import Service
-from nextbar.markets import Market
 from nextbar.timeframes import DAY
 from tests.support.running import opened
 
 
 def closing_together(folder: Path, scale: int) -> Iterator[Line]:
-    count, clock, rows = 1_000 * scale, fleet.clock(), iter(range(fleet.HISTORY, 10**6))
-    copy = shutil.copytree(fleet.prepared_store(folder, count), folder / "closing")
-    feeds = fleet.feeds(count)
-
-    def close() -> None:
-        row = next(rows)
-        bars = [fleet.market(number)[row : row + 1] for number in range(fleet.MARKETS)]
-        clock.now += fleet.TIMEFRAME.seconds
-        service.pipeline.write(
-            [BarUpdate(feed, Market(), bars[n % len(bars)]) for n, feed in enumerate(feeds)]
-        )
-        assert service.cache.get(feeds[-1]).forecast.bar_time == bars[0].time[0]
-
-    with opened(fleet.settings(copy, count), clock) as service:
-        seconds = timed(close, 7)
-    shutil.rmtree(copy)
-    yield time_line(f"{count:,} series that close together, to stored and served", seconds)
+    count = 1_000 * scale
+    with fleet.running(folder, count) as service:
+        seconds = statistics.median(fleet.close_bars(service) for _ in range(7))
+        yield time_line(f"{count:,} series that close together, to stored and served", seconds)
+        for path in ("/metrics", "/v1/series", "/v1/forecasts"):
+            service.http.get(path).raise_for_status()
+        memory = f"{peak_memory(service.process.pid) / 1e9:.2f} GB"
+        yield Line("The service's peak memory through that, `/metrics` and the lists", memory)
 
 
 def nightly(folder: Path, scale: int) -> Iterator[Line]:
