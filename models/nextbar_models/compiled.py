@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
+from numba.extending import intrinsic, typeof_impl
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Float32s: TypeAlias = NDArray[np.float32]
@@ -54,8 +54,37 @@ def _compile(function: _Function, **overrides: Any) -> _Function:
     # Callers allocate every buffer, so kernels need no reference counts (`_nrt`). With them, an
     # iteration of `Fast` or `SGD` on an 8-16-2 network takes about 15% longer.
     options: Any = {"fastmath": False, "_nrt": False, **overrides}
-    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-    return cast(_Function, compiled)
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    return cast(_Function, _Kernel(function, options))
+
+
+class _Kernel:
+    """A function that is compiled in one form for Python to call, and in another for kernels.
+
+    Most are only called by kernels. Their form has no code to unpack Python's objects, which
+    takes longer to compile than the function does, and is cached only as part of its callers.
+    """
+
+    def __init__(self, function: Callable[..., Any], options: Any) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._options = function, options
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._for_python(*arguments)
+
+    @functools.cached_property
+    def _for_python(self) -> Any:
+        options = self._options | {"forceinline": False}
+        return numba.njit(cache=True, nogil=True, **options)(self._function)
+
+    @functools.cached_property
+    def for_kernels(self) -> Any:
+        return numba.njit(no_cpython_wrapper=True, **self._options)(self._function)
+
+
+@typeof_impl.register(_Kernel)
+def _type_of_kernel(value: _Kernel, context: Any) -> Any:
+    return typeof_impl(value.for_kernels, context)
 
 
 def _interpreted(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -22,7 +22,7 @@ from nextbar_models.compiled import (
     view,
 )
 from nextbar_models.nn.losses import Loss, loss_slopes
-from nextbar_models.nn.matmul import multiply
+from nextbar_models.nn.matmul import multiply, transpose
 from nextbar_models.nn.network import Perceptron, activate, matrix_of, times_slope
 
 
@@ -35,11 +35,14 @@ class Workspace(NamedTuple):
     """Room for one layer's values as [batch, units]."""
     targets: Float32s
     gradient: Float32s
+    in_order: Integers
+    """0, 1, 2 and so on, for every unit of a layer."""
 
     @classmethod
     def of(cls, network: Perceptron, batch: int) -> "Workspace":
         signals, deltas, transposed, targets = (network.buffer(batch) for _ in range(4))
-        return cls(signals, deltas, transposed, targets, aligned_zeros(len(network.weights)))
+        gradient, in_order = aligned_zeros(len(network.weights)), np.arange(network.units)
+        return cls(signals, deltas, transposed, targets, gradient, in_order)
 
 
 @kernel
@@ -55,11 +58,9 @@ def find_gradient(
 ) -> None:
     """Leave in `work.gradient` the gradient summed over the chosen examples."""
     batch = len(chosen)
-    wanted = _block(work.targets, np.int64(0), targets.shape[1], batch)
-    _gather(
-        inputs, chosen, work.transposed, _block(work.signals, np.int64(0), inputs.shape[1], batch)
-    )
-    _gather(targets, chosen, work.transposed, wanted)
+    wanted = view(work.targets, 0, (targets.shape[1], batch))
+    transpose(inputs, chosen, view(work.signals, 0, (inputs.shape[1], batch)))
+    transpose(targets, chosen, wanted)
     for layer in layers:
         _forward(layer, weights, work.signals, work.deltas, batch)
     output_deltas(layers[-1], loss, levels, work.signals, wanted, work.deltas)
@@ -68,7 +69,7 @@ def find_gradient(
         deltas = _block(work.deltas, layer.outputs_at, layer.outputs, batch)
         signals = _block(work.signals, layer.inputs_at, layer.inputs + 1, batch)
         transposed = view(work.transposed, 0, (batch, layer.outputs))
-        _transpose(deltas, transposed)
+        transpose(deltas, work.in_order, transposed)
         multiply(signals, transposed, matrix_of(layer, work.gradient), False)
         if depth:
             earlier = _block(work.deltas, layer.inputs_at, layer.inputs, batch)
@@ -105,26 +106,8 @@ def _forward(layer: Row, weights: Float32s, signals: Float32s, sums: Float32s, b
     activate(layer, _outputs(layer, sums, batch), _outputs(layer, signals, batch))
 
 
-@kernel
-def _gather(rows: Float32s, chosen: Integers, room: Float32s, columns: Float32s) -> None:
-    """Whole rows are copied first, so that many can be on their way from memory at once."""
-    copies = view(room, 0, (len(chosen), rows.shape[1]))
-    for example in range(len(chosen)):
-        row = rows[chosen[example]]
-        for i in range(len(row)):
-            copies[example, i] = row[i]
-    _transpose(copies, columns)
-
-
-@kernel
-def _transpose(rows: Float32s, columns: Float32s) -> None:
-    for example in range(len(columns)):
-        for i in range(len(rows)):
-            columns[example, i] = rows[i, example]
-
-
 @counted_kernel
-def _block(buffer: Float32s, first_unit: int | np.int64, units: int, batch: int) -> Any:
+def _block(buffer: Float32s, first_unit: int, units: int, batch: int) -> Any:
     return view(buffer, first_unit * batch, (units, batch))
 
 

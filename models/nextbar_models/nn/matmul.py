@@ -1,4 +1,4 @@
-"""The product of two small matrices.
+"""The product of two small matrices, and the transpose of one.
 
 A layer fits in the cache, so BLAS's packing and dispatch cost more than they save. Here a tile
 of the product stays in vector registers while the operands are read where they lie.
@@ -11,11 +11,16 @@ from llvmlite import binding, ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nextbar_models.compiled import INTERPRETED, Float32s, kernel
+from nextbar_models.compiled import INTERPRETED, Float32s, Integers, kernel
 
 _emit: Any = cgutils  # which has no annotations
-_LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
-_ROWS = 6  # by two vectors: with the operands, that fills the sixteen registers of AVX2
+_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+if _FEATURES is None:  # numba compiles for this processor unless it is told of another
+    _FEATURES = binding.get_host_cpu_features().flatten()
+_LANES = 16 if "+avx512f" in _FEATURES else 8
+# A tile is so many rows by two vectors. With the operands, six fill the registers of AVX2.
+_ROWS = 8 if _LANES == 16 else 6
+_SQUARE = 8  # the side of a block that is transposed in registers
 _VECTOR = ir.VectorType(ir.FloatType(), _LANES)
 _INDEX = ir.IntType(64)
 _FUSED = ("contract",)
@@ -113,3 +118,63 @@ def multiply(left: Float32s, right: Float32s, product: Float32s, transposed: boo
             _wide_tile(left, right, product, down, across, top, column)
         for column in range(edge, width, _LANES):
             _edge_tile(left, right, product, down, across, top, column)
+
+
+# Each round pairs the rows that lie so far apart, and deals the lanes of a pair into two new rows.
+_ROUNDS = (
+    (2, (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)),
+    (1, (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)),
+    (4, (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)),
+)
+
+
+def _square(_: Any, rows: Any, chosen: Any, columns: Any, first: Any, column: Any) -> Any:
+    """An intrinsic that transposes the block at the `first` chosen row and at `column`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        source, indices, target = (
+            context.make_array(kind)(context, builder, array)
+            for kind, array in zip(signature.args[:3], arguments[:3], strict=True)
+        )
+        top, left = arguments[3:]
+        vector, lanes = (ir.VectorType(kind, _SQUARE) for kind in (ir.FloatType(), ir.IntType(32)))
+
+        def place(matrix: Any, row: Any, start: Any) -> Any:
+            offset = builder.add(builder.mul(row, builder.extract_value(matrix.shape, 1)), start)
+            return builder.bitcast(builder.gep(matrix.data, [offset]), vector.as_pointer())
+
+        block = []
+        for n in range(_SQUARE):
+            row = builder.load(builder.gep(indices.data, [builder.add(top, _INDEX(n))]))
+            block.append(builder.load(place(source, row, left), align=4))
+        for apart, *deals in _ROUNDS:
+            block = [
+                builder.shuffle_vector(
+                    block[n & ~apart], block[n | apart], lanes(list(deals[bool(n & apart)]))
+                )
+                for n in range(_SQUARE)
+            ]
+        for n, values in enumerate(block):
+            builder.store(values, place(target, builder.add(left, _INDEX(n)), top), align=4)
+
+    return numba.void(rows, chosen, columns, numba.int64, numba.int64), generate
+
+
+_transpose_square: Any = intrinsic(_square)
+
+
+@kernel
+def transpose(rows: Float32s, chosen: Integers, columns: Float32s) -> None:
+    """Make the first chosen rows the columns of `columns`: as many as it has."""
+    width, count = columns.shape
+    if INTERPRETED or width < _SQUARE or count < _SQUARE:
+        for n in range(count):
+            row = rows[chosen[n]]
+            for i in range(width):
+                columns[i, n] = row[i]
+        return
+    for first in range(0, count, _SQUARE):  # the last blocks overlap the ones before
+        top = first if first + _SQUARE < count else count - _SQUARE
+        for column in range(0, width, _SQUARE):
+            left = column if column + _SQUARE < width else width - _SQUARE
+            _transpose_square(rows, chosen, columns, top, left)
