@@ -31,6 +31,7 @@ from nextbar_models.forecast.ensemble import (
     Challenger,
     Ensemble,
     train,
+    train_on_examples,
 )
 from nextbar_models.forecast.prediction import PREDICTION
 from nextbar_models.forecast.promotion import Decision
@@ -85,4 +86,5 @@ __all__ = [
     "outcomes",
     "peer_forecasts",
     "train",
+    "train_on_examples",
 ]

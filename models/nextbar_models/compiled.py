@@ -47,6 +47,17 @@ def counted_kernel(function: _Function) -> _Function:
     return _compile(function, _nrt=True)
 
 
+def inlined(function: _Function) -> _Function:
+    """Compile a function as part of each caller, whose arithmetic it takes.
+
+    numba optimises a kernel anew with all that it calls, so each level of calls above a large
+    loop costs up to a second of compiling. This takes a level away.
+    """
+    if INTERPRETED:
+        return cast(_Function, _interpreted(function))
+    return cast(_Function, numba.njit(inline="always", error_model="numpy", _nrt=False)(function))
+
+
 def _compile(function: _Function, **overrides: Any) -> _Function:
     if INTERPRETED:
         return cast(_Function, _interpreted(function))

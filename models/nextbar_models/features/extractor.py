@@ -1,6 +1,6 @@
 """Turns bars into feature rows, one bar at a time and from the past alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -114,6 +114,17 @@ class Examples:
     """[n - 1, horizons, outcomes.TARGETS] What the bars from i + 1 on did together."""
     horizon_scales: Float64s
     """[n - 1, horizons] What turns those into log units."""
+    time: Integers
+    """[n - 1] The time of the next bar."""
+
+    def through(self, time: int, horizons: tuple[int, ...]) -> "Examples":
+        """The examples that the bars up to this one would give, with no trace of later ones."""
+        count = int(self.time.searchsorted(time, "right"))
+        known = Examples(*(array[:count] for array in vars(self).values()))
+        targets = known.horizon_targets.copy()
+        for h, horizon in enumerate(horizons):
+            targets[max(0, count + 1 - horizon) :, h] = 0
+        return replace(known, horizon_targets=targets)
 
 
 def examples(config: ModelConfig, log_returns: LogReturns) -> Examples:
@@ -128,6 +139,7 @@ def examples(config: ModelConfig, log_returns: LogReturns) -> Examples:
         bars["informative"][1:],
         horizon_targets(config.horizons, bars, horizon_scales)[:-1],
         horizon_scales["return_scale"][:-1],
+        log_returns.time[1:],
     )
 
 

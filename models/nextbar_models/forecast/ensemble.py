@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from nextbar_models.compiled import Float32s, Float64s, Integers, dense, kernel
 from nextbar_models.features.columns import feature_count
 from nextbar_models.features.extractor import Examples, examples
-from nextbar_models.features.outcomes import WEIGHT
+from nextbar_models.features.outcomes import TARGETS, WEIGHT
 from nextbar_models.forecast.distribution import OUTPUTS, bar_loss
 from nextbar_models.forecast.horizon_distribution import HORIZON_OUTPUTS, horizon_loss
 from nextbar_models.nn.losses import Loss
@@ -101,10 +101,13 @@ class Challenger:
 
 def train(config: ModelConfig, log_returns: LogReturns, members: int) -> Challenger:
     """Train `members` networks. The result depends on the arguments alone."""
-    if len(log_returns) < _FEWEST_BARS or members < 1:
+    return train_on_examples(config, examples(config, log_returns[-TRAINING_BARS:]), members)
+
+
+def train_on_examples(config: ModelConfig, known: Examples, members: int) -> Challenger:
+    """`train`, for a caller that has the examples already."""
+    if len(known.time) + 1 < _FEWEST_BARS or members < 1:
         raise ValueError(f"training needs at least {_FEWEST_BARS} bars and one member")
-    log_returns = log_returns[-TRAINING_BARS:]
-    known = examples(config, log_returns)
     rows = np.flatnonzero(known.informative)[_BURN_IN_BARS:]
     if len(rows) < _FEWEST_EXAMPLES:  # untrained networks leave the baseline as it is
         untrained = Ensemble(config, [new_member(config).weights] * members)
@@ -113,43 +116,51 @@ def train(config: ModelConfig, log_returns: LogReturns, members: int) -> Challen
     # The longest outcome that ends on the first compared bar must start among the held-out ones.
     held_out = min(HELD_OUT_BARS + config.horizons[-1] - 1, len(rows) // 5)
     first_held_out, compared = rows[-held_out], rows[-min(held_out, HELD_OUT_BARS) :]
-    stages = (
-        _targets(config, known, rows[:-held_out], first_held_out),
-        _targets(config, known, rows, len(known.targets)),
-    )
-    features = known.features[rows]
-    random = np.random.default_rng([config.seed, int(log_returns.time[-1]) % 2**64])
-    trained = [_train_member(config, features, stages, random) for _ in range(members)]
+    targets = _targets(config, known, rows)
+    stages = (_closed_by(first_held_out, config, rows[:-held_out], targets), targets)
+    features = known.features.take(rows, axis=0)
+    ends = np.cumsum(np.exp2(np.arange(len(rows)) / _HALF_LIFE_BARS))
+    random = np.random.default_rng([config.seed, int(known.time[-1]) % 2**64])
+    trained = [_train_member(config, features, stages, ends, random) for _ in range(members)]
     unfinished, finished = (Ensemble(config, stage) for stage in zip(*trained, strict=True))
     losses = _held_out_losses(unfinished, known, first_held_out, compared)
-    return Challenger(finished, log_returns.time[compared + 1], *losses)
+    return Challenger(finished, known.time[compared], *losses)
 
 
-def _targets(config: ModelConfig, known: Examples, rows: Integers, last_bar: int) -> Float32s:
-    """The rows' targets for `Loss.BAR`. An outcome that ends after `last_bar` gets no weight."""
-    horizons, later = np.array(config.horizons), known.horizon_targets[rows]
-    closed = rows[:, None] + horizons <= last_bar
-    later[..., WEIGHT] *= closed * _HORIZON_WEIGHT / horizons**_OVERLAP_POWER
-    return np.hstack([known.targets[rows], later.reshape(len(rows), -1)])
+def _targets(config: ModelConfig, known: Examples, rows: Integers) -> Float32s:
+    """The rows' targets for `Loss.BAR`."""
+    later = known.horizon_targets.take(rows, axis=0)
+    for h, horizon in enumerate(config.horizons):
+        later[:, h, WEIGHT] *= _HORIZON_WEIGHT / horizon**_OVERLAP_POWER
+    return np.hstack([known.targets.take(rows, axis=0), later.reshape(len(rows), -1)])
+
+
+def _closed_by(last_bar: int, config: ModelConfig, rows: Integers, targets: Float32s) -> Float32s:
+    """The targets of the first rows. An outcome that ends after `last_bar` gets no weight."""
+    targets = targets[: len(rows)].copy()
+    for h, horizon in enumerate(config.horizons):
+        targets[rows.searchsorted(last_bar - horizon, "right") :, 2 + h * TARGETS + WEIGHT] = 0
+    return targets
 
 
 def _train_member(
     config: ModelConfig,
     features: Float32s,
     stages: tuple[Float32s, Float32s],
+    ends: Float64s,
     random: np.random.Generator,
 ) -> tuple[Float32s, Float32s]:
     """A network's weights before it has seen the held-out bars, and after."""
     network = new_member(config, random)
     adam = Adam(network, batch=_BATCH, decay=_DECAY / len(features) ** 0.5, loss=Loss.BAR)
-    ends = np.cumsum(2 ** (np.arange(len(features)) / _HALF_LIFE_BARS))
     epochs = int(np.clip(_PRESENTED // len(features), *_EPOCHS))
 
     def run(stage: range, targets: Float32s) -> Float32s:
         count = len(targets)
+        present = adam.presenter(features[:count], targets)
         for epoch in stage:
             adam.rate = _RATE * (1 - epoch / epochs)
-            adam.learn(features[:count], targets, _epoch(ends[:count], random))
+            present(_epoch(ends[:count], random))
         return _shrunk(network, config.horizons, count)
 
     final = epochs - epochs // 3
@@ -185,9 +196,21 @@ def _held_out_losses(
 
 def _epoch(ends: Float64s, random: np.random.Generator) -> Integers:
     """Shuffled indices, each as often as its weight deserves. `ends` sums the weights so far."""
-    count = len(ends)
-    reached = (ends * (count / ends[-1]) + random.random()).astype(np.int64)
-    return random.permutation(np.repeat(np.arange(count), np.diff(reached, prepend=0)))
+    order = np.empty(len(ends) + 1, np.int64)
+    order = order[: _repeat(ends, random.random(), order)]
+    random.shuffle(order)
+    return order
+
+
+@kernel
+def _repeat(ends: Float64s, offset: float, order: Integers) -> int:
+    """Systematic sampling into `order`. Gives how many indices it drew."""
+    drawn, scale = 0, len(ends) / ends[-1]
+    for index in range(len(ends)):
+        while drawn < int(ends[index] * scale + offset):
+            order[drawn] = index
+            drawn += 1
+    return drawn
 
 
 @kernel

@@ -18,7 +18,7 @@ from nextbar_models.compiled import (
     Rows,
     aligned_zeros,
     counted_kernel,
-    kernel,
+    inlined,
     view,
 )
 from nextbar_models.nn.losses import Loss, loss_slopes
@@ -45,7 +45,7 @@ class Workspace(NamedTuple):
         return cls(signals, deltas, transposed, targets, gradient, in_order)
 
 
-@kernel
+@inlined
 def find_gradient(
     layers: Rows,
     weights: Float32s,
@@ -70,14 +70,14 @@ def find_gradient(
         signals = _block(work.signals, layer.inputs_at, layer.inputs + 1, batch)
         transposed = view(work.transposed, 0, (batch, layer.outputs))
         transpose(deltas, work.in_order, transposed)
-        multiply(signals, transposed, matrix_of(layer, work.gradient), False)
+        multiply(signals, transposed, matrix_of(layer, work.gradient), np.False_)
         if depth:
             earlier = _block(work.deltas, layer.inputs_at, layer.inputs, batch)
-            multiply(matrix_of(layer, weights), deltas, earlier, False)
+            multiply(matrix_of(layer, weights), deltas, earlier, np.False_)
             through_activation(layers[depth - 1], work.signals, work.deltas, batch)
 
 
-@kernel
+@inlined
 def output_deltas(
     layer: Row, loss: int, levels: Float32s, signals: Float32s, targets: Float32s, deltas: Float32s
 ) -> None:
@@ -90,19 +90,19 @@ def output_deltas(
         through_activation(layer, signals, deltas, batch)
 
 
-@kernel
+@inlined
 def through_activation(layer: Row, signals: Float32s, deltas: Float32s, batch: int) -> None:
     """Multiply what has come back to the layer's outputs by f'(s)."""
     times_slope(layer, _outputs(layer, signals, batch), _outputs(layer, deltas, batch))
 
 
-@kernel
+@inlined
 def _forward(layer: Row, weights: Float32s, signals: Float32s, sums: Float32s, batch: int) -> None:
     incoming = _block(signals, layer.inputs_at, layer.inputs + 1, batch)
     for example in range(batch):
         incoming[layer.inputs, example] = 1
     weighted = _block(sums, layer.outputs_at, layer.outputs, batch)
-    multiply(matrix_of(layer, weights), incoming, weighted, True)
+    multiply(matrix_of(layer, weights), incoming, weighted, np.True_)
     activate(layer, _outputs(layer, sums, batch), _outputs(layer, signals, batch))
 
 

@@ -27,6 +27,7 @@ from nextbar_models.compiled import (
     Rows,
     aligned_zeros,
     counted_kernel,
+    inlined,
     kernel,
     vector_kernel,
     view,
@@ -94,7 +95,7 @@ class SharingTrainer(Trainer):
         """Learn from the listed examples."""
 
 
-@kernel
+@inlined
 def draw(key: int, iteration: int, draws: Float32s) -> None:
     """Fill `draws` from (0, 1] by hashing a counter, so the generator has no other state."""
     _hash_counter(key + iteration * len(draws), draws)
@@ -119,7 +120,7 @@ def close_batch(run: Run, n: int, weights: Float32s) -> None:
             changes[i] = 0
 
 
-_Group: TypeAlias = tuple[int, int]  # a first neuron, and how many
+_Group: TypeAlias = tuple[Any, int]  # a first neuron, and how many
 _GROUP = 32  # neurons that move at once: more would cost time and teach little more
 _DAMPING = 0.1  # a layer with tiny outgoing weights is not asked for a huge move
 
@@ -191,7 +192,7 @@ def correct(
 ) -> None:
     """Learn the example whose forward pass is in `scratch`, adding Δw to `changed`."""
     last = layers[-1]
-    group = (0, last.outputs)
+    group = (np.int64(0), last.outputs)
     sums, errors = net.outputs_of(last, scratch[SUMS]), net.outputs_of(last, scratch[ERRORS])
     for j in range(len(errors)):
         errors[j] = step * (net.invert(last, target[j]) - sums[j])
@@ -203,7 +204,7 @@ def correct(
         between = _corner(layer, weights, movers[0], group[0])
         _move_signals(earlier, movers, between, asked, part, scratch, draws)
         _find_rest(layer, net.matrix_of(layer, weights), scratch)
-        _move_weights(layer, (0, layer.outputs), changed, scratch, draws)
+        _move_weights(layer, (np.int64(0), layer.outputs), changed, scratch, draws)
         group = movers
     _move_weights(layers[0], group, changed, scratch, draws)  # inputs stay, so others lack nothing
 
@@ -215,7 +216,7 @@ def _pick_group(width: int, pick: f32) -> _Group:
     return first, min(_GROUP, width - first)
 
 
-@vector_kernel
+@inlined
 def _move_signals(
     layer: Row,
     group: _Group,
@@ -250,7 +251,7 @@ def _move_signals(
     net.activate(layer, sums, signals)
 
 
-@vector_kernel
+@inlined
 def _find_rest(layer: Row, w: Float32s, scratch: Float32s) -> None:
     """Δ becomes the sum that is wanted, less what the moved signals give through old weights."""
     errors, sums = net.outputs_of(layer, scratch[ERRORS]), net.outputs_of(layer, scratch[SUMS])

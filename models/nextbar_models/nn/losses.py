@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from nextbar_models.compiled import Float32s, kernel, vector_kernel, view
+from nextbar_models.compiled import Float32s, inlined, kernel, view
 from nextbar_models.features.outcomes import TARGETS, WEIGHT
 from nextbar_models.forecast.distribution import OUTPUTS, bar_loss, bar_loss_slopes, pinball
 from nextbar_models.forecast.horizon_distribution import (
@@ -79,7 +79,7 @@ def mean_loss(loss: int, levels: Float32s, activation: int, y: Float32s, t: Floa
     return total / len(y)
 
 
-@vector_kernel
+@inlined
 def loss_slopes(loss: int, levels: Float32s, y: Float32s, t: Float32s, slopes: Float32s) -> None:
     """∂E/∂y for arrays of [columns, batch]. Cross-entropy gives ∂E/∂s, which is simply y - t."""
     if loss == Loss.BAR:

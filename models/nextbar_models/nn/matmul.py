@@ -7,6 +7,7 @@ of the product stays in vector registers while the operands are read where they 
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import binding, ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -105,7 +106,7 @@ _wide_tile, _edge_tile = _tile(2, partial=False), _tile(1, partial=True)
 
 
 @kernel
-def multiply(left: Float32s, right: Float32s, product: Float32s, transposed: bool) -> None:
+def multiply(left: Float32s, right: Float32s, product: Float32s, transposed: np.bool) -> None:
     """The first rows of left · right, or of leftᵀ · right: as many as `product` has."""
     if INTERPRETED:
         product[:] = (left.T if transposed else left)[: len(product)] @ right

@@ -1,7 +1,7 @@
 """The verbs that every training method shares. A new method implements `_present`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,11 +31,21 @@ class Trainer(ABC):
 
     def learn(self, inputs: ArrayLike, targets: ArrayLike, order: ArrayLike | None = None) -> None:
         """Present each example once, or those that `order` lists by index."""
+        self.presenter(inputs, targets)(order)
+
+    def presenter(
+        self, inputs: ArrayLike, targets: ArrayLike
+    ) -> Callable[[ArrayLike | None], None]:
+        """`learn` as a function of the order, so that many epochs check the examples once."""
         x, t = self._examples(inputs, targets)
-        indices = np.arange(len(x)) if order is None else np.array(order, np.int64, ndmin=1)
-        if len(indices) and not 0 <= indices.min() <= indices.max() < len(x):
-            raise ValueError(f"order must hold indices from 0 to {len(x) - 1}")
-        self._advance(x, t, indices)
+
+        def present(order: ArrayLike | None) -> None:
+            indices = np.arange(len(x)) if order is None else np.array(order, np.int64, ndmin=1)
+            if len(indices) and indices.view(np.uint64).max() >= len(x):  # a negative one is huge
+                raise ValueError(f"order must hold indices from 0 to {len(x) - 1}")
+            self._advance(x, t, indices)
+
+        return present
 
     def fit(
         self,

@@ -1,8 +1,10 @@
 """Which backprop trainings fall due in a run of bars, and whether their models take over."""
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import NamedTuple
 
 from nextbar.bars import Bars, Times
@@ -14,7 +16,15 @@ from nextbar.engine.series import Series
 from nextbar.engine.state import Cursor, State
 from nextbar.store.records import Promotion
 from nextbar.system.pool import CORES
-from nextbar_models import MEMBERS, TRAINING_BARS, Challenger, train
+from nextbar_models import (
+    MEMBERS,
+    TRAINING_BARS,
+    Challenger,
+    Examples,
+    examples,
+    train,
+    train_on_examples,
+)
 
 CLUSTER_SECONDS = 600  # a cluster with no workers left never answers
 
@@ -54,13 +64,40 @@ def train_on(
         future.cancel()
 
 
+class SharedExamples:
+    """`train_on` for bars that are all known and never change, as in a replay.
+
+    Until a history outgrows TRAINING_BARS every training starts at its first bar. An example
+    depends only on the bars up to its outcome, so the examples are worked out once for them all.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._earliest = lru_cache(maxsize=1)(_earliest_examples)
+
+    def __call__(self, series: Series, reader: BarReader, training: Training) -> Challenger:
+        with self._lock:
+            earliest = self._earliest(series, reader)
+        if training.through > earliest.time[-1]:
+            return train_on(series, reader, training)
+        known = earliest.through(training.through, series.config.horizons)
+        return train_on_examples(series.config, known, training.members)
+
+
+def _earliest_examples(series: Series, reader: BarReader) -> Examples:
+    bars = reader.bars(series.feed)[:TRAINING_BARS]
+    return examples(series.config, log_returns_of(series, bars, reader)[0])
+
+
 @contextmanager
-def parallel_training(workers: int = CORES) -> Iterator[StartTraining]:
+def parallel_training(
+    workers: int = CORES, run: Callable[[Series, BarReader, Training], Challenger] = train_on
+) -> Iterator[StartTraining]:
     """Runs trainings side by side, as a replay does. One that fails raises."""
     pool = ThreadPoolExecutor(workers, "training")
     try:
         yield lambda series, reader, training: Started(
-            training, pool.submit(train_on, series, reader, training).result
+            training, pool.submit(run, series, reader, training).result
         )
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from nextbar.engine import State, Step, advance, parallel_training
+from nextbar.engine.retraining import SharedExamples
+from nextbar.engine.warmup import compile_kernels
 from nextbar.errors import NextbarError
 from nextbar.formats import csv_header, csv_lines
 from nextbar.research.dataset import Dataset
@@ -28,7 +30,8 @@ def replay(
     """
     series, bars = dataset.series, dataset.bars
     state = State.new(series, int(bars.time[0]) if live_from is None else live_from)
-    with parallel_training() as start_training:
+    compile_kernels()
+    with parallel_training(run=SharedExamples()) as start_training:
         for start in range(0, len(bars), CHUNK_BARS):
             chunk = bars[start : start + CHUNK_BARS]
             step = advance(
