@@ -5,13 +5,16 @@ Contestants take turns on one core, are charged CPU time, and keep their best ro
 
 import math
 import os
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 
 import numpy as np
+from llvmlite import binding  # type: ignore[import-untyped]
 from threadpoolctl import threadpool_limits
 
 from benchmarks.learners_peers import Contestant, Task, installed
@@ -25,12 +28,31 @@ _EXAMPLES = (5_000, 50_000)
 _EPOCHS = 8  # the loss to reach is ours after so many
 _TOLERANCE = 1.02  # rounding alone parts equal runs by about this much
 _ROUNDS = 3
+_AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
+"""Compilers read these as they are imported, so they need a process of their own."""
 
 
-def main() -> None:
+def main(arguments: Sequence[str]) -> None:
+    contestants, absent = installed()
+    default = (new_member(ModelConfig(step_seconds=3600)).sizes, 64)
     with _one_core():
+        if "avx2" in arguments:
+            held = {name: contestants[name] for name in ("nextbar", "JAX") if name in contestants}
+            _time_adam("The same, compiled for AVX2", [default], held)
+            return
         _time_iterations()
-        _time_adam()
+        title = "Adam on a ReLU network, to the same loss: milliseconds (against us, epochs)"
+        _time_adam(title, [default, ((64, 128, 64, 1), 128)], contestants)
+    for name in absent:
+        print(f"{name} is not installed, so it was not measured.", flush=True)
+    if binding.get_host_cpu_features().get("avx512f"):
+        command = [sys.executable, "-m", "benchmarks.learners", "avx2"]
+        subprocess.run(command, env=os.environ | _AVX2, check=True)
 
 
 @contextmanager
@@ -61,9 +83,11 @@ def _time_iterations() -> None:
     print_table(title, ["Network", "SGD", "Fast", "LiteralFast"], rows)
 
 
-def _time_adam() -> None:
-    contestants, absent = installed()
-    networks = ((new_member(ModelConfig(step_seconds=3600)).sizes, 64), ((64, 128, 64, 1), 128))
+def _time_adam(
+    title: str,
+    networks: Sequence[tuple[tuple[int, ...], int]],
+    contestants: Mapping[str, Callable[[Task], Contestant]],
+) -> None:
     rows = []
     for sizes, batch in networks:
         for count in _EXAMPLES:
@@ -71,10 +95,7 @@ def _time_adam() -> None:
             target_loss, results = _race(task, list(contestants.values()))
             cells = [_cell(seconds, epochs, results[0][0]) for seconds, epochs in results]
             rows.append([_name(sizes), str(batch), f"{count:,}", f"{target_loss:.4f}", *cells])
-    title = "Adam on a ReLU network, to the same training loss: milliseconds (against us, epochs)"
     print_table(title, ["Network", "Batch", "Examples", "Loss", *contestants], rows)
-    for name in absent:
-        print(f"{name} is not installed, so it was not measured.")
 
 
 def _race(
@@ -135,4 +156,4 @@ def _name(sizes: Sequence[int]) -> str:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

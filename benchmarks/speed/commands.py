@@ -1,4 +1,4 @@
-"""The commands, on simulated bars."""
+"""The commands, on simulated bars, and on SPY_1d where the market data is at hand."""
 
 import os
 from collections.abc import Iterator
@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.neural_network import MLPRegressor
 
+from benchmarks.forecasts.histories import BARS
+from benchmarks.speed import released
 from benchmarks.speed.measure import Line, command, format_seconds, time_line, timed
 from nextbar.files import read_bars
 from nextbar.sources.simulated import simulated_bars
@@ -28,19 +30,29 @@ def replay(folder: Path, scale: int) -> Iterator[Line]:
     count = 100_000 * scale
     file = csv_file(folder, count, Timeframe.M5)
     options = "--retrain-every", 10 * count, "--out", folder / "rows.csv"
-    ours, peer = command("replay", file, *options, rounds=3) / count, _scikit_learn_a_bar()
+    seconds = command("replay", file, *options, rounds=3 if scale == 1 else 1)
+    ours, peer = seconds / count, _scikit_learn_a_bar()
     measured = f"{ours * 1e6:.1f} µs a bar against {peer * 1e6:.0f}: {peer / ours:.0f}x"
     yield Line(f"`replay` of {count:,} bars, backprop aside", measured)
 
 
 def nightly_replay(folder: Path, scale: int) -> Iterator[Line]:
-    count, timeframe = 5_000 * scale, Timeframe.D1 if scale == 1 else Timeframe.H1
-    seconds = command("replay", csv_file(folder, count, timeframe))
-    yield time_line(f"`replay` of {count:,} {timeframe} bars, retraining nightly", seconds)
+    if scale > 1:
+        count = 2_000 * scale  # more than a training sees
+        seconds = command("replay", csv_file(folder, count, Timeframe.H1))
+        yield time_line(f"`replay` of {count:,} 1h bars, retraining nightly", seconds)
+        return
+    file, name = BARS / "SPY_1d.csv.gz", "SPY_1d"
+    if not file.exists():
+        file, name = csv_file(folder, 5_000, Timeframe.D1), "5,000 simulated 1d bars"
+    old = released.variables(folder)
+    command("replay", csv_file(folder, 400, Timeframe.D1), rounds=1, **old)  # compiles
+    ours, theirs = command("replay", file), command("replay", file, rounds=1, **old)
+    yield released.comparison(f"`replay` of {name}, retraining nightly", ours, theirs)
 
 
 def evaluating(folder: Path, scale: int) -> Iterator[Line]:
-    files = [csv_file(folder, 5_000, Timeframe.H1, seed) for seed in range(10 * scale)]
+    files = [csv_file(folder, 5_000, Timeframe.H1, seed) for seed in range(min(10 * scale, 30))]
     before = os.times()
     seconds = command("evaluate", *files, "--horizon", 20)
     after = os.times()
@@ -67,9 +79,12 @@ def starting(folder: Path, scale: int) -> Iterator[Line]:
     yield time_line(f"`check` on {5_000 * scale:,} bars", command("check", file, rounds=5))
     if scale == 1:
         yield time_line("`--help`", command("--help", rounds=9))
-        options = "--retrain-every", 10_000
-        cold = command("replay", file, *options, NUMBA_CACHE_DIR=str(folder / "kernels"))
-        yield time_line("A first `replay`, which compiles", cold)
+        short, work = csv_file(folder, 400, Timeframe.D1), "A first `replay`, which compiles"
+        arguments = "replay", short, "--retrain-every", 10_000
+        ours = command(*arguments, NUMBA_CACHE_DIR=str(folder / "kernels"))
+        old = released.variables(folder) | {"NUMBA_CACHE_DIR": str(folder / "released-kernels")}
+        theirs = command(*arguments, rounds=1, **old)
+        yield released.comparison(work, ours, theirs)
 
 
 def _scikit_learn_a_bar() -> float:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks.speed.measure import Line, format_seconds
 from tests.support.running import environment
 
 COMMIT = "0d237bd"
@@ -36,3 +37,9 @@ def run(parent: Path, *arguments: object) -> str:
     """What Python prints when it runs the released code with these arguments."""
     env = environment(**variables(parent))
     return subprocess.check_output(python(*arguments), env=env, text=True)
+
+
+def comparison(work: str, ours: float, theirs: float) -> Line:
+    """A row with this version's seconds, the released one's, and how many times as fast we are."""
+    times = f"{format_seconds(ours)} against {format_seconds(theirs)} released"
+    return Line(work, f"{times}: {theirs / ours:.2f}x")

@@ -5,11 +5,21 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.speed import fleet
+from benchmarks.speed import fleet, released
 from benchmarks.speed.measure import Line, peak_memory, time_line, timed
 from nextbar.live.service import Service
 from nextbar.timeframes import DAY
 from tests.support.running import opened
+
+# The released version's own benchmark of the same night, made to give its seconds unrounded.
+_RELEASED_NIGHT = """
+import pathlib, sys
+from benchmarks.speed import service
+from nextbar.engine.kernels import warm_up
+warm_up()
+service.within = lambda work, seconds, goal: seconds
+print(next(service.nightly(pathlib.Path(sys.argv[1]), 1)))
+"""
 
 
 def closing_together(folder: Path, scale: int) -> Iterator[Line]:
@@ -38,8 +48,12 @@ def nightly(folder: Path, scale: int) -> Iterator[Line]:
     count = 1_000 * scale
     data_dir = fleet.prepared_store(folder, count)
     both = seconds(count, 2)
-    yield time_line(f"Nightly training of {count:,} series of 5,000 bars", both)
-    if scale == 1:
+    work = f"Nightly training of {count:,} series of 5,000 bars"
+    if scale > 1:
+        yield time_line(work, both)
+    else:
+        theirs = released.run(folder, "-c", _RELEASED_NIGHT, released.checkout(folder))
+        yield released.comparison(work, both, float(theirs))
         gain = seconds(count // 4, 1) * 4 / both
         yield Line("The same, two cores against one (on a quarter of them)", f"{gain:.2f}x")
 

@@ -53,9 +53,7 @@ def inlined(function: _Function) -> _Function:
     numba optimises a kernel anew with all that it calls, so each level of calls above a large
     loop costs up to a second of compiling. This takes a level away.
     """
-    if INTERPRETED:
-        return cast(_Function, _interpreted(function))
-    return cast(_Function, numba.njit(inline="always", error_model="numpy", _nrt=False)(function))
+    return _compile(function, inline="always")
 
 
 def _compile(function: _Function, **overrides: Any) -> _Function:
@@ -66,14 +64,16 @@ def _compile(function: _Function, **overrides: Any) -> _Function:
     # iteration of `Fast` or `SGD` on an 8-16-2 network takes about 15% longer.
     options: Any = {"fastmath": False, "_nrt": False, **overrides}
     options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    if "inline" in options:  # numba inlines only its own dispatchers
+        return cast(_Function, numba.njit(cache=True, **options)(function))
     return cast(_Function, _Kernel(function, options))
 
 
 class _Kernel:
     """A function that is compiled in one form for Python to call, and in another for kernels.
 
-    Most are only called by kernels. Their form has no code to unpack Python's objects, which
-    takes longer to compile than the function does, and is cached only as part of its callers.
+    Most are only called by kernels. Their form needs no code to unpack Python's objects, and is
+    cached only as part of its callers.
     """
 
     def __init__(self, function: Callable[..., Any], options: Any) -> None:
@@ -90,7 +90,8 @@ class _Kernel:
 
     @functools.cached_property
     def for_kernels(self) -> Any:
-        return numba.njit(no_cpython_wrapper=True, **self._options)(self._function)
+        options = self._options | {"no_cpython_wrapper": True}
+        return numba.njit(**options)(self._function)
 
 
 @typeof_impl.register(_Kernel)

@@ -22,6 +22,7 @@ def main() -> None:
     inputs = np.zeros((1, network.sizes[0]), np.float32)
     OnlineModel(config).advance(inputs[:0], np.zeros(0, SCALED_BAR))
     Adam(network).learn(inputs, network.predict(inputs))
+    gc.freeze()  # or the exit, which the first process waits for, would collect it all
 
 
 if __name__ == "__main__":

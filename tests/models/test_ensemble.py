@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nextbar_models import MEMBERS, TRAINING_BARS, Ensemble, Forecaster, train
+from nextbar_models import MEMBERS, TRAINING_BARS, Ensemble, Forecaster, examples, train
 from tests.models.markets import HOURLY, market
 
 RETURNS = market(3_100, clustering=0.5)
@@ -79,3 +79,8 @@ def test_fresh_members_replace_the_oldest():
 def test_weights_of_the_wrong_shape_are_refused(shape):
     with pytest.raises(ValueError, match="must have the shape"):
         Ensemble(HOURLY, np.zeros(shape))
+
+
+def test_examples_cut_from_a_longer_history_are_those_of_the_shorter_one():
+    cut = examples(HOURLY, RETURNS).through(int(RETURNS.time[699]), HOURLY.horizons)
+    np.testing.assert_equal(vars(cut), vars(examples(HOURLY, RETURNS[:700])))

@@ -118,7 +118,8 @@ def train_on_examples(config: ModelConfig, known: Examples, members: int) -> Cha
     first_held_out, compared = rows[-held_out], rows[-min(held_out, HELD_OUT_BARS) :]
     targets = _targets(config, known, rows)
     stages = (_closed_by(first_held_out, config, rows[:-held_out], targets), targets)
-    features = known.features.take(rows, axis=0)
+    unbroken = rows[0] + len(rows) == len(known.time)  # as most histories are, which spares a copy
+    features = known.features[rows[0] :] if unbroken else known.features[rows]
     ends = np.cumsum(np.exp2(np.arange(len(rows)) / _HALF_LIFE_BARS))
     random = np.random.default_rng([config.seed, int(known.time[-1]) % 2**64])
     trained = [_train_member(config, features, stages, ends, random) for _ in range(members)]

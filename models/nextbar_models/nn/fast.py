@@ -281,7 +281,7 @@ def _of(layer: Row, group: _Group, buffer: Float32s) -> Any:
 
 
 @counted_kernel
-def _corner(layer: Row, weights: Float32s, row: int, column: int) -> Any:
+def _corner(layer: Row, weights: Float32s, row: int, column: int | np.int64) -> Any:
     """The layer's matrix from this element on. Its shape stays whole: only its stride counts."""
     first = layer.weights_at + row * layer.outputs + column
     return view(weights, first, (layer.inputs + 1, layer.outputs))

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import NamedTuple
 
 from nextbar.bars import Bars, Times
@@ -73,20 +72,22 @@ class SharedExamples:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._earliest = lru_cache(maxsize=1)(_earliest_examples)
+        self._kept: tuple[Series, BarReader, Examples] | None = None
 
     def __call__(self, series: Series, reader: BarReader, training: Training) -> Challenger:
-        with self._lock:
-            earliest = self._earliest(series, reader)
+        earliest = self._earliest(series, reader)
         if training.through > earliest.time[-1]:
             return train_on(series, reader, training)
         known = earliest.through(training.through, series.config.horizons)
         return train_on_examples(series.config, known, training.members)
 
-
-def _earliest_examples(series: Series, reader: BarReader) -> Examples:
-    bars = reader.bars(series.feed)[:TRAINING_BARS]
-    return examples(series.config, log_returns_of(series, bars, reader)[0])
+    def _earliest(self, series: Series, reader: BarReader) -> Examples:
+        with self._lock:
+            if self._kept is None or self._kept[:2] != (series, reader):  # as when hours are found
+                bars = reader.bars(series.feed)[:TRAINING_BARS]
+                log_returns = log_returns_of(series, bars, reader)[0]
+                self._kept = series, reader, examples(series.config, log_returns)
+            return self._kept[2]
 
 
 @contextmanager

@@ -67,7 +67,7 @@ def _compile_kernels() -> None:
     announce_compilation()
     second = _SecondCompiler()
     try:
-        with event.install_listener("numba:compile", second):  # type: ignore[no-untyped-call]
+        with event.install_listener("numba:compile", second):
             _replay(2)  # too few bars to train on
         if second.process:
             second.process.wait()
