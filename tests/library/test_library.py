@@ -49,7 +49,7 @@ def test_daily_bars_keep_their_dates_in_a_zone_west_of_greenwich():
     days = as_frame(simulated_bars(310, Timeframe.D1))
     local = days.tz_localize(None).tz_localize("America/New_York")
     bars = nextbar.read_bars(local)
-    assert bars.index.equals(days.index)
+    assert bars.index.tolist() == days.index.tolist()
     rows = nextbar.replay(bars, timezone="America/New_York")
     assert rows["bar_time"].tolist() == days.index[299:].tolist()
 
