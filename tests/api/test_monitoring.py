@@ -64,3 +64,9 @@ def test_a_series_shows_its_state_model_feasibility_and_record(served):
     assert (idle["state"], idle["record"], idle["feasibility"]) == ("warming_up", None, None)
     (decision,) = served.http.get("/v1/series/X/1h/promotions").json()
     assert (decision["model"], decision["promoted"]) == (row["model"], True)
+
+
+def test_a_symbol_stays_text_in_the_metrics(served):
+    symbol = 'A"} 1 {B'
+    served.service.add_series(symbol, "1h", {"source": "push"})
+    assert metric(served, "nextbar_series_failing", symbol=symbol) == 0

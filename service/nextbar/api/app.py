@@ -78,7 +78,7 @@ class MetricsMiddleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         began = time.perf_counter()
 
         def timed(message: Message) -> Awaitable[None]:
@@ -88,7 +88,7 @@ class MetricsMiddleware:
                 self._service.count_request(route, status, time.perf_counter() - began)
             return send(message)
 
-        await self._app(scope, receive, timed)
+        return self._app(scope, receive, timed)
 
 
 async def page(request: Request) -> Response:

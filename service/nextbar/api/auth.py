@@ -1,7 +1,7 @@
 """The access rules: who needs the token, and which Host is refused."""
 
 import hmac
-from collections.abc import Container
+from collections.abc import Awaitable, Container
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -23,8 +23,8 @@ class AuthMiddleware:
         self._app, self._token, self._public_paths = app, token.encode(), public_paths
         self._exposed = not is_loopback(host)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._refusal(scope) or self._app)(scope, receive, send)
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return (self._refusal(scope) or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = dict(scope["headers"])

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import suppress
 from typing import Annotated
 
@@ -109,7 +109,7 @@ class LatestRowMiddleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         app, service = self._app, self._service
         before, _, name = scope["path"].partition("/v1/forecasts/")
         query = _PLAIN_QUERY.fullmatch(scope["query_string"])
@@ -119,7 +119,7 @@ class LatestRowMiddleware:
             if feed and (row := service.latest(feed, int(query[1] or 1))):
                 scope["endpoint"] = latest  # names the route in the metrics
                 app = _latest_row(scope, row, service.clock(), as_csv=query[2] == b"csv")
-        await app(scope, receive, send)
+        return app(scope, receive, send)
 
 
 def _latest_row(scope: Scope, cached: CachedForecast, now: float, *, as_csv: bool) -> Response:

@@ -9,7 +9,7 @@ import socket
 import time
 from http import HTTPStatus
 from operator import attrgetter
-from typing import cast
+from typing import Any, cast
 
 import uvicorn
 from pydantic import SecretStr
@@ -40,6 +40,36 @@ def listening_socket(settings: Settings) -> socket.socket:
         ) from None
 
 
+class _PairedWrites:
+    """A transport that sends a response's head and body in one system call, not in two.
+
+    It holds a write back until the next one, or at most until the event loop's next turn.
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self._held = transport, loop, b""
+        self.is_closing = transport.is_closing  # asked for each request, and __getattr__ is slow
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._held:
+            held, self._held = self._held, b""
+            self._transport.writelines((held, data))
+        else:
+            self._held = data
+            self._loop.call_soon(self._flush)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if self._held and not self.is_closing():
+            self.write(b"")
+
+
 class _Protocol(HttpToolsProtocol):
     """HTTP with limits that uvicorn lacks: on headers, on connections and on a request's time."""
 
@@ -48,7 +78,7 @@ class _Protocol(HttpToolsProtocol):
     """When the request that is awaited must have come in full, by `time.monotonic`."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(cast(asyncio.Transport, _PairedWrites(transport, self.loop)))
         self.due = time.monotonic() + REQUEST_SECONDS
         if len(self.connections) > most_connections():
             # The one that has kept us waiting longest makes room; this one, if no other does.
