@@ -82,7 +82,8 @@ class _Protocol(HttpToolsProtocol):
         self.due = time.monotonic() + REQUEST_SECONDS
         if len(self.connections) > most_connections():
             # The one that has kept us waiting longest makes room; this one, if no other does.
-            min(_ours(self.connections), key=attrgetter("due")).refuse(
+            idle = (c for c in _ours(self.connections) if c is not self and c._awaits_request())
+            min(idle, key=attrgetter("due"), default=self).refuse(
                 HTTPStatus.TOO_MANY_REQUESTS, "the service has too many connections"
             )
 
