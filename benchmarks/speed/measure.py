@@ -25,11 +25,6 @@ def time_line(work: str, seconds: float) -> Line:
     return Line(work, format_seconds(seconds))
 
 
-def released_line(work: str, seconds: float, released: float) -> Line:
-    times = f"{format_seconds(seconds)} against {format_seconds(released)} released"
-    return Line(work, f"{times}: {released / seconds:.2f}x")
-
-
 def format_seconds(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 

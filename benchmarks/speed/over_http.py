@@ -18,7 +18,6 @@ from benchmarks.speed.measure import (
     Line,
     format_seconds,
     peak_memory,
-    released_line,
     time_line,
     timed,
     timed_get,
@@ -67,8 +66,12 @@ def monitoring(folder: Path, scale: int) -> Iterator[Line]:
             fleet.close_bars(service)
             first.append(timed_get(service, "/metrics", 1))
         between = timed_get(service, "/metrics", 5)
-        yield released_line(f"`/metrics`, {MONITORED:,} series, between bars", between, theirs)
-        yield released_line("The first after all have closed", statistics.median(first), theirs)
+        yield released.comparison(
+            f"`/metrics`, {MONITORED:,} series, between bars", between, theirs
+        )
+        yield released.comparison(
+            "The first after all have closed", statistics.median(first), theirs
+        )
         yield time_line(f"`/readyz`, {MONITORED:,} series", timed_get(service, "/readyz"))
         for path in ("/metrics", "/readyz", "/v1/series"):
             yield _held_up(service, path)

@@ -14,7 +14,6 @@ from benchmarks.speed import released, wrk
 from benchmarks.speed.measure import (
     Line,
     format_seconds,
-    released_line,
     time_line,
     timed,
     timed_get,
@@ -46,7 +45,7 @@ def one_series(folder: Path, scale: int) -> Iterator[Line]:
         _load(service, bars[:history])
         for form, seconds in ours.items():
             theirs = timed_get(service, f"{HISTORY}&format={form}")
-            yield released_line(f"10,000 history rows, as {form.upper()}", seconds, theirs)
+            yield released.comparison(f"10,000 history rows, as {form.upper()}", seconds, theirs)
 
 
 def rebuilding(folder: Path, scale: int) -> Iterator[Line]:
