@@ -1,6 +1,7 @@
 """Turns bars into feature rows, one bar at a time and from the past alone."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,14 +24,18 @@ from nextbar_models.series import LogReturns, ModelConfig
 _STATE = struct(baseline=BASELINE, columns=columns.COLUMN_STATE, later_calendar=CALENDAR)
 
 
+@cache  # a live series is copied for each bar
+def _constants(config: ModelConfig) -> tuple[Float32s, Rows]:
+    return columns.gains(config), level_mixes(config.horizons, config.step_seconds)
+
+
 class Features:
     """An online feature extractor. `memory` is one element of `Features.layout(config)`."""
 
     def __init__(self, config: ModelConfig, memory: Rows | None = None) -> None:
         memory = np.zeros(1, self.layout(config)) if memory is None else memory
         self._config = config
-        self._gains = columns.gains(config)
-        self._mixes = level_mixes(config.horizons, config.step_seconds)
+        self._gains, self._mixes = _constants(config)
         self._state = memory["state"]
         self._pauses = (memory["pauses"][0], memory["closures"][0])
         row = memory["latest"]
