@@ -31,7 +31,8 @@ _ROUNDS = 3
 _AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "",
-    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    # XLA's YNNPACK products use AVX-512 whatever it is told, so oneDNN's take their place.
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type=",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
 }
 """Compilers read these as they are imported, so they need a process of their own."""

@@ -9,7 +9,7 @@ from nextbar_models.nn.matmul import multiply, transpose
 @pytest.mark.parametrize("transposed", [False, True])
 def test_multiplies_every_shape_and_writes_nowhere_else(transposed):
     random = np.random.default_rng(0)
-    for height, depth, width in product([1, 5, 6, 7, 33], [1, 17], range(1, 70)):
+    for height, depth, width in product([1, 4, 5, 6, 7, 8, 14, 33], [1, 17], range(1, 70)):
         left = random.standard_normal((height + 1, depth), np.float32)
         right = random.standard_normal((depth, width), np.float32)
         room = np.full((height + 20, width), np.nan, np.float32)

@@ -21,7 +21,9 @@ if _FEATURES is None:  # numba compiles for this processor unless it is told of 
 _LANES = 16 if "+avx512f" in _FEATURES else 8
 # A tile is so many rows by two vectors. With the operands, six fill the registers of AVX2.
 _ROWS = 8 if _LANES == 16 else 6
+_FEW_ROWS = 4  # of the tiles that finish a product where whole ones would overhang
 _SQUARE = 8  # the side of a block that is transposed in registers
+_LINE = 16  # floats in a cache line
 _VECTOR = ir.VectorType(ir.FloatType(), _LANES)
 _INDEX = ir.IntType(64)
 _FUSED = ("contract",)
@@ -64,8 +66,8 @@ class _Strip:
         return self._builder.gep(matrix.data, [offset]), ir.IntType(32)(4), self._mask
 
 
-def _tile(vectors: int, partial: bool) -> Any:
-    """An intrinsic that fills `_ROWS` rows of the product, so many vectors wide."""
+def _tile(row_count: int, vectors: int, partial: bool) -> Any:
+    """An intrinsic that fills so many rows of the product, so many vectors wide."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         left, right, product = (
@@ -77,8 +79,8 @@ def _tile(vectors: int, partial: bool) -> Any:
         height, width = _emit.unpack_tuple(builder, product.shape)
         columns = [builder.add(column, _INDEX(n * _LANES)) for n in range(vectors)]
         strips = [_Strip(builder, first, width, partial) for first in columns]
-        # Rows past the end repeat the last one, which spares a second kind of tile.
-        rows = [builder.add(top, _INDEX(n)) for n in range(_ROWS)]
+        # Rows past the end repeat the last one, which spares a tile of every height.
+        rows = [builder.add(top, _INDEX(n)) for n in range(row_count)]
         last = builder.sub(height, _INDEX(1))
         rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
         totals = [[_emit.alloca_once_value(builder, _VECTOR(None)) for _ in strips] for _ in rows]
@@ -102,7 +104,8 @@ def _tile(vectors: int, partial: bool) -> Any:
     return intrinsic(tile)
 
 
-_wide_tile, _edge_tile = _tile(2, partial=False), _tile(1, partial=True)
+_wide_tile, _edge_tile = _tile(_ROWS, 2, partial=False), _tile(_ROWS, 1, partial=True)
+_short_tile = _tile(_FEW_ROWS, 2, partial=False)
 
 
 @kernel
@@ -114,9 +117,16 @@ def multiply(left: Float32s, right: Float32s, product: Float32s, transposed: np.
     down, across = (1, left.shape[1]) if transposed else (left.shape[1], 1)
     height, width = product.shape
     edge = width - width % (2 * _LANES)
-    for top in range(0, height, _ROWS):
+    top = 0
+    while top < height:
+        short = height - top <= _FEW_ROWS or _ROWS < height - top <= 2 * _FEW_ROWS
         for column in range(0, edge, 2 * _LANES):
-            _wide_tile(left, right, product, down, across, top, column)
+            if short:
+                _short_tile(left, right, product, down, across, top, column)
+            else:
+                _wide_tile(left, right, product, down, across, top, column)
+        top += _FEW_ROWS if short else _ROWS
+    for top in range(0, height, _ROWS):
         for column in range(edge, width, _LANES):
             _edge_tile(left, right, product, down, across, top, column)
 
@@ -179,3 +189,26 @@ def transpose(rows: Float32s, chosen: Integers, columns: Float32s) -> None:
         for column in range(0, width, _SQUARE):
             left = column if column + _SQUARE < width else width - _SQUARE
             _transpose_square(rows, chosen, columns, top, left)
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        read, second_level, is_data = map(ir.IntType(32), (0, 2, 1))
+        place = builder.gep(data, [arguments[1]])
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, read, second_level, is_data)
+
+    return numba.void(array, numba.int64), generate
+
+
+_prefetch_element: Any = intrinsic(_prefetch)
+
+
+@kernel
+def prefetch(rows: Float32s, chosen: Integers) -> None:
+    """Start the chosen rows on their way from memory, without waiting for them."""
+    if not INTERPRETED:
+        width = rows.shape[1]
+        for row in chosen:
+            for column in range(0, width + _LINE - 1, _LINE):
+                _prefetch_element(rows, row * width + column)

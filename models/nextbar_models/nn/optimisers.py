@@ -10,6 +10,7 @@ from nextbar_models.compiled import Float32s, Integers, Rows, clip, kernel, vect
 from nextbar_models.nn import network as net
 from nextbar_models.nn.backprop import Workspace, find_gradient, output_deltas
 from nextbar_models.nn.losses import Loss
+from nextbar_models.nn.matmul import prefetch
 from nextbar_models.nn.network import Perceptron
 from nextbar_models.nn.trainer import Trainer
 
@@ -80,6 +81,7 @@ def _pass_back(
 
 
 _MEAN_MEMORY, _SQUARE_MEMORY, _EPSILON = 0.9, 0.999, 1e-8
+_CACHED_INPUTS = 1_000_000  # fewer stay in the cache, and fetching them ahead only costs time
 _NEVER_ZERO = 1e-15  # or a dead unit's moments would decay into subnormal numbers, which are slow
 
 
@@ -141,7 +143,10 @@ def _adam(
     work: Workspace,
 ) -> int:
     for start in range(0, len(order), batch):
-        chosen = order[start : start + batch]
+        chosen, coming = order[start : start + batch], order[start + batch : start + 2 * batch]
+        if inputs.size > _CACHED_INPUTS:
+            prefetch(inputs, coming)
+            prefetch(targets, coming)
         find_gradient(layers, weights, loss, levels, inputs, targets, chosen, work)
         steps += 1
         unbiased = math.sqrt(1 - _SQUARE_MEMORY**steps) / (1 - _MEAN_MEMORY**steps)
