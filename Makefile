@@ -49,10 +49,10 @@ install: $(UV)
 install-dev: $(UV)
 	$(SYNC) --all-extras
 
-# PyTorch stays out of the lock file, which would pin gigabytes of CUDA for it.
+# PyTorch and Chronos, which needs it, stay out of the lock file: it would pin gigabytes of CUDA.
 install-bench: $(UV)
 	$(SYNC) --all-extras --group bench
-	.tools/bin/pip --python $(BIN)/python install --quiet torch==2.13.0
+	.tools/bin/pip --python $(BIN)/python install --quiet torch==2.13.0 chronos-forecasting==3.0.0
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks.forecasts import asks_for_tuning
+from benchmarks.forecasts import argument_parser
 from benchmarks.forecasts.histories import ABSENT, BARS, ZONES, first_scored, real, simulated
 from benchmarks.tables import Measurement, print_measurements, print_table
 from nextbar.research.dataset import Dataset
@@ -142,4 +142,4 @@ def _seconds(run: Callable[[], object]) -> float:
 
 
 if __name__ == "__main__":
-    main(asks_for_tuning())
+    main(argument_parser().parse_args().tuning)

@@ -1,3 +1,8 @@
-from benchmarks.forecasts import asks_for_tuning, main
+from benchmarks.forecasts import argument_parser, main
 
-main(asks_for_tuning())
+parser = argument_parser()
+parser.add_argument(
+    "--no-chronos", action="store_true", help="go without Chronos-2 and its download"
+)
+arguments = parser.parse_args()
+main(arguments.tuning, with_chronos=not arguments.no_chronos)

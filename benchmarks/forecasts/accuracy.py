@@ -7,29 +7,37 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.forecasts import peers
+from benchmarks.forecasts.cache import cached
+from benchmarks.forecasts.comparisons import SETS, of_sets, paired, ratio, with_interval
 from benchmarks.forecasts.histories import DAILY, INTRADAY, first_scored, forecasts, real
+from benchmarks.forecasts.pretrained import chronos
 from benchmarks.tables import Measurement, print_measurements, print_table
 from nextbar.research.dataset import Dataset
+from nextbar.research.intervals import Pair
 from nextbar_models import QUANTILES, Forecaster, examples
 from nextbar_models.compiled import Float64s, Rows
 from nextbar_models.series import CLOSE, HIGH, LOW
 
-_SETS = {"Intraday": list(INTRADAY), "Daily": list(DAILY)}
-_GARCH, _HAR = "Quantile loss / GARCH-t", "Height error / HAR"
-_TREES = ("Quantile loss / LightGBM", "Height error / LightGBM")
+_SCORES = ("Quantile loss", "Height error")
+# Each is a peer for the quantiles and one for the height.
+_PLAIN, _SEASONAL = ("GARCH-t", "HAR"), ("seasonal GJR-GARCH", "seasonal HAR")
+_CHRONOS, _TREES = ("Chronos-2", "Chronos-2"), ("LightGBM", "LightGBM")
 _COVERAGE, _BRIER = "q10 to q90 covers", "Brier / 0.25"
 _VARIANTS = ("Nightly alone", "Fast alone", "Both")
 _RETRAINED_NIGHTLY = ("ROSN_1h", "ROSN_1d")
 
+Pairs = dict[tuple[str, str], Pair]
+"""One series' losses, by score and peer."""
+
 
 class Losses(NamedTuple):
-    """Mean pinball loss, and mean absolute error of the height."""
+    """Each scored bar's mean pinball loss, and absolute error of the height."""
 
-    quantile: float
-    height: float
+    quantile: Float64s
+    height: Float64s
 
-    def over(self, other: "Losses") -> "Losses":
-        return Losses(self.quantile / other.quantile, self.height / other.height)
+    def over(self, other: "Losses") -> list[float]:
+        return [ours.mean() / theirs.mean() for ours, theirs in zip(self, other, strict=True)]
 
 
 class Outcomes:
@@ -39,13 +47,14 @@ class Outcomes:
         prices = dataset.log_returns().prices
         first = first_scored(len(prices))
         self._rows = slice(first - 1, None)
+        self.time = dataset.bars.time[first:]
         self.returns = prices[first:, CLOSE]
         self._heights = prices[first:, HIGH] - prices[first:, LOW]
 
     def losses(self, quantiles: Float64s, heights: Float64s) -> Losses:
         errors, levels = self.returns[:, None] - quantiles[self._rows], np.array(QUANTILES)
         pinball = np.maximum(levels * errors, (levels - 1) * errors)
-        return Losses(pinball.mean(), np.abs(heights[self._rows] - self._heights).mean())
+        return Losses(pinball.mean(axis=1), np.abs(heights[self._rows] - self._heights))
 
     def losses_of(self, predicted: Rows) -> Losses:
         return self.losses(predicted["quantiles"], predicted["expected_height"])
@@ -60,59 +69,72 @@ class Outcomes:
         return float(np.mean(errors[self.returns != 0] ** 2))
 
 
-def report(tuning: bool) -> None:
-    measured = {name: _measure(real(name, tuning)) for name in INTRADAY | DAILY}
-    table = pd.DataFrame(measured).T
-    means = pd.DataFrame({name: table.loc[members].mean() for name, members in _SETS.items()}).T
-    columns = [_GARCH, _HAR, *_TREES, _COVERAGE, _BRIER]
-    title = "Real series, tuning bars only" if tuning else "Real series"
-    print_table(title, ["Series", *columns], table[columns].itertuples())
+def report(tuning: bool, with_chronos: bool) -> None:
+    pairs, figures = {}, {}
+    for name in INTRADAY | DAILY:
+        pairs[name], figures[name] = _measure(real(name, tuning), with_chronos)
+    _report_peers(pd.DataFrame({name: pd.Series(each) for name, each in pairs.items()}))
+    table = pd.DataFrame(figures).T
+    columns = [_COVERAGE, _BRIER]
+    print_table("Calibration", ["Series", *columns], table[columns].itertuples())
+    means = pd.DataFrame({name: table.loc[members].mean() for name, members in SETS.items()}).T
     columns = [f"{variant}: {loss}" for loss in Losses._fields for variant in _VARIANTS]
     print_table("Each method, over GARCH-t and HAR", ["Set", *columns], means[columns].itertuples())
     nightly = [item for name in _RETRAINED_NIGHTLY for item in _nightly(name, tuning)]
-    print_measurements("Summary of the real series", [*_of_sets(means), *_of_each(table), *nightly])
+    print_measurements("Every night / every 500 bars", nightly)
 
 
-def _measure(dataset: Dataset) -> dict[str, float]:
-    log_returns, config, outcomes = dataset.log_returns(), dataset.series.config, Outcomes(dataset)
-    heights = log_returns.prices[:, HIGH] - log_returns.prices[:, LOW]
-    standard = outcomes.losses(peers.garch(log_returns.prices[:, CLOSE]), peers.har(heights))
-    trees = outcomes.losses(*peers.boosted(examples(config, log_returns)))
-    both = forecasts(dataset)
+def _report_peers(pairs: pd.DataFrame) -> None:
+    """`pairs` has a row for each score and peer, and a column for each series."""
+    for score in _SCORES:
+        by_peer = pairs.loc[score]
+        rows = [
+            (peer, *map(with_interval, of_sets(row.to_dict()))) for peer, row in by_peer.iterrows()
+        ]
+        print_table(f"{score} over each peer's, with 95% intervals", ["Peer", *SETS], rows)
+        ratios = by_peer.map(ratio).T
+        print_table(f"{score} of each series", ["Series", *ratios], ratios.itertuples())
+
+
+def _measure(dataset: Dataset, with_chronos: bool) -> tuple[Pairs, dict[str, float]]:
+    outcomes, both = Outcomes(dataset), forecasts(dataset)
     ours = outcomes.losses_of(both)
-    figures = dict(
-        zip((_GARCH, _HAR, *_TREES), (*ours.over(standard), *ours.over(trees)), strict=True)
-    )
-    figures |= {_COVERAGE: outcomes.coverage(both), _BRIER: outcomes.brier(both) / 0.25}
+    theirs = {names: outcomes.losses(*said) for names, said in _peers(dataset, with_chronos)}
+    pairs = {
+        (score, names[k]): paired(outcomes.time, ours[k], losses[k])
+        for k, score in enumerate(_SCORES)
+        for names, losses in theirs.items()
+    }
+    figures = {_COVERAGE: outcomes.coverage(both), _BRIER: outcomes.brier(both) / 0.25}
     # The service always trains a nightly model, so the fast method alone is run without it.
     alone = (
         forecasts(dataset, fast_say=False),
-        Forecaster(config).advance(log_returns, None)[:-1, 0],
+        Forecaster(dataset.series.config).advance(dataset.log_returns(), None)[:-1, 0],
     )
     for variant, predicted in zip(_VARIANTS, (*alone, both), strict=True):
-        ratios = outcomes.losses_of(predicted).over(standard)
-        figures |= {f"{variant}: {loss}": ratio for loss, ratio in ratios._asdict().items()}
-    return figures
+        ratios = outcomes.losses_of(predicted).over(theirs[_PLAIN])
+        figures |= {f"{variant}: {loss}": ratios[k] for k, loss in enumerate(Losses._fields)}
+    return pairs, figures
 
 
-def _of_sets(means: pd.DataFrame) -> Iterator[Measurement]:
-    for name, mean in means.iterrows():
-        for figure in (_GARCH, _HAR, *_TREES):
-            yield Measurement(f"{name}: {figure}", mean[figure])
-        cost = mean["Both: quantile"] / mean["Nightly alone: quantile"]
-        yield Measurement(f"{name}: Quantile loss, both methods / nightly alone", cost)
-
-
-def _of_each(table: pd.DataFrame) -> Iterator[Measurement]:
-    yield Measurement(f"Worst series: {_GARCH}", table[_GARCH].max())
-    yield Measurement("Lowest coverage", table[_COVERAGE].min(), ".1%")
-    yield Measurement("Highest coverage", table[_COVERAGE].max(), ".1%")
-    yield Measurement(f"Worst series: {_BRIER}", table[_BRIER].max())
+def _peers(
+    dataset: Dataset, with_chronos: bool
+) -> Iterator[tuple[tuple[str, str], tuple[Float64s, Float64s]]]:
+    """Their names, and their quantiles and heights."""
+    log_returns = dataset.log_returns()
+    prices, slots = log_returns.prices, peers.slots_of(log_returns.local_time)
+    returns, heights = prices[:, CLOSE], prices[:, HIGH] - prices[:, LOW]
+    yield _PLAIN, (cached(peers.garch, returns), peers.har(heights))
+    quantiles = cached(peers.seasonal_gjr, returns, slots)
+    yield _SEASONAL, (quantiles, peers.seasonal_har(heights, slots))
+    if with_chronos:
+        yield _CHRONOS, chronos(returns, heights)
+    yield _TREES, cached(peers.boosted, examples(dataset.series.config, log_returns))
 
 
 def _nightly(name: str, tuning: bool) -> Iterator[Measurement]:
     dataset = real(name, tuning)
     outcomes = Outcomes(dataset)
     nightly, sparse = map(outcomes.losses_of, (forecasts(dataset, None), forecasts(dataset)))
-    for loss, ratio in zip(("Quantile loss", "Height error"), nightly.over(sparse), strict=True):
-        yield Measurement(f"{name}: {loss}, every night / every 500 bars", ratio)
+    for score, value in zip(_SCORES, nightly.over(sparse), strict=True):
+        yield Measurement(f"{name}: {score}", value)

@@ -12,11 +12,15 @@ from arch import arch_model
 from scipy import signal, stats
 
 from benchmarks.forecasts.histories import RETRAIN_EVERY, first_scored
+from nextbar.timeframes import DAY
 from nextbar_models import FIRST_FORECAST, QUANTILES, Examples
-from nextbar_models.compiled import Float64s
+from nextbar_models.compiled import Float64s, Integers
 from nextbar_models.series import HIGH, LOW
 
 _HAR_SPANS = (1, 5, 22)
+# Chosen on the tuning bars. A slot's season starts from this many bars of ordinary size.
+_RETURN_PRIOR_BARS, _HEIGHT_PRIOR_BARS = 30, 5
+_LEVEL_BARS = 500
 _UNSETTLED_BARS = 20  # left out of nextbar's training too
 
 # The best of four settings on the tuning bars. More rounds overfit returns.
@@ -38,27 +42,76 @@ def garch(returns: Float64s) -> Float64s:
     """Quantiles by GARCH(1,1) with Student's t and zero mean."""
     quantiles = np.full((len(returns) - 1, len(QUANTILES)), np.nan)
     for rows in _spells(len(returns)):
-        unit = returns[: rows.start + 1].std()  # the optimiser needs numbers of order one
-        fit = arch_model(returns[: rows.start + 1] / unit, mean="zero", dist="t").fit(disp="off")
-        omega, alpha, beta, freedom = fit.params
-        latest = [beta * fit.conditional_volatility[-1] ** 2]
-        news = omega + alpha * (returns[rows] / unit) ** 2
-        variance = signal.lfilter([1], [1, -beta], news, zi=latest)[0]
+        volatility, freedom = _garch_volatility(returns, rows, asymmetric=False)
         shape = stats.t.ppf(QUANTILES, freedom) * np.sqrt(1 - 2 / freedom)
-        quantiles[rows] = unit * np.outer(np.sqrt(variance), shape)
+        quantiles[rows] = np.outer(volatility[1:][rows], shape)
     return quantiles
+
+
+def seasonal_gjr(returns: Float64s, slots: Integers) -> Float64s:
+    """Quantiles by GJR-GARCH(1,1) on returns without their season, shaped as its past residuals."""
+    quantiles = np.full((len(returns) - 1, len(QUANTILES)), np.nan)
+    for rows in _spells(len(returns)):
+        season = _season(np.abs(returns[: rows.start + 1]), slots, _RETURN_PRIOR_BARS)
+        volatility, _ = _garch_volatility(returns / season, rows, asymmetric=True)
+        scales = volatility * season[: len(volatility)]
+        past = slice(_UNSETTLED_BARS, rows.start + 1)
+        shape = np.quantile(returns[past] / scales[past], QUANTILES)
+        quantiles[rows] = np.outer(scales[1:][rows], shape)
+    return quantiles
+
+
+def _garch_volatility(returns: Float64s, rows: slice, asymmetric: bool) -> tuple[Float64s, float]:
+    """Each bar's volatility, up to the last that `rows` forecast, and t's degrees of freedom."""
+    past = returns[: rows.start + 1]
+    unit = past.std()  # the optimiser needs numbers of order one
+    fit = arch_model(past / unit, mean="zero", o=int(asymmetric), dist="t").fit(disp="off")
+    omega, alpha, beta, freedom = fit.params[["omega", "alpha[1]", "beta[1]", "nu"]]
+    weights = alpha + fit.params.get("gamma[1]", 0.0) * (returns[rows] < 0)
+    latest = [beta * fit.conditional_volatility[-1] ** 2]
+    news = omega + weights * (returns[rows] / unit) ** 2
+    variance = signal.lfilter([1], [1, -beta], news, zi=latest)[0]
+    return unit * np.append(fit.conditional_volatility, np.sqrt(variance)), freedom
 
 
 def har(heights: Float64s) -> Float64s:
     """Heights by least squares on the logs of the last 1, 5 and 22 bars' mean height."""
-    means = [pd.Series(heights).rolling(span, min_periods=1).mean() for span in _HAR_SPANS]
     said = np.full(len(heights) - 1, np.nan)
     for rows in _spells(len(heights)):
-        floor = 0.02 * heights[: rows.start + 1].mean()  # some bars have no height
-        logs = np.column_stack([np.ones(len(heights)), np.log(np.column_stack(means) + floor)])
-        slopes = np.linalg.lstsq(logs[: rows.start], logs[1 : rows.start + 1, 1])[0]
-        said[rows] = np.exp(logs[rows] @ slopes) - floor
+        said[rows] = _har(heights, rows, _HAR_SPANS)
     return said
+
+
+def seasonal_har(heights: Float64s, slots: Integers) -> Float64s:
+    """HAR on heights without their season, with a span of 120 bars too."""
+    said = np.full(len(heights) - 1, np.nan)
+    for rows in _spells(len(heights)):
+        season = _season(heights[: rows.start + 1], slots, _HEIGHT_PRIOR_BARS)
+        said[rows] = _har(heights / season, rows, (*_HAR_SPANS, 120)) * season[1:][rows]
+    return said
+
+
+def _har(heights: Float64s, rows: slice, spans: tuple[int, ...]) -> Float64s:
+    means = [pd.Series(heights).rolling(span, min_periods=1).mean() for span in spans]
+    floor = 0.02 * heights[: rows.start + 1].mean()  # some bars have no height
+    logs = np.column_stack([np.ones(len(heights)), np.log(np.column_stack(means) + floor)])
+    slopes = np.linalg.lstsq(logs[: rows.start], logs[1 : rows.start + 1, 1])[0]
+    return np.asarray(np.exp(logs[rows] @ slopes) - floor)
+
+
+def slots_of(local_time: Integers) -> Integers:
+    """Each bar's minute of the day or, for daily bars, its day of the week."""
+    minutes = local_time % DAY // 60
+    return minutes if minutes.any() else local_time // DAY % 7
+
+
+def _season(past_sizes: Float64s, slots: Integers, prior_bars: int) -> Float64s:
+    """For every bar, the past's mean size in its slot, relative to the bars around each."""
+    level = pd.Series(past_sizes).rolling(_LEVEL_BARS, min_periods=1, center=True).mean()
+    relative = (past_sizes / level).fillna(1)
+    past, length = slots[: len(past_sizes)], slots.max() + 1
+    sums, counts = np.bincount(past, relative, length), np.bincount(past, minlength=length)
+    return np.asarray(((sums + prior_bars) / (counts + prior_bars))[slots])
 
 
 def atr(prices: Float64s) -> Float64s:
