@@ -26,12 +26,16 @@ from tests.support.running import TOKEN, environment, eventually
 PLACES = {
     "push": ["nextbar.live.service:Service.push_bars"],
     "rebuild": ["nextbar.live.rebuild:Rebuild._start_anew"],
+    "rebuild after a correction": ["nextbar.live.rebuild:Rebuild._start_anew"],
     "PUT": ["nextbar.live.service:Service.add_series"],
     "DELETE": ["nextbar.live.service:Service.remove_series"],
     "commit": ["nextbar.store.store:Store.commit", "nextbar.store.watchlist:StoredWatchlist.write"],
     "migration": ["nextbar.store.opening:_migrate"],
     "backup copy": ["nextbar.store.opening:_copy"],
     "new tables": ["alembic.command:upgrade"],
+}
+ONLY_IF = {
+    "rebuild after a correction": lambda job: job.live.revisions.cause == "bars were corrected"
 }
 
 
@@ -90,11 +94,13 @@ def forking():
         yield killed
 
 
-def _count_calls(path, inside, index, lock):
+def _count_calls(path, place, inside, lock):
     owner, name = re.fullmatch(r"(.*)[.:](\w+)", path).groups()
-    function = resolve_name(path)
+    function, index = resolve_name(path), list(PLACES).index(place)
 
     def counted(*arguments, **keywords):
+        if place in ONLY_IF and not ONLY_IF[place](*arguments):
+            return function(*arguments, **keywords)
         with lock:
             inside[index] += 1
         try:
@@ -120,9 +126,9 @@ def _serve(config, log):
 
 def _fork_on_request(counts):
     inside, lock = np.memmap(counts, np.int64, shape=len(PLACES)), threading.Lock()
-    for index, paths in enumerate(PLACES.values()):
+    for place, paths in PLACES.items():
         for path in paths:
-            _count_calls(path, inside, index, lock)
+            _count_calls(path, place, inside, lock)
     for module in ("nextbar.cli.serve", "sqlalchemy.dialects.sqlite", "uvloop", "anyio.to_thread"):
         resolve_name(module)
     warm_up()
