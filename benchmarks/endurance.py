@@ -1,4 +1,4 @@
-"""Long runs on simulated markets: `python -m benchmarks.endurance [year] [soak] [kills]`.
+"""Long runs on simulated markets: `python -m benchmarks.endurance [year] [kills] [soak]`.
 
 Each raises if a forecast is missing, doubled, changed or wrongly timed.
 """
@@ -87,7 +87,7 @@ def _hundred_kills(folder: Path, batch: int) -> tuple[Counter[str], Counter[str]
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    for part in (year, soak, kills):
+    for part in (year, kills, soak):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             with TemporaryDirectory() as name:
                 part(Path(name))
