@@ -51,8 +51,8 @@ def soak(folder: Path) -> None:
             samples.append(
                 (process.memory_info().rss // 10**6, process.num_threads(), process.num_fds())
             )
-            origins = run.check()
             print("| {} | {} | {} | {} |".format(day, *samples[-1]), flush=True)
+        origins = run.check()  # only now, since it reads all rows into memory
         stats = run.service.collector.stats()["unreliable"]
     print(f"\nEach of {origins.total():,} rows is there once, as issued: {dict(origins)}.")
     print(f"{sum(stats.errors.values()):,} of {stats.fetches:,} fetches failed.")

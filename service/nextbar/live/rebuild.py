@@ -18,7 +18,8 @@ from nextbar.ingest.update import BarUpdate
 from nextbar.live.registry import Registry
 from nextbar.live.series import EVERY_BAR, LiveSeries
 from nextbar.schema import Forecast
-from nextbar.store.records import WriteBatch
+from nextbar.store.pages import UNBOUNDED
+from nextbar.store.records import Promotion, WriteBatch
 from nextbar.timeframes import DAY
 from nextbar_models import Challenger
 
@@ -26,6 +27,7 @@ from nextbar_models import Challenger
 # retrained on sparsely, as history is, so that its time does not grow with the service's age.
 REPEATED_NETWORKS = 84
 STREAMED_BARS = 100  # more at once are a load of history, and only the last is news for the stream
+CHUNK_BARS = 1_000  # whose rows are in memory at once
 PAGE_ROWS = 250  # read or written at once, since the store serves one thread at a time
 
 
@@ -70,11 +72,11 @@ class Rebuild:
         unsound = bars.time[: first_sound(bars, live.feed.timeframe)][-1:].tolist()
         if unsound := [*unsound, *filter(None, [live.revisions.unsound_through])]:
             state.cursor.first_bar = max(unsound) + 1
-        rows = self._issued(None, end)
-        counts = Counter(row.horizon for row in rows)
-        if old and rows and old.record.has_pruned(counts[1]):
-            state.cursor.first_row = rows[0].bar_time
-        step = self._advance(state, end, rows)
+        times = partial(self.store.forecast_times, live.feed, None, end, UNBOUNDED)
+        counts = Counter({horizon: len(times(horizon)) for horizon in series.config.horizons})
+        if old and counts[1] and old.record.has_pruned(counts[1]):
+            state.cursor.first_row = times(1)[0]
+        step = self._advance(state, end)
         if old:
             step.state.record.keep_pruned(old.record, counts)
         while True:  # the old state goes on serving until the new one has caught up with it
@@ -95,15 +97,13 @@ class Rebuild:
         assert state is not None
         cursor = state.cursor
         bars = self.store.bars(live.feed, end=cursor.bar_time)
-        rows = self._issued(cursor.first_bar, cursor.bar_time)
+        rows = self._issued(cursor.first_bar, cursor.bar_time, [1])
         state = retested(state, live.configured.config.cost, bars, rows)
         with self._current():
             live.rebuild_tonight()  # rows from before an earlier rebuild are not this state's own
             self._install(Step.empty(state))
 
-    def _advance(
-        self, state: State, end: int | None, issued: Sequence[Forecast] | None = None
-    ) -> Step:
+    def _advance(self, state: State, end: int | None) -> Step:
         """Moves on through the bar at `end`, and stores those of its rows that are no news."""
         live, cursor = self.live, state.cursor
         start = None if cursor.bar_time is None else cursor.bar_time + 1
@@ -112,21 +112,32 @@ class Rebuild:
             newest = self.store.bars(live.feed, end=end, last=1).time
             cursor.bar_time = int(newest[0]) if len(newest) else cursor.bar_time
             return Step.empty(state)
-        issued = self._issued(start, end) if issued is None else issued
-        first, last = cursor.first_bar or EVERY_BAR, int(bars.time[-1])
-        issued = [row for row in issued if first <= row.bar_time <= last]
-        clock = self.clock if last == live.newest_bar else None
-        step = advance(state, bars, self.store, self._training, clock, issued)
-        # The newest bar that has rows gets more of them when a horizon is added.
-        news = [row for row in step.forecasts if row.bar_time >= (live.newest_row or EVERY_BAR)]
-        if len(news) > STREAMED_BARS * len(state.series.config.horizons):
-            news = [row for row in news if row.bar_time == news[-1].bar_time]
-        older = step.forecasts[: len(step.forecasts) - len(news)]
-        for page in range(0, len(older), PAGE_ROWS):
-            batch = replace(self._batch(()), backfill=older[page : page + PAGE_ROWS])
+        start = max(start or EVERY_BAR, cursor.first_bar or EVERY_BAR)
+        promotions: list[Promotion] = []
+        for stop in reversed(range(len(bars), 0, -CHUNK_BARS)):
+            chunk = bars[max(0, stop - CHUNK_BARS) : stop]
+            last = int(chunk.time[-1])
+            issued = self._issued(start, last, state.series.config.horizons)
+            clock = self.clock if last == live.newest_bar else None
+            step = advance(state, chunk, self.store, self._training, clock, issued)
+            news = self._news(step) if stop == len(bars) else []
+            self._backfill(step.forecasts[: len(step.forecasts) - len(news)])
+            state, start, promotions = step.state, last + 1, promotions + step.promotions
+        return replace(step, forecasts=news, promotions=promotions)
+
+    def _news(self, step: Step) -> list[Forecast]:
+        """The rows for the stream. The newest bar with rows gets more when a horizon is added."""
+        newest = self.live.newest_row or EVERY_BAR
+        news = [row for row in step.forecasts if row.bar_time >= newest]
+        if len(news) > STREAMED_BARS * len(step.state.series.config.horizons):
+            return [row for row in news if row.bar_time == news[-1].bar_time]
+        return news
+
+    def _backfill(self, rows: Sequence[Forecast]) -> None:
+        for page in range(0, len(rows), PAGE_ROWS):
+            batch = replace(self._batch(()), backfill=rows[page : page + PAGE_ROWS])
             with self._current():
                 self.registry.commit([batch], {})
-        return replace(step, forecasts=news)
 
     def _training(self, series: Series, reader: BarReader, training: Training) -> Started:
         def challenger() -> Challenger | None:
@@ -137,9 +148,11 @@ class Rebuild:
 
         return Started(training, challenger)
 
-    def _issued(self, start: int | None, end: int | None) -> list[Forecast]:
+    def _issued(
+        self, start: int | None, end: int | None, horizons: Sequence[int]
+    ) -> list[Forecast]:
         rows: list[Forecast] = []
-        for horizon in self.live.configured.config.horizons:
+        for horizon in horizons:
             read = partial(
                 self.store.forecasts, self.live.feed, end=end, limit=PAGE_ROWS, horizon=horizon
             )
