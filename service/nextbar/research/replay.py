@@ -4,18 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import TextIO
 
+from nextbar.bars import Feed
 from nextbar.engine import State, Step, advance, parallel_training
 from nextbar.engine.retraining import SharedExamples
 from nextbar.engine.warmup import compile_kernels
 from nextbar.errors import NextbarError
-from nextbar.formats import csv_header, csv_lines
+from nextbar.formats import csv_header, csv_text
 from nextbar.research.dataset import Dataset
-from nextbar.schema import Forecast
+from nextbar.schema import Forecast, cells_of
 from nextbar.system.output import output_file
 from nextbar_models import TOUCH_RATES, HorizonScores, Scores
 
 CHUNK_BARS = 50_000  # rows are written as they come, so memory does not grow with the file
+CSV_ROWS = 200  # serialised at once, which the processor's cache holds
 
 
 def replay(
@@ -67,7 +70,7 @@ def replay_to_files(
             rows_file.write(csv_header())
         for step in replay(dataset, live_from, progress, horizon):
             if rows_file:
-                rows_file.writelines(csv_lines(dataset.series.feed, step.forecasts))
+                _write_rows(rows_file, dataset.series.feed, step.forecasts)
             take_rows(step.forecasts)
             steps.append(replace(step, forecasts=[]))
         card = scorecard(steps, dataset.series.config.cost, horizon)
@@ -76,6 +79,11 @@ def replay_to_files(
 
             report_file.write(replay_report(dataset, steps, card, horizon))
     return card
+
+
+def _write_rows(file: TextIO, feed: Feed, rows: Sequence[Forecast]) -> None:
+    for start in range(0, len(rows), CSV_ROWS):
+        file.write(csv_text(feed, map(cells_of, rows[start : start + CSV_ROWS])).decode())
 
 
 def scorecard(steps: Sequence[Step], cost: float, horizon: int = 1) -> dict[str, str]:
