@@ -39,8 +39,8 @@ def csv_header(*, status: bool = False) -> str:
     return ",".join(["symbol", "timeframe", *names]) + "\n"
 
 
-def csv_lines(feed: Feed, rows: Iterable[Forecast], status: Status | None = None) -> Iterator[str]:
-    return (csv_text(feed, [_cells(row, status)], status).decode() for row in rows)
+def csv_line(feed: Feed, row: Forecast, status: Status | None = None) -> bytes:
+    return csv_text(feed, [_cells(row, status)], status)
 
 
 def csv_text(feed: Feed, rows: Iterable[Cells], status: Status | None = None) -> bytes:

@@ -13,7 +13,6 @@ from typing import Any, Literal, TypedDict, Unpack
 import pandas as pd
 
 from nextbar.bars import COLUMNS
-from nextbar.engine.warmup import announce_compilation
 from nextbar.errors import NextbarError
 from nextbar.research.basket import run_evaluation
 from nextbar.research.dataset import Dataset, load_dataset
@@ -132,7 +131,6 @@ def evaluate(
 
 
 def _dataset(what: What, horizon: int, options: Mapping[str, Any]) -> Dataset:
-    announce_compilation()
     flags = _flags(options)
     inputs = flags.pop("inputs", ())
     return load_dataset(

@@ -6,7 +6,7 @@ import pytest
 
 from nextbar.bars import Feed
 from nextbar.clock import iso
-from nextbar.formats import csv_header, csv_lines
+from nextbar.formats import csv_header, csv_line
 from nextbar.timeframes import DAY, HOUR, Timeframe
 from tests.support.clock import ManualClock, at
 from tests.support.market import as_csv
@@ -117,7 +117,10 @@ def test_replay_gives_the_same_forecasts(steady, feed, horizon, tmp_path):
     assert nextbar("replay", as_csv(bars, tmp_path / "ACME.csv"), *options).returncode == 0
     live, replayed = (
         [row | {"issued_at": None, "origin": None} for row in csv.DictReader(lines)]
-        for lines in ([csv_header(), *csv_lines(feed, rows)], out.read_text().splitlines())
+        for lines in (
+            [csv_header(), *(csv_line(feed, row).decode() for row in rows)],
+            out.read_text().splitlines(),
+        )
     )
     assert replayed == live
 

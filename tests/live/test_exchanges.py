@@ -7,7 +7,7 @@ import pytest
 
 from nextbar.bars import Feed
 from nextbar.clock import iso
-from nextbar.formats import csv_header, csv_lines
+from nextbar.formats import csv_header, csv_line
 from nextbar.timeframes import DAY, HOUR, MINUTE, Timeframe
 from tests.support.clock import ManualClock, at
 from tests.support.exchanges import Binance, Kraken, Okx, candles, standing_in
@@ -65,7 +65,7 @@ def test_each_candle_gets_one_forecast_and_replay_agrees(kind, tmp_path, monkeyp
             for row in csv.DictReader(lines)
         ]
         for lines in (
-            [csv_header(), *csv_lines(feed, rows)],
+            [csv_header(), *(csv_line(feed, row).decode() for row in rows)],
             (tmp_path / "out").read_text().splitlines(),
         )
     )

@@ -10,7 +10,7 @@ from itertools import takewhile
 import orjson
 
 from nextbar.bars import Feed
-from nextbar.formats import as_dict, csv_lines
+from nextbar.formats import as_dict, csv_line
 from nextbar.schema import Forecast, Status
 from nextbar.store.records import Event
 
@@ -45,7 +45,7 @@ class CachedForecast:
     def csv(self, now: float) -> bytes:
         status, (made_for, text) = self.status(now), self._csv
         if status != made_for:
-            text = next(csv_lines(self.feed, [self.forecast], status)).encode()
+            text = csv_line(self.feed, self.forecast, status)
             self._csv = status, text
         return text
 
