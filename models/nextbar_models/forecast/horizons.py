@@ -164,6 +164,7 @@ def _write_rest(next_bar: Row, length: int, forecast: Row) -> None:
     for k in range(QUANTILE_COUNT):
         forecast.naive_quantiles[k] = next_bar.naive_quantiles[k] * math.sqrt(length)
     forecast.naive_height = next_bar.naive_height * math.sqrt(length)
+    forecast.halted = next_bar.halted
     forecast.return_feasible = next_bar.return_feasible
     forecast.height_feasible = next_bar.height_feasible
 

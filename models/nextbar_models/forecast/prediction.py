@@ -75,6 +75,7 @@ PREDICTION = np.dtype(
         ("reason", "u1"),
         ("return_feasible", "?"),
         ("height_feasible", "?"),
+        ("halted", "?"),  # the bar that has just closed was part of a halt, and is not scored
     ]
 )
 
@@ -135,6 +136,7 @@ def predict(
         for k in range(QUANTILE_COUNT):
             forecast.naive_quantiles[k] = bar.naive_spread * dist.SHAPE[k]
         forecast.naive_height = bar.naive_height
+        forecast.halted = bar.height == 0 and bar.change == 0
         forecast.return_feasible = online.return_feasible
         forecast.height_feasible = online.height_feasible
         if state.bars >= FIRST_FORECAST:
