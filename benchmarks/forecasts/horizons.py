@@ -12,7 +12,7 @@ from benchmarks.forecasts.histories import DAILY, INTRADAY, first_scored, horizo
 from benchmarks.tables import print_table
 from nextbar.research import scoring
 from nextbar.research.intervals import Pair
-from nextbar_models import FIRST_FORECAST, LogReturns, outcomes
+from nextbar_models import FIRST_TRAINING, LogReturns, outcomes
 from nextbar_models.compiled import Float64s, Rows
 
 _HORIZONS = (1, 5, 20)
@@ -88,7 +88,7 @@ def by_hour_of_entry(name: str) -> tuple[float, float, float]:
     log_returns = dataset.log_returns()
     touched = _touched(log_returns, horizon_forecasts(dataset)[:, -1], 24)
     hours = log_returns.local_time[: len(touched)] // 3_600 % 24
-    stops = pd.Series(100.0 * touched[:, _TOUCHED["low_q05"]], hours).iloc[FIRST_FORECAST:]
+    stops = pd.Series(100.0 * touched[:, _TOUCHED["low_q05"]], hours).iloc[FIRST_TRAINING:]
     by_hour = stops.groupby(level=0).mean()
     return stops.mean(), by_hour.min(), by_hour.max()
 
@@ -101,7 +101,7 @@ def _touched(log_returns: LogReturns, predicted: Rows, bars: int) -> Rows:
 def _qlike(squares: Float64s, forecast: Float64s, first: int) -> Float64s:
     """The forecast is first scaled to be right on average before the scored bars."""
     ratios = squares / forecast[: len(squares)] ** 2
-    scored = ratios[first:] / ratios[FIRST_FORECAST : first - _HORIZONS[-1]].mean()
+    scored = ratios[first:] / ratios[FIRST_TRAINING : first - _HORIZONS[-1]].mean()
     return scoring.qlike(scored)
 
 

@@ -13,7 +13,7 @@ from scipy import signal, stats
 
 from benchmarks.forecasts.histories import RETRAIN_EVERY, first_scored
 from nextbar.timeframes import DAY
-from nextbar_models import FIRST_FORECAST, QUANTILES, Examples
+from nextbar_models import FIRST_TRAINING, QUANTILES, Examples
 from nextbar_models.compiled import Float64s, Integers
 from nextbar_models.series import HIGH, LOW
 
@@ -153,6 +153,6 @@ def _trees(
 
 def _spells(bars: int) -> Iterator[slice]:
     """The rows that one fit forecasts, where any is scored. It knows the bar at their start."""
-    for start in range(FIRST_FORECAST - 1, bars - 1, RETRAIN_EVERY):
+    for start in range(FIRST_TRAINING - 1, bars - 1, RETRAIN_EVERY):
         if start + RETRAIN_EVERY >= first_scored(bars):
             yield slice(start, min(start + RETRAIN_EVERY, bars - 1))

@@ -9,7 +9,7 @@ from benchmarks.forecasts.histories import COST_BPS, ZONES, forecasts, hourly, r
 from benchmarks.tables import Measurement, print_measurements, print_table
 from nextbar.bars import VOLUME, Bars
 from nextbar.research.dataset import Dataset
-from nextbar_models import FIRST_FORECAST
+from nextbar_models import FIRST_TRAINING
 from nextbar_models.compiled import Float64s
 from nextbar_models.series import CLOSE, OPEN
 
@@ -52,8 +52,8 @@ def report_simulated(tuning: bool) -> None:
 
 def _direction(dataset: Dataset) -> tuple[object, ...]:
     predicted, prices = (
-        forecasts(dataset)[FIRST_FORECAST - 1 :],
-        dataset.log_returns().prices[FIRST_FORECAST:],
+        forecasts(dataset)[FIRST_TRAINING - 1 :],
+        dataset.log_returns().prices[FIRST_TRAINING:],
     )
     tradable = prices[:, CLOSE] - prices[:, OPEN]
     shares = [
@@ -81,7 +81,7 @@ def _with_gaps(dataset: Dataset) -> Dataset:
 
 
 def _false_signals(kind: str, datasets: list[Dataset]) -> Measurement:
-    predicted = np.concatenate([forecasts(dataset)[FIRST_FORECAST - 1 :] for dataset in datasets])
+    predicted = np.concatenate([forecasts(dataset)[FIRST_TRAINING - 1 :] for dataset in datasets])
     name = (
         f"{kind} (return feasible on {predicted['return_feasible'].mean():.0%}): bars with a signal"
     )

@@ -42,10 +42,11 @@ from nextbar_models.nn.losses import Loss
 from nextbar_models.nn.network import Activation, Perceptron
 from nextbar_models.nn.optimisers import SGD, Adam, RProp
 from nextbar_models.nn.trainer import Trainer
-from nextbar_models.series import FIRST_FORECAST, LogReturns, ModelConfig
+from nextbar_models.series import FIRST_FORECAST, FIRST_TRAINING, LogReturns, ModelConfig
 
 __all__ = [
     "FIRST_FORECAST",
+    "FIRST_TRAINING",
     "FORMAT",
     "HIGH_QUANTILES",
     "LOW_QUANTILES",

@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 
 from nextbar_models.compiled import Float64s, Integers, dense
 
-FIRST_FORECAST = 300
+FIRST_FORECAST = 50
 """The bar, counting from one, from which forecasts are fit to publish."""
+FIRST_TRAINING = 300
+"""The bar at which backprop first trains on the series itself."""
 
 OPEN, HIGH, LOW, CLOSE = range(4)
 

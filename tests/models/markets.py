@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.signal import lfilter
 
-from nextbar_models import FIRST_FORECAST, QUANTILES, Forecaster, LogReturns, ModelConfig, train
+from nextbar_models import FIRST_TRAINING, QUANTILES, Forecaster, LogReturns, ModelConfig, train
 
 HOUR, DAY = 3_600, 86_400
 MONDAY = 1_704_067_200  # 2024-01-01
@@ -30,7 +30,7 @@ def market(bars, seed=0, *, autocorrelation=0.0, clustering=0.0, bounce=0.0):
     return LogReturns(time, time, prices, volume, np.empty((bars, 0)))
 
 
-def walk(log_returns, config=HOURLY, *, trainings=(FIRST_FORECAST, 1_000, 2_000, 4_000), members=2):
+def walk(log_returns, config=HOURLY, *, trainings=(FIRST_TRAINING, 1_000, 2_000, 4_000), members=2):
     """Forecasts for every bar, with a new nightly model at each of `trainings`."""
     forecaster, ensemble, parts = Forecaster(config), None, []
     for start, end in pairwise(

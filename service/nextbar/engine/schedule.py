@@ -13,7 +13,7 @@ import numpy as np
 
 from nextbar.bars import Times
 from nextbar.timeframes import DAY, HOUR, MINUTE, Timeframe
-from nextbar_models import FIRST_FORECAST, MEMBERS
+from nextbar_models import FIRST_TRAINING, MEMBERS
 
 # A night learns from the bars that closed this long before it starts, since feeds run up to
 # 20 minutes late, and its model takes over this long after, which leaves time to train.
@@ -41,12 +41,12 @@ class Schedule:
 
     def counted(self, seen: int, closes: Times, live_from: int) -> Iterator[int]:
         """The rows of `closes` at which a training is due by the count of bars."""
-        if seen >= FIRST_FORECAST and not self.every_bars and closes[0] >= live_from:
+        if seen >= FIRST_TRAINING and not self.every_bars and closes[0] >= live_from:
             return
         ahead = dropwhile(lambda count: count <= seen, self._counts())
         for count in takewhile(lambda count: count <= seen + len(closes), ahead):
             row = count - seen - 1
-            if count == FIRST_FORECAST or self.every_bars or closes[row] < live_from:
+            if count == FIRST_TRAINING or self.every_bars or closes[row] < live_from:
                 yield row
 
     def nights(self, after: int, closes: Times) -> Iterator[tuple[int, int]]:
@@ -66,7 +66,7 @@ class Schedule:
         return night * DAY + self.nightly_hour * HOUR - MARGIN_SECONDS
 
     def _counts(self) -> Iterator[int]:
-        count = FIRST_FORECAST
+        count = FIRST_TRAINING
         while True:
             yield count
             count += self.every_bars or max(SPARSE_BARS, count // 4)

@@ -15,7 +15,7 @@ from nextbar.markets import Market
 from nextbar.sources.simulated import simulated_bars
 from nextbar.system.pool import CORES
 from nextbar.timeframes import Timeframe
-from nextbar_models import FIRST_FORECAST, ModelConfig
+from nextbar_models import FIRST_TRAINING, ModelConfig
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def _compile_kernels() -> None:
 def warm_up() -> None:
     """Replays a short simulated series, so that no real bar has to wait for a kernel."""
     compile_kernels()
-    _replay(FIRST_FORECAST + 1)
+    _replay(FIRST_TRAINING + 1)
 
 
 def _replay(count: int) -> None:

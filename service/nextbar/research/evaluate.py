@@ -20,7 +20,7 @@ from nextbar.research.replay import replay
 from nextbar.research.scoring import BarScores, Sample
 from nextbar.system.pool import CORES
 from nextbar.timeframes import DAY
-from nextbar_models import FIRST_FORECAST
+from nextbar_models import FIRST_TRAINING
 
 SEEDS = 3
 """How often each side is replayed when two settings are compared."""
@@ -105,7 +105,7 @@ def _sample(name: str, dataset: Dataset, horizon: int) -> Sample:
         raise NextbarError(
             f"{name} is too short to evaluate at a horizon of {horizon}: {len(sample):,} of its"
             f" {len(dataset.bars):,} bars can be scored, and {needed:,} are needed. The first"
-            f" {FIRST_FORECAST} or more only train, and bars with no trading do not count; give a"
+            f" {FIRST_TRAINING} or more only train, and bars with no trading do not count; give a"
             f" longer history{' or a shorter horizon' * (horizon > 1)}"
         )
     return sample

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from nextbar.bars import Float64s, Times
 from nextbar.timeframes import DAY
 from nextbar_models import (
-    FIRST_FORECAST,
+    FIRST_TRAINING,
     HIGH_QUANTILES,
     LOW_QUANTILES,
     LogReturns,
@@ -55,7 +55,7 @@ class Sample:
         returns, found = log_returns.prices[:, CLOSE], outcomes(log_returns, horizon)
         squares = pd.Series(returns**2).ewm(alpha=1 - _EWMA_DECAY).mean().to_numpy()
         # Calibration sets the constant. Its scale is only a unit, from bars that are not scored.
-        moves = np.abs(returns[returns != 0][: FIRST_FORECAST - 1])
+        moves = np.abs(returns[returns != 0][: FIRST_TRAINING - 1])
         unit = np.full(len(returns), 2 * np.median(moves) if len(moves) else 1.0)
         atr, ordinary = peer_forecasts(log_returns, horizon)
         ewma, constant = (
@@ -64,7 +64,7 @@ class Sample:
         )
         known = (constant["volatility"] > 0) & np.isfinite(found["squares"])
         known &= (found["high"] > found["low"]) | (found["squares"] > 0)  # else nothing traded
-        known[: FIRST_FORECAST - 1] = False
+        known[: FIRST_TRAINING - 1] = False
         rows = np.flatnonzero(known)
         peers = dict(zip(PEERS, (atr, ewma, constant), strict=True))
         following = np.expm1(returns[rows + 1])
