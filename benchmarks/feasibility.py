@@ -10,6 +10,7 @@ import time
 import timeit
 from collections.abc import Callable, Iterator
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.forecasts import argument_parser
 from benchmarks.forecasts.histories import ABSENT, BARS, ZONES, first_scored, real, simulated
-from benchmarks.tables import Measurement, print_measurements, print_table
+from benchmarks.tables import Measurement, accuracy_doc, print_measurements, print_table
 from nextbar.research.dataset import Dataset
 from nextbar_models import MEMBERS, Forecaster, Verdicts, check, examples, train
 from nextbar_models.compiled import Float64s
@@ -35,15 +36,17 @@ _TARGETS = ("Return", "Height")
 
 
 def main(tuning: bool = False) -> None:
+    doc = accuracy_doc(tuning)
     with threadpool_limits(1):
         trials = pd.DataFrame(_generated(tuning))
-        _print_by(trials, "Return", "Autocorrelation")
-        _print_by(trials, "Height", "Clustering")
+        _print_by(trials, "Return", "Autocorrelation", doc)
+        _print_by(trials, "Height", "Clustering", doc)
         if BARS.is_dir():
             trials = pd.concat([trials, _real(tuning)])
         else:
             print(ABSENT)
-        print_measurements("Summary", [*_agreement(trials), *_detection(tuning), *_costs(tuning)])
+        summary = [*_agreement(trials), *_detection(tuning), *_costs(tuning)]
+        print_measurements("Verdicts", summary, doc)
 
 
 def _generated(tuning: bool) -> Iterator[dict[str, float]]:
@@ -61,7 +64,8 @@ def _real(tuning: bool) -> pd.DataFrame:
         list(datasets),
     )
     answers = trials.replace({True: "yes", False: "no"})
-    print_table("Real series", ["Series", *trials.columns], answers.itertuples())
+    header = ["Series", *trials.columns]
+    print_table("Verdicts on real series", header, answers.itertuples(), accuracy_doc(tuning))
     return trials
 
 
@@ -94,13 +98,15 @@ def _agreed(trials: pd.DataFrame, target: str) -> int:
     return int((trials[f"{target} feasible"] == trials[f"{target} achieved"]).sum())
 
 
-def _print_by(trials: pd.DataFrame, target: str, trait: str) -> None:
+def _print_by(trials: pd.DataFrame, target: str, trait: str, doc: Path | None) -> None:
     columns = [f"{target} feasible", f"{target} achieved"]
     rows = (
         (str(value), len(group), *group[columns].sum(), _agreed(group, target))
         for value, group in trials.groupby(trait)
     )
-    print_table(f"{target}, simulated", [trait, "Series", *columns, "Agreed"], rows)
+    print_table(
+        f"{target} verdicts on simulated series", [trait, "Series", *columns, "Agreed"], rows, doc
+    )
 
 
 def _agreement(trials: pd.DataFrame) -> Iterator[Measurement]:

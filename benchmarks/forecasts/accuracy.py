@@ -1,6 +1,7 @@
 """Quantile loss, height error and calibration on the real series."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,26 +9,22 @@ import pandas as pd
 
 from benchmarks.forecasts import peers
 from benchmarks.forecasts.cache import cached
-from benchmarks.forecasts.comparisons import SETS, of_sets, paired, ratio, with_interval
+from benchmarks.forecasts.comparisons import SETS, Pairs, of_sets, paired, ratio, with_interval
 from benchmarks.forecasts.histories import DAILY, INTRADAY, first_scored, forecasts, real
+from benchmarks.forecasts.losses import HEIGHT_ERROR, QUANTILE_LOSS, quantile_losses
 from benchmarks.forecasts.pretrained import chronos
-from benchmarks.tables import Measurement, print_measurements, print_table
+from benchmarks.tables import Measurement, accuracy_doc, print_measurements, print_table
 from nextbar.research.dataset import Dataset
-from nextbar.research.intervals import Pair
-from nextbar_models import QUANTILES, Forecaster, examples
+from nextbar_models import QUANTILES, examples
 from nextbar_models.compiled import Float64s, Rows
 from nextbar_models.series import CLOSE, HIGH, LOW
 
-_SCORES = ("Quantile loss", "Height error")
+_SCORES = (QUANTILE_LOSS, HEIGHT_ERROR)
 # Each is a peer for the quantiles and one for the height.
 _PLAIN, _SEASONAL = ("GARCH-t", "HAR"), ("seasonal GJR-GARCH", "seasonal HAR")
 _CHRONOS, _TREES = ("Chronos-2", "Chronos-2"), ("LightGBM", "LightGBM")
 _COVERAGE, _BRIER = "q10 to q90 covers", "Brier / 0.25"
-_VARIANTS = ("Nightly alone", "Fast alone", "Both")
 _RETRAINED_NIGHTLY = ("ROSN_1h", "ROSN_1d")
-
-Pairs = dict[tuple[str, str], Pair]
-"""One series' losses, by score and peer."""
 
 
 class Losses(NamedTuple):
@@ -52,9 +49,8 @@ class Outcomes:
         self._heights = prices[first:, HIGH] - prices[first:, LOW]
 
     def losses(self, quantiles: Float64s, heights: Float64s) -> Losses:
-        errors, levels = self.returns[:, None] - quantiles[self._rows], np.array(QUANTILES)
-        pinball = np.maximum(levels * errors, (levels - 1) * errors)
-        return Losses(pinball.mean(axis=1), np.abs(heights[self._rows] - self._heights))
+        pinball = quantile_losses(quantiles[self._rows], self.returns)
+        return Losses(pinball, np.abs(heights[self._rows] - self._heights))
 
     def losses_of(self, predicted: Rows) -> Losses:
         return self.losses(predicted["quantiles"], predicted["expected_height"])
@@ -70,51 +66,41 @@ class Outcomes:
 
 
 def report(tuning: bool, with_chronos: bool) -> None:
-    pairs, figures = {}, {}
+    doc, pairs, figures = accuracy_doc(tuning), {}, {}
     for name in INTRADAY | DAILY:
         pairs[name], figures[name] = _measure(real(name, tuning), with_chronos)
-    _report_peers(pd.DataFrame({name: pd.Series(each) for name, each in pairs.items()}))
+    _report_peers(pd.DataFrame({name: pd.Series(each) for name, each in pairs.items()}), doc)
     table = pd.DataFrame(figures).T
-    columns = [_COVERAGE, _BRIER]
-    print_table("Calibration", ["Series", *columns], table[columns].itertuples())
-    means = pd.DataFrame({name: table.loc[members].mean() for name, members in SETS.items()}).T
-    columns = [f"{variant}: {loss}" for loss in Losses._fields for variant in _VARIANTS]
-    print_table("Each method, over GARCH-t and HAR", ["Set", *columns], means[columns].itertuples())
+    print_table("Calibration", ["Series", *table], table.itertuples(), doc)
     nightly = [item for name in _RETRAINED_NIGHTLY for item in _nightly(name, tuning)]
-    print_measurements("Every night / every 500 bars", nightly)
+    print_measurements("Every night / every 500 bars", nightly, doc)
 
 
-def _report_peers(pairs: pd.DataFrame) -> None:
+def _report_peers(pairs: pd.DataFrame, doc: Path | None) -> None:
     """`pairs` has a row for each score and peer, and a column for each series."""
     for score in _SCORES:
         by_peer = pairs.loc[score]
         rows = [
             (peer, *map(with_interval, of_sets(row.to_dict()))) for peer, row in by_peer.iterrows()
         ]
-        print_table(f"{score} over each peer's, with 95% intervals", ["Peer", *SETS], rows)
+        print_table(f"{score} over each peer's", ["Peer", *SETS], rows, doc)
         ratios = by_peer.map(ratio).T
-        print_table(f"{score} of each series", ["Series", *ratios], ratios.itertuples())
+        print_table(f"{score} of each series", ["Series", *ratios], ratios.itertuples(), doc)
 
 
 def _measure(dataset: Dataset, with_chronos: bool) -> tuple[Pairs, dict[str, float]]:
-    outcomes, both = Outcomes(dataset), forecasts(dataset)
-    ours = outcomes.losses_of(both)
+    outcomes, predicted = Outcomes(dataset), forecasts(dataset)
+    ours = outcomes.losses_of(predicted)
     theirs = {names: outcomes.losses(*said) for names, said in _peers(dataset, with_chronos)}
     pairs = {
         (score, names[k]): paired(outcomes.time, ours[k], losses[k])
         for k, score in enumerate(_SCORES)
         for names, losses in theirs.items()
     }
-    figures = {_COVERAGE: outcomes.coverage(both), _BRIER: outcomes.brier(both) / 0.25}
-    # The service always trains a nightly model, so the fast method alone is run without it.
-    alone = (
-        forecasts(dataset, fast_say=False),
-        Forecaster(dataset.series.config).advance(dataset.log_returns(), None)[:-1, 0],
-    )
-    for variant, predicted in zip(_VARIANTS, (*alone, both), strict=True):
-        ratios = outcomes.losses_of(predicted).over(theirs[_PLAIN])
-        figures |= {f"{variant}: {loss}": ratios[k] for k, loss in enumerate(Losses._fields)}
-    return pairs, figures
+    return pairs, {
+        _COVERAGE: outcomes.coverage(predicted),
+        _BRIER: outcomes.brier(predicted) / 0.25,
+    }
 
 
 def _peers(

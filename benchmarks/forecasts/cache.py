@@ -7,7 +7,8 @@ from typing import Any
 
 from joblib import Memory
 
-MEMORY = Memory(Path.home() / ".cache" / "nextbar-benchmarks", verbose=0)
+FOLDER = Path.home() / ".cache" / "nextbar-benchmarks"
+MEMORY = Memory(FOLDER, verbose=0)
 
 
 def cached(peer: Callable[..., Any], *inputs: object) -> Any:

@@ -8,6 +8,9 @@ from nextbar.research.intervals import Estimate, Pair, estimate
 
 SETS = {"Intraday": list(INTRADAY), "Daily": list(DAILY)}
 
+Pairs = dict[tuple[str, str], Pair]
+"""One series' losses, by score and peer."""
+
 
 def paired(time: Times, ours: Float64s, theirs: Float64s) -> Pair:
     """Bars at which either loss is NaN are not scored."""

@@ -42,7 +42,7 @@ ZONES = INTRADAY | DAILY | {"BTCUSD_1m": "UTC"}
 
 COST_BPS = 2
 RETRAIN_EVERY = 500
-_LAST_BARS = 15_000
+LAST_BARS = 15_000
 
 
 def first_scored(bars: int) -> int:
@@ -50,7 +50,7 @@ def first_scored(bars: int) -> int:
     return bars * 3 // 5
 
 
-def real(name: str, tuning: bool, last_bars: int | None = _LAST_BARS) -> Dataset:
+def real(name: str, tuning: bool, last_bars: int | None = LAST_BARS) -> Dataset:
     """A file's last 15,000 bars; for `tuning`, only the first 60% of those."""
     dataset = load_dataset(str(BARS / f"{name}.csv.gz"), timezone=ZONES[name], cost_bps=COST_BPS)
     bars = dataset.bars[-last_bars:] if last_bars else dataset.bars
@@ -65,32 +65,33 @@ def simulated(count: int, seed: int, tuning: bool, **traits: Any) -> Dataset:
 
 
 def hourly(bars: Bars) -> Dataset:
-    config = ModelConfig(Timeframe.H1.seconds, cost=COST_BPS / 1e4)
-    series = Series(Feed("file", "SIMULATED", Timeframe.H1), (), config, Schedule())
-    return _dataset(series, Market(), bars)
+    return dataset_of(bars, Timeframe.H1, Market())
 
 
-def forecasts(
-    dataset: Dataset, every_bars: int | None = RETRAIN_EVERY, fast_say: bool = True
-) -> Rows:
+def dataset_of(bars: Bars, timeframe: Timeframe, market: Market) -> Dataset:
+    config = ModelConfig(timeframe.seconds, cost=COST_BPS / 1e4)
+    return _dataset(Series(Feed("file", "BARS", timeframe), (), config, Schedule()), market, bars)
+
+
+def forecasts(dataset: Dataset, every_bars: int | None = RETRAIN_EVERY) -> Rows:
     """Row i forecasts bar i + 1."""
-    return horizon_forecasts(dataset, every_bars, fast_say)[:, 0]
+    return horizon_forecasts(dataset, every_bars)[:, 0]
 
 
 def horizon_forecasts(
-    dataset: Dataset, every_bars: int | None = RETRAIN_EVERY, fast_say: bool = True
+    dataset: Dataset, every_bars: int | None = RETRAIN_EVERY, **config: Any
 ) -> Rows:
     """[n - 1, horizons] Row i forecasts the bars from i + 1 on.
 
     With no `every_bars`, it retrains every night, as a service would that was started
-    RETRAIN_EVERY bars before the scored ones.
+    RETRAIN_EVERY bars before the scored ones. `config` changes fields of the `ModelConfig`.
     """
     series = replace(
         dataset.series,
-        config=replace(dataset.series.config, fast_say=fast_say),
+        config=replace(dataset.series.config, **config),
         schedule=Schedule(every_bars=every_bars),
     )
-    started = int(dataset.bars.time[first_scored(len(dataset.bars)) - RETRAIN_EVERY])
+    started = int(dataset.bars.time[max(first_scored(len(dataset.bars)) - RETRAIN_EVERY, 0)])
     steps = replay(replace(dataset, series=series), live_from=started)
     return np.concatenate([step.predictions for step in steps])[:-1]
 

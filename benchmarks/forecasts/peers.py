@@ -3,7 +3,7 @@
 Each is refitted at the bars where nextbar retrains, on all the bars up to there.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import lightgbm
 import numpy as np
@@ -12,10 +12,17 @@ from arch import arch_model
 from scipy import signal, stats
 
 from benchmarks.forecasts.histories import RETRAIN_EVERY, first_scored
+from nextbar.research.peers import atr, blended_atr, seasonal_atr
 from nextbar.timeframes import DAY
-from nextbar_models import FIRST_TRAINING, QUANTILES, Examples
+from nextbar_models import FIRST_TRAINING, QUANTILES, Examples, LogReturns
 from nextbar_models.compiled import Float64s, Integers
-from nextbar_models.series import HIGH, LOW
+
+RANGE_PEERS: dict[str, Callable[[LogReturns, int], Float64s]] = {
+    "ATR": lambda log_returns, _: atr(log_returns),
+    "blended ATR": lambda log_returns, _: blended_atr(log_returns),
+    "seasonal ATR": seasonal_atr,
+}
+"""The size of a coming bar at each bar's close, for a horizon."""
 
 _HAR_SPANS = (1, 5, 22)
 # Chosen on the tuning bars. A slot's season starts from this many bars of ordinary size.
@@ -114,20 +121,20 @@ def _season(past_sizes: Float64s, slots: Integers, prior_bars: int) -> Float64s:
     return np.asarray(((sums + prior_bars) / (counts + prior_bars))[slots])
 
 
-def atr(prices: Float64s) -> Float64s:
-    """Wilder's mean of 14 bars' log true range, at each bar's close."""
-    true_range = np.maximum(prices[:, HIGH], 0) - np.minimum(prices[:, LOW], 0)
-    return np.maximum(pd.Series(true_range).ewm(alpha=1 / 14).mean().to_numpy(), 1e-9)
+def multiplied(
+    scales: Float64s, found: Float64s, bars: int, levels: Float64s, first: int
+) -> Float64s:
+    """The scale times each level's quantile of outcome / scale, over the outcomes that have closed.
 
-
-def atr_stops(ranges: Float64s, extremes: Float64s, bars: int, levels: Float64s) -> Float64s:
-    """ATR times each level's quantile of extreme / ATR, over the outcomes that have closed."""
-    stops = np.full((len(ranges) - 1, len(levels)), np.nan)
-    multiples = extremes / ranges[: len(extremes), None]
-    for rows in _spells(len(ranges)):
+    `found` has a column for each level, with the outcome of the `bars` after each row.
+    Rows are forecast from `first` on.
+    """
+    said = np.full((len(scales) - 1, len(levels)), np.nan)
+    multiples = found / scales[: len(found), None]
+    for rows in _spells(len(scales), first):
         past = multiples[_UNSETTLED_BARS : rows.start - bars + 1]
-        stops[rows] = np.outer(ranges[rows], list(map(np.quantile, past.T, levels)))
-    return stops
+        said[rows] = np.outer(scales[rows], list(map(np.quantile, past.T, levels)))
+    return said
 
 
 def boosted(known: Examples) -> tuple[Float64s, Float64s]:
@@ -151,8 +158,8 @@ def _trees(
     return np.asarray(said * known.scales[rows, target, None])
 
 
-def _spells(bars: int) -> Iterator[slice]:
+def _spells(bars: int, first: int | None = None) -> Iterator[slice]:
     """The rows that one fit forecasts, where any is scored. It knows the bar at their start."""
     for start in range(FIRST_TRAINING - 1, bars - 1, RETRAIN_EVERY):
-        if start + RETRAIN_EVERY >= first_scored(bars):
+        if start + RETRAIN_EVERY > (first or first_scored(bars) - 1):
             yield slice(start, min(start + RETRAIN_EVERY, bars - 1))

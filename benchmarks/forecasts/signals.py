@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.forecasts.histories import COST_BPS, ZONES, forecasts, hourly, real, simulated
-from benchmarks.tables import Measurement, print_measurements, print_table
+from benchmarks.tables import Measurement, accuracy_doc, print_measurements, print_table
 from nextbar.bars import VOLUME, Bars
 from nextbar.research.dataset import Dataset
 from nextbar_models import FIRST_TRAINING
@@ -29,7 +29,7 @@ def report_real(tuning: bool) -> None:
         "Mean signal after costs, bp",
     )
     rows = [(name, *_direction(real(name, tuning))) for name in ZONES]
-    print_table("Direction and signals on real series, from bar 300", header, rows)
+    print_table("Direction and signals on real series", header, rows, accuracy_doc(tuning))
 
 
 def report_simulated(tuning: bool) -> None:
@@ -47,7 +47,7 @@ def report_simulated(tuning: bool) -> None:
         *_fading(turning(_BARS, 0.0)),
         _reversal(turning(12_000, -0.3)),
     ]
-    print_measurements(f"Simulated markets, {len(_SEEDS)} of each kind", measurements)
+    print_measurements("Signals on simulated markets", measurements, accuracy_doc(tuning))
 
 
 def _direction(dataset: Dataset) -> tuple[object, ...]:

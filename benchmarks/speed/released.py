@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.speed.measure import Line, format_seconds
 from tests.support.running import environment
 
-COMMIT = "0d237bd"
+COMMIT = "298105a"
 
 
 def checkout(parent: Path) -> Path:

@@ -15,9 +15,10 @@ from tests.support.running import opened
 _RELEASED_NIGHT = """
 import pathlib, sys
 from benchmarks.speed import service
-from nextbar.engine.kernels import warm_up
-warm_up()
-service.within = lambda work, seconds, goal: seconds
+from nextbar.engine.warmup import compile_kernels
+compile_kernels()
+service.released.run = lambda *arguments: 0
+service.released.comparison = lambda work, ours, theirs: ours
 print(next(service.nightly(pathlib.Path(sys.argv[1]), 1)))
 """
 
