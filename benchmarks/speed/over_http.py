@@ -31,8 +31,8 @@ SHORT_HISTORY = 330  # gives every gauge a value; a scrape reads no bars, so mor
 _RELEASED_FLEET = f"""
 import pathlib, sys
 from benchmarks.speed import fleet
-fleet.HISTORY, count = {SHORT_HISTORY}, int(sys.argv[1])
-fleet._serve(fleet.stocked(pathlib.Path(), count), count)
+count = int(sys.argv[1])
+fleet._serve(fleet.prepared_store(pathlib.Path(), count, {SHORT_HISTORY}), count)
 """
 
 
