@@ -67,7 +67,7 @@ class NextbarStrategy(IStrategy):
         "stoploss": "market",  # the default, a limit order, may not fill in a fast market
         "stoploss_on_exchange": False,
     }
-    startup_candle_count = 300  # the first forecast needs them
+    startup_candle_count = 50  # the first forecast needs them
     process_only_new_candles = False  # or a forecast that comes a moment late would be missed
 
     # Replace these two rules with your own. They are placeholders, with no known edge.

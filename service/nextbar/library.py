@@ -80,7 +80,7 @@ def replay(
     report: File | None = None,
     **options: Unpack[SeriesOptions],
 ) -> pd.DataFrame:
-    """The rows that the service would have issued, one for each bar from the 300th on."""
+    """The rows that the service would have issued, one for each bar from the 50th on."""
     dataset = _dataset(_what(bars, options.get("symbol")), horizon, options)
     cells: list[tuple[Any, ...]] = []
     with progress_bar("replaying", len(dataset.bars), "bars", QUIET_SECONDS) as progress:

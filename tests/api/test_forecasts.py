@@ -16,10 +16,10 @@ LATEST = "/v1/forecasts/X/1h"
 
 
 def test_a_series_says_why_it_has_no_forecast_yet(served):
-    assert served.push(BARS[:299]).json() is None
+    assert served.push(BARS[:49]).json() is None
     reply = served.http.get(LATEST)
     assert (reply.status_code, reply.headers["retry-after"]) == (503, "5")
-    assert "299 of the 300 bars" in reply.json()["detail"]
+    assert "49 of the 50 bars" in reply.json()["detail"]
     assert served.http.get("/v1/forecasts").json() == []
     assert served.http.get("/v1/forecasts/X/5m").status_code == 404
 

@@ -67,7 +67,7 @@ def test_check_tells_a_learnable_return_from_noise(tmp_path):
         (["replay", "{file}", "--out", "{file}"], "this command reads"),
         (["replay", "{file}", "--out", "nowhere/f.csv"], "no folder"),
         (["replay", "{file}", "--cost-bps", "-1"], "cost_bps"),
-        (["check", "{file}", "--timeframe", "1d"], "at least 300"),
+        (["check", "{file}", "--timeframe", "1d"], "at least 50"),
         (["check", "{file}", "--timeframe", "5m"], "holds 1h bars"),
         (["check", "nasdaq:AAPL"], "nasdaq"),
         (["serve", "--config", "missing.toml"], "missing.toml"),
@@ -103,7 +103,7 @@ def test_the_report_is_one_offline_file_whose_equity_is_the_records(tmp_path):
             for row in csv.DictReader((tmp_path / "f.csv").read_text().splitlines())
         ]
     )[:-1]
-    gains = signals * np.log(bars.close / bars.values[:, 0])[300:] - 0.001 * abs(signals)
+    gains = signals * np.log(bars.close / bars.values[:, 0])[50:] - 0.001 * abs(signals)
     page = report.read_text()
     assert f"{np.count_nonzero(signals):,} signals, each entered" in page
     assert f"add up to {gains.sum():+.2%} after costs" in done.stdout
@@ -118,8 +118,7 @@ def test_a_replay_at_a_horizon_scores_its_stops_and_no_direction(tmp_path):
     printed = nextbar("replay", file, "--horizon", 7, "--report", report, "--out", out).stdout
     rows = list(csv.DictReader(out.read_text().splitlines()))[:-7]
     touched = [
-        bars.values[300 + n : 307 + n, 2].min()
-        <= float(row["close"]) * np.exp(float(row["low_q50"]))
+        bars.values[50 + n : 57 + n, 2].min() <= float(row["close"]) * np.exp(float(row["low_q50"]))
         for n, row in enumerate(rows)
     ]
     assert f"{np.mean(touched):.1%} (1%, 5%, 10%, 25%, 50% are right)" in printed

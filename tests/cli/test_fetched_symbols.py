@@ -64,7 +64,7 @@ def test_bars_ends_with_the_newest_closed_one_and_replay_forecasts_each(named, t
     rows = replayed(tmp_path, named.what, "--timeframe", "1h")
     assert len(rows) > 300
     assert [(row["bar_time"], float(row["close"])) for row in rows] == [
-        (bar["time"], float(bar["close"])) for bar in bars[299:]
+        (bar["time"], float(bar["close"])) for bar in bars[49:]
     ]
 
 

@@ -111,11 +111,11 @@ def test_the_stream_loses_nothing_across_a_restart(settings, clock):
         with serving(settings, clock) as served:
             rows = pool.submit(lambda: list(islice(service.stream(SERIES), 11)))
             eventually(lambda: served.service.cache.listeners)
-            served.push(BARS[:305], "BTC/USDT")
+            served.push(BARS[:55], "BTC/USDT")
         with serving(settings.model_copy(update={"port": 0}), clock) as elsewhere:
-            elsewhere.push(BARS[305:310], "BTC/USDT")
+            elsewhere.push(BARS[55:60], "BTC/USDT")
         with serving(settings, clock):
-            assert [row.close for row in rows.result(60)] == BARS.close[299:310].tolist()
+            assert [row.close for row in rows.result(60)] == BARS.close[49:60].tolist()
 
 
 def test_status_shows_the_watchlist_or_says_that_nothing_runs(settings, clock):
@@ -124,7 +124,7 @@ def test_status_shows_the_watchlist_or_says_that_nothing_runs(settings, clock):
         lines = nextbar("status", "--url", served.url).stdout.splitlines()
     assert lines[1].split()[:5] == ["BTC/USDT", "1h", "ok", "2020-01-15", "03:00"]
     assert f"{row['q10']:+.2%}" in lines[1]
-    assert lines[3].startswith("[b]X 1h: it has 0 of the 300 bars")
+    assert lines[3].startswith("[b]X 1h: it has 0 of the 50 bars")
     assert "is it running?" in nextbar("status", "--url", served.url).stderr
 
 

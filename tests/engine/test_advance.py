@@ -72,10 +72,10 @@ def test_later_bars_never_change_earlier_forecasts(seed, kept):
     assert changed[count] != rows[count]
 
 
-def test_every_bar_from_the_300th_gets_one_forecast():
+def test_every_bar_from_the_50th_gets_one_forecast():
     bars = simulated_bars(330)
     rows = walk(bars)[0]
-    assert [(row.bar_time, row.horizon) for row in rows] == [*product(bars.time[299:], (1, 5, 20))]
+    assert [(row.bar_time, row.horizon) for row in rows] == [*product(bars.time[49:], (1, 5, 20))]
     for row in rows:
         assert row.ends_at == row.target_time + row.horizon * HOUR
         assert row.issued_at == row.target_time == row.bar_time + HOUR == row.expires_at - HOUR
@@ -105,7 +105,7 @@ def test_two_bars_move_is_never_scored_as_one():
     bars = simulated_bars(340)
     state = walk(bars[np.arange(340) != 320], market=Market("UTC", "24/7"))[2]
     scores = state.record.scores(live=False, recent=False)
-    assert (scores.bars, scores.unscored) == (38, 1)
+    assert (scores.bars, scores.unscored) == (288, 1)
 
 
 def test_with_no_calendar_the_weekend_is_learned():

@@ -27,7 +27,7 @@ from tests.support.market import as_csv, as_json
 from tests.support.running import BEARER, all_rows, opened, pushed, serving, settings_for
 from tests.support.shared import DATA, listed, needs_data
 
-# Too few for a forecast, so that nothing is trained.
+# Too few for backprop, so that nothing is trained.
 BARS, OTHER = simulated_bars(280), simulated_bars(280, seed=1)
 DAYS = simulated_bars(200, Timeframe.D1)
 
@@ -320,7 +320,7 @@ def test_every_door_gives_the_same_bars_and_rows(tmp_path, clock, seed, name):
     def numbers(rows):
         return [replace(row, issued_at=0, origin="") for row in rows]
 
-    assert len(results[0][1]) == 3 * (len(coarse["X"]) - 299)
+    assert len(results[0][1]) == 3 * (len(coarse["X"]) - 49)
     for bars, rows in results:
         assert_same(bars, coarse["X"])
         assert numbers(rows) == numbers(results[0][1])

@@ -51,7 +51,7 @@ def test_daily_bars_keep_their_dates_in_a_zone_west_of_greenwich():
     bars = nextbar.read_bars(local)
     assert bars.index.tolist() == days.index.tolist()
     rows = nextbar.replay(bars, timezone="America/New_York")
-    assert rows["bar_time"].tolist() == days.index[299:].tolist()
+    assert rows["bar_time"].tolist() == days.index[49:].tolist()
 
 
 def test_the_evaluation_is_the_commands(tmp_path):
@@ -78,7 +78,7 @@ def test_only_long_work_shows_progress(monkeypatch):
 @pytest.mark.parametrize(
     ("bars", "keywords", "message"),
     [
-        (PRICES[:100], {}, "100 closed bars, and at least 300"),
+        (PRICES[:49], {}, "49 closed bars, and at least 50"),
         (PRICES.drop(columns="high"), {}, "high"),
         (PRICES, {"features": "funding"}, "funding"),
         (PRICES, {"timeframe": "7m"}, "expected one of 1m"),

@@ -70,7 +70,7 @@ def steady(tmp_path_factory):
 )
 def test_each_bar_gets_exactly_one_forecast_just_after_it_closes(steady, feed, live_bars):
     bars, rows = steady[0][feed][0], steady[0][feed][1][::3]
-    assert [row.bar_time for row in rows] == bars.time[299:].tolist()
+    assert [row.bar_time for row in rows] == bars.time[49:].tolist()
     live = [row for row in rows if row.bar_time > START]
     assert [row.origin for row in live] == ["live"] * live_bars
     for row, following in pairwise(live):

@@ -48,7 +48,7 @@ def assert_says_then_recovers(served, caplog, cause, mend):
     served.service.upkeep()
     assert served.http.get("/readyz").is_success
     assert served.push(BARS[400:]).is_success
-    assert [row.bar_time for row in served.service.store.forecasts(X)] == BARS.time[299:].tolist()
+    assert [row.bar_time for row in served.service.store.forecasts(X)] == BARS.time[49:].tolist()
 
 
 def test_a_full_disk(tmp_path, clock, caplog):

@@ -101,7 +101,7 @@ def test_bars_without_trading_are_not_scored(tmp_path):
     values = BARS.values[:400].copy()
     values[350:380, :4] = values[349, CLOSE]
     scores = after(tmp_path, lambda served: served.push(Bars(BARS.time[:400], values)))[1]
-    assert (scores["overall"]["bars"], scores["overall"]["unscored"]) == (70, 30)
+    assert (scores["overall"]["bars"], scores["overall"]["unscored"]) == (320, 30)
 
 
 def test_live_rows_are_scored_as_issued_against_the_corrected_bars(tmp_path, clock):
@@ -144,7 +144,7 @@ def test_older_bars_that_come_later_count_as_if_they_had_come_in_order(tmp_path)
     def backfilled(served):
         served.push(BARS[580:890])
         served.push(BARS[:580])
-        assert [row["bar_time"] for row in history(served)] == list(map(iso, BARS.time[299:890]))
+        assert [row["bar_time"] for row in history(served)] == list(map(iso, BARS.time[49:890]))
         return served.push(BARS[890:])
 
     now = int(BARS.time[-1]) + DAY
@@ -273,7 +273,7 @@ def test_stored_bars_whose_close_is_their_first_price_are_passed_over(tmp_path, 
         served.push(days[500:], timeframe="1d")
         found = status(served, "X/1d")
         assert len(served.service.store.bars(feed)) == 900
-    assert (found["bars"], found["record"]["replay"]["overall"]["bars"]) == (400, 100)
+    assert (found["bars"], found["record"]["replay"]["overall"]["bars"]) == (400, 350)
     assert "neither learned from nor counted" in found["notes"][0]
 
 
@@ -302,7 +302,7 @@ def test_a_series_that_changes_its_source_keeps_its_rows(tmp_path, url, clock):
         served.service.collector.wait()
         assert status(served)["bars"] == 900
         rows = history(served)
-    assert (rows[: len(issued)], len(rows)) == (issued, 601)
+    assert (rows[: len(issued)], len(rows)) == (issued, 851)
 
 
 def test_an_input_that_becomes_a_series_keeps_its_history(tmp_path, url, clock):
@@ -367,7 +367,7 @@ def test_pruned_rows_stay_in_the_record_and_are_not_made_again(tmp_path, clock):
         served.service.follow(settings_for(tmp_path, retention_days=10, seed=1))
         assert status(served)["record"]["replay"]["overall"] == pytest.approx(record)
         assert history(served) == kept
-    assert (len(kept), record["bars"]) == (252, 600)
+    assert (len(kept), record["bars"]) == (252, 850)
 
 
 def test_a_slow_rebuild_holds_up_neither_forecasts_nor_the_stop(tmp_path):

@@ -29,9 +29,7 @@ def test_a_feed_that_moves_between_input_and_series_misses_no_bar(tmp_path, cloc
         read(service, file["path"], 420)
         service.follow(as_series)
         read(service, file["path"], 421)
-        assert [row.bar_time for row in service.store.forecasts(FEED)] == BARS.time[
-            299:421
-        ].tolist()
+        assert [row.bar_time for row in service.store.forecasts(FEED)] == BARS.time[49:421].tolist()
 
 
 def test_a_changed_zone_never_mixes_two_time_axes(tmp_path, clock):

@@ -44,9 +44,8 @@ def test_days_and_weeks_have_true_closes_on_time_and_no_leak(tmp_path):
         assert scores.bars > 200
         assert scores.hit_rate < 0.58
         assert scores.quantile_loss_ratio > 0.9
-        assert weekly.state == "warming_up"
-        assert f"{len(weeks)} of the 300 bars" in weekly.detail
-        assert "its source has no older ones" in weekly.detail
+        assert (weekly.state, weekly.bars) == ("ok", len(weeks))
+        assert [row.bar_time for row in service.store.forecasts(WEEKS)] == weeks.time[49:].tolist()
 
 
 def test_stored_daily_rows_are_replaced_as_far_as_hourly_bars_reach(tmp_path):

@@ -258,8 +258,8 @@ def test_an_empty_push_series_and_an_old_file_say_what_to_do(tmp_path, clock, vi
         eventually(lambda: served.http.get("/v1/forecasts/OLD/1h").is_success)
         page = visit(served)
         troubles = page.locator("#troubles")
-        expect(troubles).to_contain_text("0 of the 300 bars")
-        expect(troubles).to_contain_text("Send at least 300 closed bars to POST /v1/bars/EMPTY/1h")
+        expect(troubles).to_contain_text("0 of the 50 bars")
+        expect(troubles).to_contain_text("Send at least 50 closed bars to POST /v1/bars/EMPTY/1h")
         page.get_by_role("link", name="OLD").click()
         expect(troubles).to_contain_text("What to do: Add newer bars to its file")
 

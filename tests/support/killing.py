@@ -20,7 +20,7 @@ from nextbar.settings import load
 from nextbar.sources.simulated import simulated_bars
 from nextbar.store.opening import open_store
 from nextbar.timeframes import DAY, Timeframe
-from nextbar_models import FIRST_FORECAST
+from nextbar_models import FIRST_FORECAST, FIRST_TRAINING
 from tests.support.market import as_json
 from tests.support.running import BEARER, all_rows, opened
 
@@ -41,7 +41,7 @@ class Pusher:
 
     def act(self, http):
         known, chance = self.acknowledged, self.chance
-        batch = BARS[len(known) : max(FIRST_FORECAST, len(known) + chance.randint(1, self.most))]
+        batch = BARS[len(known) : max(FIRST_TRAINING, len(known) + chance.randint(1, self.most))]
         if corrects := bool(len(known)) and chance.random() < self.correcting:
             old = known[(at := chance.randrange(len(known))) : at + 1]
             batch = Bars(old.time, old.values * [1, 1.01, 0.99, 1, 1]).merged(batch)

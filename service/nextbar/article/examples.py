@@ -46,7 +46,8 @@ def parts_of(log_returns: LogReturns, target: Target, window: int) -> Parts:
     if count < _FEWEST_EXAMPLES:
         raise NextbarError(
             f"a window of {window} leaves fewer than {_FEWEST_EXAMPLES} examples in"
-            f" {len(log_returns)} bars; give a shorter --window or a longer history"
+            f" {len(log_returns)} bars; give a shorter --window, or at least"
+            f" {_FEWEST_EXAMPLES + 1 + window} bars"
         )
     prices = log_returns.prices[1:]
     values = prices[:, CLOSE] if target == "return" else prices[:, HIGH] - prices[:, LOW]

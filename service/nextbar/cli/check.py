@@ -24,13 +24,14 @@ def show_check(dataset: Dataset, *, as_json: bool) -> None:
     print(f"{feed.symbol} {feed.timeframe}: {len(dataset.bars):,} bars.")
     print("The budget is one step of the fast method a bar, each bar scored before it is learned.")
     for name, (verdict, smallest) in targets.items():
-        print(f"\n{name.capitalize()}: {'can' if verdict.feasible else 'cannot'} be learned.")
+        answer = "can be learned" if verdict.feasible else "cannot be learned"
+        print(f"\n{name.capitalize()}: {'not known' if verdict.confidence is None else answer}.")
         print("\n".join(f"  {line}" for line in _details(verdict, smallest)))
 
 
 def _details(verdict: Verdict, smallest: int | None) -> list[str]:
     if verdict.error_ratio is None or verdict.confidence is None:
-        return ["Too few of its bars have moved to tell."]
+        return [f"{verdict.bars:,} of its bars could be scored, which is too few to tell."]
     gain = 1 - verdict.error_ratio
     sure = "over 99%" if verdict.confidence > 0.99 else f"{verdict.confidence:.0%}"
     lines = [

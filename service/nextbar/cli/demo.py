@@ -21,7 +21,7 @@ from nextbar.sources.protocol import Reply
 from nextbar.sources.simulated import simulated_bars
 from nextbar.system.logs import start_logging
 from nextbar.timeframes import HOUR, WEEK, Timeframe
-from nextbar_models import FIRST_TRAINING
+from nextbar_models import FIRST_FORECAST
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ def recorded(files: Sequence[BarUpdate]) -> tuple[list[BarUpdate], int]:
     for item in files:
         bars, own_start = item.bars, _history_end(item)
         if (
-            not bars.time[min(FIRST_TRAINING, len(bars)) - 1] <= start < bars.time[-1]
+            not bars.time[min(FIRST_FORECAST, len(bars)) - 1] <= start < bars.time[-1]
             and own_start != start
         ):
             weeks = (start - own_start) // WEEK
@@ -126,7 +126,7 @@ def series_for(recordings: Sequence[BarUpdate]) -> list[SeriesSettings]:
 def _history_end(item: BarUpdate) -> int:
     """The close of the last bar that counts as history."""
     count = len(item.bars)
-    history = min(count, max(FIRST_TRAINING, count - PLAYED_BARS))
+    history = min(count, max(FIRST_FORECAST, count - PLAYED_BARS))
     return int(
         item.market.close_times(item.bars.time[history - 1 : history], item.feed.timeframe)[0]
     )

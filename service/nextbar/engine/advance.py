@@ -16,9 +16,9 @@ from nextbar.engine.state import Gaps, State
 from nextbar.markets import Market, recognise
 from nextbar.schema import Forecast
 from nextbar.store.records import Promotion
-from nextbar_models import FIRST_TRAINING, PREDICTION
+from nextbar_models import FIRST_FORECAST, FIRST_TRAINING, PREDICTION
 
-MARKET_CHECKS = (FIRST_TRAINING - 1, 450, 900, 2_000, 8_000)
+MARKET_CHECKS = (FIRST_FORECAST - 1, 100, 200, FIRST_TRAINING - 1, 450, 900, 2_000, 8_000)
 """The counts of bars after which a series' hours are inferred from the bars so far."""
 
 

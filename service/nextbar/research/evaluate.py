@@ -20,7 +20,7 @@ from nextbar.research.replay import replay
 from nextbar.research.scoring import BarScores, Sample
 from nextbar.system.pool import CORES
 from nextbar.timeframes import DAY
-from nextbar_models import FIRST_TRAINING
+from nextbar_models import FIRST_FORECAST, FIRST_TRAINING
 
 SEEDS = 3
 """How often each side is replayed when two settings are compared."""
@@ -102,11 +102,13 @@ def _plans(
 def _sample(name: str, dataset: Dataset, horizon: int) -> Sample:
     sample, needed = Sample.of(dataset.log_returns(), horizon), fewest_bars(horizon)
     if len(sample) < needed:
+        in_all = max(len(dataset.bars), FIRST_TRAINING - 1 + horizon) + needed - len(sample)
         raise NextbarError(
             f"{name} is too short to evaluate at a horizon of {horizon}: {len(sample):,} of its"
             f" {len(dataset.bars):,} bars can be scored, and {needed:,} are needed. The first"
-            f" {FIRST_TRAINING} or more only train, and bars with no trading do not count; give a"
-            f" longer history{' or a shorter horizon' * (horizon > 1)}"
+            f" {FIRST_TRAINING} or more only calibrate the peers, and bars with no trading do not"
+            f" count; give at least {in_all:,} bars{' or a shorter horizon' * (horizon > 1)}."
+            f" `replay` needs only {FIRST_FORECAST}"
         )
     return sample
 

@@ -138,7 +138,8 @@ def _next_bar_lines(scores: Scores, cost: float) -> dict[str, str]:
 
 
 def _against(peer: str, error: float | None, ratio: float | None) -> str:
-    return f"{_format(error, '.6f')} ({_format(ratio, '.3f')} of {peer}'s)"
+    share = "too few to compare with" if ratio is None else f"{ratio:.3f} of"
+    return f"{_format(error, '.6f')} ({share} {peer}'s)"
 
 
 def _format(value: float | None, form: str) -> str:

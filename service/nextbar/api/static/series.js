@@ -12,7 +12,7 @@ const DEMOS = { simulated: "simulated market", recorded: "recorded bars" };
 const SIGNALS = [["▼ short", "down"], ["no signal", "soft"], ["▲ long", "up"]];
 const REASONS = {
   edge: "Trading this series' forecasts has proved to pay after costs, and this move is expected to exceed the cost.",
-  return_not_feasible: "The model cannot learn this series' direction. The stops and targets still hold.",
+  return_not_feasible: "The model has not learned this series' direction. The stops and targets still hold.",
   no_proven_edge: "Trading this series' direction has not proved to pay after costs.",
   below_cost: "The edge is proven, but this bar's expected move is below the cost.",
   late: "The bar arrived too late to trade on.",
@@ -79,7 +79,7 @@ function direction(row, { record, cost_bps: cost, feasibility }) {
     `${name === "live" ? "Live" : "Replay"}: the direction was right ${percent(book.overall.hit_rate)} of the time` +
     ` (likely ${percent(book.overall.hit_rate_low, 0)} to ${percent(book.overall.hit_rate_high, 0)}) over ${counted(book.overall.bars, "bar")}.` +
     (book.overall.signals ? ` ${counted(book.overall.signals, "signal")} returned ${change(Math.expm1(book.overall.signal_return))} after costs.` : ""));
-  const learned = (target) => (feasibility[target].feasible ? "Yes" : "No");
+  const learned = (target) => (feasibility[target].confidence == null ? "Not known yet" : feasibility[target].feasible ? "Yes" : "No");
   return [
     html("p", {}, row ? [badge(...SIGNALS[row.signal + 1]), " ", REASONS[row.reason] ?? row.reason] : "No opinion."),
     row && html("p", {}, "Chance of a rise, if it moves: ", html("b", {}, percent(row.p_up))),

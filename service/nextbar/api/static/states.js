@@ -18,8 +18,8 @@ export function adviceFor(series) {
   if (state === "failing") return "Put right the cause above; the service tries again by itself. Its log says more.";
   if (state === "warming_up") {
     if (series.detail.includes("learning")) return "Wait: the first forecast follows by itself.";
-    if (source === "push") return `Send at least 300 closed bars to ${push}, or with the Python client's push().`;
-    if (source === "file") return "Export at least 300 bars to its file.";
+    if (source === "push") return `Send at least 50 closed bars to ${push}, or with the Python client's push().`;
+    if (source === "file") return "Export at least 50 bars to its file.";
     return "Wait for more bars, or follow it on a shorter timeframe.";
   }
   if (source === "push") return `Check the program that sends its bars. The next closed bar goes to ${push}.`;
