@@ -25,9 +25,9 @@ def test_a_series_says_why_it_has_no_forecast_yet(served):
 
 
 def test_the_latest_row_is_the_same_on_every_route(served):
-    row = served.push(BARS[:300]).json()
+    row = served.push(BARS[:50]).json()
     assert list(row) == list(Row.model_fields)
-    assert (row["bar_time"], row["close"]) == (iso(BARS.time[299]), BARS.close[299])
+    assert (row["bar_time"], row["close"]) == (iso(BARS.time[49]), BARS.close[49])
     assert (row["origin"], row["status"]) == ("live", "ok")
     assert row["issued_at"] == iso(served.service.clock())
     assert served.http.get(LATEST).json() == row
@@ -39,7 +39,7 @@ def test_the_latest_row_is_the_same_on_every_route(served):
 
 @pytest.mark.parametrize("path", ["/v1/forecasts", LATEST, f"{LATEST}/history"])
 def test_csv_has_the_same_names_and_values_as_json(served, path):
-    served.push(BARS[:300])
+    served.push(BARS[:50])
     rows = served.http.get(path).json()
     row = rows[0] if isinstance(rows, list) else rows
     reply = served.http.get(path, params={"format": "csv"})
@@ -54,7 +54,7 @@ def test_csv_has_the_same_names_and_values_as_json(served, path):
 
 @pytest.mark.parametrize("symbol", ["^GSPC", "BZ=F", "BTC/USDT", "=1+1,\"<b>';--"])
 def test_any_symbol_stays_text(served, symbol):
-    assert served.push(BARS[:302], quote(symbol)).json()["symbol"] == symbol
+    assert served.push(BARS[:52], quote(symbol)).json()["symbol"] == symbol
     for written in (quote(symbol), quote(symbol, safe="")):
         assert served.http.get(f"/v1/forecasts/{written}/1h").json()["symbol"] == symbol
     first = served.http.get(f"/v1/forecasts/{quote(symbol)}/1h/history?limit=2&format=csv")
@@ -119,7 +119,7 @@ def test_a_late_row_has_no_signal_and_an_expired_one_counts_as_replay(tmp_path, 
         assert (too_late["origin"], too_late["issued_at"]) == ("replay", too_late["target_time"])
         record = served.http.get("/v1/series").json()[0]["record"]
         assert (record["live"]["overall"]["bars"], record["live"]["overall"]["signals"]) == (3, 2)
-        assert record["replay"]["overall"]["bars"] == 2_700
+        assert record["replay"]["overall"]["bars"] == 2_950
 
 
 def test_a_bot_can_wait_for_the_next_row(served):

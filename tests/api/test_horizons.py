@@ -112,5 +112,5 @@ def test_replay_adds_a_horizon_if_need_be(tmp_path):
     bars, out = as_csv(BARS, tmp_path / "X.csv"), tmp_path / "rows.csv"
     assert nextbar("replay", bars, "--horizon", 500, "--out", out).returncode == 0
     rows = list(csv.DictReader(out.read_text().splitlines()))
-    assert [(row["horizon"], row["p_up"]) for row in rows] == [("500", "")] * 121
+    assert [(row["horizon"], row["p_up"]) for row in rows] == [("500", "")] * 371
     assert "less than or equal to 500" in nextbar("replay", bars, "--horizon", 501).stderr

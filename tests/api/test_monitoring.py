@@ -23,7 +23,7 @@ def test_metrics_move_with_forecasts_and_ages_with_the_clock(served):
     served.push(BARS[:399])
     row = served.push(BARS[399:], delay=7).json()
     assert metric(served, "nextbar_forecasts_total", origin="live") == 2
-    assert metric(served, "nextbar_forecasts_total", origin="replay") == 99
+    assert metric(served, "nextbar_forecasts_total", origin="replay") == 349
     assert metric(served, "nextbar_forecast_delay_seconds_sum", timeframe="1h") == 7
     assert metric(served, "nextbar_promotions_total", decision="promoted") == 1
     assert metric(served, "nextbar_forecast_height", symbol="X") == row["expected_height"]
@@ -33,7 +33,7 @@ def test_metrics_move_with_forecasts_and_ages_with_the_clock(served):
         assert metric(served, f"nextbar_forecast_{name}", symbol="X", horizon="5") == held[field]
     scores = served.http.get("/v1/series/X/1h").json()["horizon_records"][1]["replay"]["recent"]
     labels = {"symbol": "X", "horizon": "5", "book": "replay"}
-    assert metric(served, "nextbar_disjoint_outcomes", **labels) == 96 / 5
+    assert metric(served, "nextbar_disjoint_outcomes", **labels) == 346 / 5
     assert metric(served, "nextbar_stop_loss_ratio", **labels) == scores["stop_loss_ratio"]
     touched = metric(served, "nextbar_touch_ratio", level="low_q05", **labels)
     assert touched == scores["touch_rates"]["low_q05"]
@@ -59,7 +59,7 @@ def test_a_series_shows_its_state_model_feasibility_and_record(served):
     assert status == served.http.get("/v1/series/X/1h").json()
     assert (status["state"], status["bars"], status["model"]) == ("ok", 400, row["model"])
     assert status["feasibility"]["height"]["feasible"] == row["height_feasible"]
-    assert status["record"]["replay"]["overall"]["bars"] == 100
+    assert status["record"]["replay"]["overall"]["bars"] == 350
     assert status["record"]["live"]["overall"] is None
     assert (idle["state"], idle["record"], idle["feasibility"]) == ("warming_up", None, None)
     (decision,) = served.http.get("/v1/series/X/1h/promotions").json()

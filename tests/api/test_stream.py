@@ -23,7 +23,7 @@ def events(reply):
 
 def test_the_stream_gives_each_new_row_of_the_chosen_series(served):
     with served.http.stream("GET", "/v1/stream", params={"series": "BTC/USDT/1h"}) as reply:
-        served.push(BARS[:300])
+        served.push(BARS[:50])
         last = served.push(BARS[:52], "BTC/USDT").json()
         rows = [row for _, row in islice(events(reply), 3)]
     assert [row["bar_time"] for row in rows] == list(map(iso, BARS.time[49:52]))

@@ -88,7 +88,7 @@ def test_the_others_stream_on_when_one_is_removed_and_its_history_stays(tmp_path
         with served.http.stream("GET", stream, headers=resume) as reply:
             assert [row["symbol"] for _, row in islice(events(reply), 2)] == ["A", "X"]
         assert [served.http.get(f"/v1/{path}").json() for path in paths] == before
-        assert [len(rows) for rows in before] == [1, 200, 1]
+        assert [len(rows) for rows in before] == [251, 200, 1]
         assert served.http.get("/v1/forecasts/A/1h").status_code == 404
         assert served.http.get(f"{stream}&series=TYPO/1h").status_code == 404
         with served.http.stream("GET", stream) as reply:

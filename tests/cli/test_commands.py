@@ -42,7 +42,7 @@ def test_replay_prints_scores_and_the_same_seed_gives_the_same_bytes(file, tmp_p
     assert outs[0].read_bytes() == outs[1].read_bytes() != outs[2].read_bytes()
     rows = list(csv.DictReader(outs[0].read_text().splitlines()))
     assert list(rows[0]) == ["symbol", "timeframe", *FIELDS]
-    assert (len(rows), rows[0]["symbol"]) == (601, "SIM")
+    assert (len(rows), rows[0]["symbol"]) == (851, "SIM")
     assert {row["origin"] for row in rows} == {"replay"}
     assert len({row["model"] for row in rows}) == 4
     assert "Quantile loss" in done.stdout

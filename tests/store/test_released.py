@@ -27,6 +27,10 @@ SERIES = (
 FEEDS = [Feed("push", item["symbol"], Timeframe(item["timeframes"][0])) for item in SERIES]
 
 
+def all_rows(store, feed):
+    return {row for horizon in (1, 5, 20) for row in store.forecasts(feed, horizon=horizon)}
+
+
 def digest(values):
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()
 
@@ -52,11 +56,10 @@ def summary(store, feed, fields):
     }
 
 
-def kept_scores(store, feed):
+def kept_scores(store, feed, *, live):
     """All but the ratios, since a later version may have another naive forecast."""
-    record = Record(store.checkpoint(feed).record.open())
-    books = [asdict(record.scores(live=live, recent=False)) for live in (False, True)]
-    return [value for book in books for name, value in book.items() if "ratio" not in name]
+    book = asdict(Record(store.checkpoint(feed).record.open()).scores(live=live, recent=False))
+    return {name: value for name, value in book.items() if "ratio" not in name}
 
 
 @pytest.mark.parametrize("store", RELEASED, ids=lambda path: path.name)
@@ -71,13 +74,15 @@ def test_a_released_store_opens_whole_and_carries_on(store, tmp_path, clock, cap
         for name, (_, funding) in added.items():
             bars = store.bars(Feed("push", name, Timeframe.H1))
             assert digest(bars.features["funding"].tolist()) == funding
-        before = {feed: (store.forecasts(feed), kept_scores(store, feed)) for feed in FEEDS}
+        before = {
+            feed: (all_rows(store, feed), kept_scores(store, feed, live=True)) for feed in FEEDS
+        }
     with opened(settings_for(tmp_path, *SERIES), clock) as service:
         service.jobs.wait()
         for feed in FEEDS:
-            rows, scores = before[feed]
-            assert service.store.forecasts(feed) == rows
-            assert kept_scores(service.store, feed) == pytest.approx(scores)
+            issued, scores = before[feed]
+            assert issued <= all_rows(service.store, feed)
+            assert kept_scores(service.store, feed, live=True) == pytest.approx(scores)
             last = service.store.bars(feed, last=1)
             following = Bars(last.time + feed.timeframe.seconds, last.values)
             hand_in(service, following, feed.symbol, feed.timeframe)
@@ -85,8 +90,34 @@ def test_a_released_store_opens_whole_and_carries_on(store, tmp_path, clock, cap
             assert (row.bar_time, row.origin) == (following.time[0], "live")
             assert row.model
             assert np.isfinite([row.q90, row.low_q05]).all()
-            assert len(service.store.forecasts(feed, horizon=20)) == len(rows) + 1
+            times = [
+                [row.bar_time for row in service.store.forecasts(feed, horizon=n)] for n in (1, 20)
+            ]
+            assert times[0] == times[1]
     assert not [entry for entry in caplog.records if entry.levelname == "ERROR"]
+
+
+@pytest.mark.parametrize("pruned", [0, 10])
+@pytest.mark.parametrize("store", RELEASED, ids=lambda path: path.name)
+def test_bars_50_to_299_get_replay_rows_unless_rows_were_pruned(store, pruned, tmp_path, clock):
+    (tmp_path / "nextbar.db").write_bytes(gzip.decompress(store.read_bytes()))
+    feed = FEEDS[1]
+    with open_store(tmp_path) as store:
+        times = store.bars(feed).time.tolist()
+        assert store.prune(feed, times[299 + pruned], len(times)) >= pruned
+        issued = store.forecasts(feed)
+        live, replay = (kept_scores(store, feed, live=live) for live in (True, False))
+    with opened(settings_for(tmp_path, *SERIES, seed=1), clock) as service:  # forces a rebuild
+        service.jobs.wait()
+        rows, found = service.store.forecasts(feed), kept_scores(service.store, feed, live=False)
+        assert kept_scores(service.store, feed, live=True) == pytest.approx(live)
+    added = [] if pruned else times[49:299]
+    assert [(row.bar_time, row.origin) for row in rows[: len(added)]] == [
+        (t, "replay") for t in added
+    ]
+    assert rows[len(added) :] == issued
+    assert found["bars"] == replay["bars"] + len(added)
+    assert (found == pytest.approx(replay)) == bool(pruned)
 
 
 def test_a_migration_clears_away_the_copy_that_a_killed_one_left(tmp_path):
