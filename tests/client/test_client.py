@@ -71,7 +71,7 @@ def test_every_call_that_gives_rows_takes_a_horizon(settings, clock):
         assert (row.horizon, row.p_up) == (5, None)
         assert row == streamed.result(60) == waited.result(60) == service.forecasts(horizon=5)[0]
         history = service.history(*SERIES, horizon=5)
-        assert history["horizon"].tolist() == [5] * 41
+        assert history["horizon"].tolist() == [5] * 291
         assert history["ends_at"].iloc[-1] == row.ends_at
         with pytest.raises(ServiceError, match="the horizons are 1, 5, 20"):
             service.latest(*SERIES, horizon=7)

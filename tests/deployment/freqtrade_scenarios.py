@@ -205,10 +205,10 @@ def test_so_has_one_with_shorts_and_leverage(bot):
 
 def test_one_pair_with_too_little_history_fails_the_backtest(bot):
     bot.store("BTC_USDT-5m", history(400))
-    bot.store("ETH_USDT-5m", history(400)[200:])
+    bot.store("ETH_USDT-5m", history(400)[360:])
     done = bot.run("backtesting", "--strategy", "NextbarStrategy", pairs=["BTC/USDT", "ETH/USDT"])
     assert done.returncode != 0
-    assert "ETH/USDT has 200 closed bars" in done.stderr
+    assert "ETH/USDT has 40 closed bars" in done.stderr
 
 
 def test_a_mistaken_setting_fails_the_backtest(bot):
@@ -245,7 +245,7 @@ def check_entry(trade, service, equity):
 def test_a_dry_run_follows_the_pairlist_and_keeps_its_stops(bot):
     minute, exchange = int(time.time()) // 60 * 60, bot.exchange
     # Minutes of candles before and after now. XRP is too young, and ADA's forecast has expired.
-    spans = dict.fromkeys(COINS, (400, 30)) | {"XRP": (99, 30), "ADA": (400, -2)}
+    spans = dict.fromkeys(COINS, (400, 30)) | {"XRP": (19, 30), "ADA": (400, -2)}
     for seed, (coin, (past, ahead)) in enumerate(spans.items()):
         bars = simulated_bars(past + ahead, Timeframe.M1, seed=seed, start=minute - 60 * past)
         exchange.candles[coin] = as_candles(bars)

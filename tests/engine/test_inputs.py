@@ -61,7 +61,7 @@ def test_an_input_that_only_moves_at_the_same_time_tells_nothing():
 @pytest.mark.parametrize("kept", [0, 2_000])
 def test_a_missing_input_degrades_the_forecast_and_never_stops_it(kept):
     rows = forecasts(led_by(LEADER, 1), LEADER[:kept])
-    assert len(rows) == 3_701
+    assert len(rows) == 3_951
     assert np.isfinite([cells_of(row)[4:16] for row in rows]).all()
     assert hit_rate(rows) < 0.54
 

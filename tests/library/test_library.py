@@ -105,5 +105,6 @@ def test_the_tutorial_runs():
     *_, chart, _, verdict = (cell.get("outputs") for cell in notebook.cells)
     lines = chart[-1]["data"]["application/vnd.plotly.v1+json"]["data"]
     assert [line["name"] for line in lines] == ["close", "stop", "target"]
-    assert "event_next" in verdict[-1]["text"]
-    assert "ATR" in verdict[-1]["text"]
+    printed = "".join(output["text"] for output in verdict if output.get("name") == "stdout")
+    assert "event_next" in printed
+    assert "ATR" in printed

@@ -48,7 +48,7 @@ def test_each_candle_gets_one_forecast_and_replay_agrees(kind, tmp_path, monkeyp
         options = ("--timeframe", "1h", "--live-from", status.live_from, "--out", tmp_path / "out")
         nextbar_here(clock, "replay", f"{kind.name}:{PAIR}", *options)
 
-    opens = range(at("2025-02-25T00:00Z"), at("2025-03-07T12:00Z"), HOUR)
+    opens = range(at("2025-02-14T14:00Z"), at("2025-03-07T12:00Z"), HOUR)
     assert [row.bar_time for row in rows] == list(opens)
     assert [row.close for row in rows] == candles(PAIR, opens, HOUR).close.tolist()
     for row in rows[-72:]:

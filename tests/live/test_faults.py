@@ -82,7 +82,7 @@ def test_a_vanished_database_is_written_out_again_whole(tmp_path, clock, caplog,
         vanish(settings.data_dir)
         hand_in(service, BARS[400:410])
     with opened(settings, clock) as service:
-        assert len(service.store.forecasts(X)) == 111
+        assert len(service.store.forecasts(X)) == 361
     assert "vanished" in caplog.text
 
 
@@ -118,7 +118,8 @@ def test_weights_that_are_not_finite_are_never_promoted(tmp_path, clock, monkeyp
         monkeypatch.setattr(retraining, "train", diverging)
         hand_in(service, BARS[400:420])
         assert service.store.promotions(X)[0].reason == "not_finite"
-        assert {row.model for row in service.store.forecasts(X)} == {"mlp-20200113T110000Z"}
+        trained = service.store.forecasts(X, int(BARS.time[299]))
+        assert {row.model for row in trained} == {"mlp-20200113T110000Z"}
 
 
 def test_fifty_flat_bars_give_finite_forecasts(tmp_path, clock):
@@ -161,7 +162,7 @@ def test_a_damaged_or_outdated_model_is_relearned_alone(tmp_path, clock, damage,
         hand_in(service, BARS[895:902])
         rows = service.store.forecasts(X)
         assert (rows[:-2], rows[-1].model is None) == (issued, False)
-        assert service.registry.series[X].state.record.scores(live=False, recent=False).bars == 601
+        assert service.registry.series[X].state.record.scores(live=False, recent=False).bars == 851
         assert service.store.checkpoint(Y) == other
 
 

@@ -29,7 +29,7 @@ def test_instances_share_a_database_but_never_a_series(tmp_path, postgres, clock
         assert "another instance" in second.manager.reload_error
         first.reload(lambda: instance("a", "Z"))
         second.reload(lambda: instance("b", "Y", "X"))
-        assert [len(second.store.forecasts(feed)) for feed in (X, Y)] == [21, 11]
+        assert [len(second.store.forecasts(feed)) for feed in (X, Y)] == [271, 261]
 
 
 def test_the_service_outlives_a_restart_of_the_database(tmp_path, postgres, clock):
@@ -48,6 +48,6 @@ def test_the_service_outlives_a_restart_of_the_database(tmp_path, postgres, cloc
             postgres.start()
         assert served.push(BARS[310:]).is_success
         assert served.http.get("/readyz").is_success
-        assert len(served.http.get("/v1/forecasts/X/1h/history").json()) == 21
+        assert len(served.http.get("/v1/forecasts/X/1h/history").json()) == 271
         with open_store(tmp_path / "b", url) as other, pytest.raises(StoreError, match="another"):
             other.claim([X])

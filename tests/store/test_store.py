@@ -51,7 +51,7 @@ def test_everything_is_there_after_reopening(tmp_path, url, filled):
         assert contents(store) == filled
         assert store.latest(FEED)[0] == filled[2][-1]
         assert store.latest(FEED)[0].return_feasible is False
-    assert (filled[0], len(filled[2]), len(filled[-1])) == (listed(BARS), 101, 303)
+    assert (filled[0], len(filled[2]), len(filled[-1])) == (listed(BARS), 351, 1_053)
 
 
 def test_the_migrations_build_the_tables_that_the_code_describes(tmp_path, url, filled):
@@ -128,7 +128,7 @@ def test_retention_prunes_promotions_and_removed_series(tmp_path, url, clock):
         with opened(settings, clock) as service:
             service.upkeep()
             store = service.store
-            assert not url or len(store.forecasts(other)) == 101
+            assert not url or len(store.forecasts(other)) == 351
             return len(store.bars(FEED)), len(store.forecasts(FEED)), len(store.promotions(FEED))
 
     with opened(settings_for(tmp_path / "other", pushed("OTHERS"), database_url=url), clock) as it:
@@ -142,7 +142,7 @@ def test_retention_prunes_promotions_and_removed_series(tmp_path, url, clock):
     assert after(9, pushed("Y")) == (0, 0, 0)
     with opened(settings_for(tmp_path, database_url=url), clock) as service:
         hand_in(service, BARS)
-        assert len(service.store.forecasts(FEED)) == 101
+        assert len(service.store.forecasts(FEED)) == 351
 
 
 @pytest.mark.parametrize("share", [0, 0.2, 0.5, 0.8])
