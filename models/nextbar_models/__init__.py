@@ -18,9 +18,9 @@ and the nightly ensemble in `forecast`. `evaluation` scores the result. `nn` hol
 
 from nextbar_models.evaluation.atr import atr_forecasts, peer_forecasts
 from nextbar_models.evaluation.feasibility import Verdict, Verdicts
-from nextbar_models.evaluation.horizon_record import TOUCH_RATES, HorizonRecord, HorizonScores
 from nextbar_models.evaluation.outcomes import outcomes
-from nextbar_models.evaluation.record import RECENT_BARS, Record, Scores
+from nextbar_models.evaluation.record import Record
+from nextbar_models.evaluation.scores import TOUCH_RATES, HorizonScores, Scores
 from nextbar_models.evaluation.signal_test import REASONS
 from nextbar_models.features.columns import feature_count
 from nextbar_models.features.extractor import Examples, examples
@@ -54,7 +54,6 @@ __all__ = [
     "PREDICTION",
     "QUANTILES",
     "REASONS",
-    "RECENT_BARS",
     "SGD",
     "TOUCH_RATES",
     "TRAINING_BARS",
@@ -67,7 +66,6 @@ __all__ = [
     "Examples",
     "Fast",
     "Forecaster",
-    "HorizonRecord",
     "HorizonScores",
     "LiteralFast",
     "LogReturns",

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import nextbar_models
-from nextbar_models import SGD, Adam, Fast, Forecaster, LiteralFast, Perceptron, Record, RProp
+from nextbar_models import SGD, Adam, Fast, Forecaster, LiteralFast, Perceptron, RProp
 from tests.models.markets import HOURLY, market
+from tests.models.recording import recorded
 
 
 def python(code, folder, **environment):
@@ -18,9 +19,9 @@ def python(code, folder, **environment):
 
 
 def results():
-    log_returns, record, flags = market(60), Record(), np.ones(60, bool)
+    log_returns = market(60)
     predictions = Forecaster(HOURLY).advance(log_returns, None)[:, 0]
-    record.add(log_returns, predictions, issued=flags, follows=flags, live=flags, cost=0.0)
+    record = recorded(log_returns, predictions)
     found = [predictions["quantiles"], record.scores(live=True, recent=False).quantile_loss]
     inputs = np.random.default_rng(0).normal(size=(5, 3))
     for method in (SGD, Adam, RProp, Fast, LiteralFast):

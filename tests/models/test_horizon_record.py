@@ -12,12 +12,12 @@ from nextbar_models import (
     LOW_QUANTILES,
     PREDICTION,
     TOUCH_RATES,
-    HorizonRecord,
     Record,
     atr_forecasts,
     outcomes,
 )
 from tests.models.markets import HOUR, market
+from tests.models.recording import recorded
 
 BARS = 2_000
 RETURNS = market(BARS, clustering=0.3)
@@ -32,12 +32,9 @@ def constant(horizon, bars=BARS):
     return forecasts
 
 
-def recorded(log_returns, forecasts, horizon, record=None, **changes):
-    record, time = record or HorizonRecord.new(horizon), log_returns.time
-    flags = dict.fromkeys(["follows", "issued", "live"], time > 0)
-    arrays = {"opens": time, "deadlines": time + (horizon + 1) * HOUR, **flags}
-    record.add(log_returns, forecasts, **arrays | changes)
-    return record
+def scored(log_returns, forecasts, horizon, *, recent=False, **changes):
+    record = recorded(log_returns, forecasts, horizon, **changes)
+    return record.horizon_scores(horizon, live=True, recent=recent)
 
 
 def levels(forecasts):
@@ -101,7 +98,7 @@ def test_scores_match_their_definitions(horizon, recent, count):
     known = np.isfinite(peer["volatility"])
     stops, sizes = stop_losses(levels(ours), found), qlike(ours, found)
     touched = (extremes(found) - levels(ours)) * np.repeat([-1, 1], 5) >= 0
-    scores = asdict(recorded(RETURNS, constant(horizon), horizon).scores(live=True, recent=recent))
+    scores = asdict(scored(RETURNS, constant(horizon), horizon, recent=recent))
     assert scores.pop("touch_rates") == dict(zip(TOUCH_RATES, touched.mean(axis=0), strict=True))
     expected = {
         "bars": count,
@@ -117,10 +114,13 @@ def test_scores_match_their_definitions(horizon, recent, count):
 
 def test_a_forecast_waits_for_its_last_bar_and_one_without_extremes_is_not_counted():
     forecasts = constant(5, 20)
-    assert recorded(RETURNS[:5], forecasts[:5], 5).scores(live=True, recent=False) is None
+    assert scored(RETURNS[:5], forecasts[:5], 5) is None
     forecasts["volatility"][:3] = np.nan
     record = recorded(RETURNS[:20], forecasts, 5, live=np.arange(20) >= 10)
-    assert [record.scores(live=live, recent=False).bars for live in (False, True)] == [7, 5]
+    books = [record.horizon_scores(5, live=live, recent=False) for live in (False, True)]
+    assert [scores.bars for scores in books] == [7, 5]
+    assert record.horizon_scores(1, live=False, recent=False).bars == 7
+    assert record.scores(live=False, recent=False).bars == 10
 
 
 @pytest.mark.parametrize("horizon", [1, 20])
@@ -131,7 +131,7 @@ def test_an_outlier_improves_no_ratio(horizon, jumps):
     # These forecasts ignore the outlier, while it inflates ATR for weeks.
     issued = (np.arange(BARS) < 560) | (np.arange(BARS) > 601)
     clean, damaged = (
-        recorded(bars, constant(horizon), horizon, issued=issued).scores(live=True, recent=False)
+        scored(bars, constant(horizon), horizon, issued=issued)
         for bars in (RETURNS, replace(RETURNS, prices=prices))
     )
     assert damaged.stop_loss_ratio > clean.stop_loss_ratio - 0.01
@@ -141,38 +141,31 @@ def test_an_outlier_improves_no_ratio(horizon, jumps):
 def test_a_wrong_guess_of_the_end_matters_only_after_an_unexpected_pause():
     bars, follows = RETURNS[:50], np.arange(50) != 30
     deadlines = np.where(np.arange(50) == 3, 0, bars.time + HOUR)
-    record = recorded(bars, constant(5, 50), 5, deadlines=deadlines, follows=follows)
-    scores = record.scores(live=True, recent=False)
+    scores = scored(bars, constant(5, 50), 5, deadlines=deadlines, follows=follows)
     assert (scores.bars, scores.unscored) == (39, 1 + 5)
 
 
-def test_a_long_halt_is_unscored_and_leaves_every_score_finite():
-    prices = RETURNS.prices.copy()
-    prices[400:1_500], prices[1_800] = 0, np.nan
-    record = recorded(replace(RETURNS, prices=prices), constant(5), 5)
-    assert record.scores(live=True, recent=False).unscored == 1_096 + 5
+@pytest.mark.parametrize(("halted", "unscored"), [(True, (1_100, 1_096)), (False, (0, 0))])
+def test_flat_bars_are_unscored_only_in_a_halt_and_leave_every_score_finite(halted, unscored):
+    prices, forecasts = RETURNS.prices.copy(), constant(5)
+    prices[400:1_500], prices[1_800], forecasts["halted"][400:1_500] = 0, np.nan, halted
+    record = recorded(replace(RETURNS, prices=prices), forecasts, 5)
+    assert record.scores(live=True, recent=False).unscored == unscored[0] + 1
+    assert record.horizon_scores(5, live=True, recent=False).unscored == unscored[1] + 5
     for recent in (False, True):
-        scores = asdict(record.scores(live=True, recent=recent))
+        scores = asdict(record.horizon_scores(5, live=True, recent=recent))
         assert np.isfinite([*scores.pop("touch_rates").values(), *scores.values()]).all()
 
 
 @settings(max_examples=15, deadline=None)
 @given(st.sets(st.integers(1, 699), max_size=8), st.sampled_from([1, 5, 20]))
 def test_batching_and_storing_change_nothing(cuts, horizon):
-    forecasts, record = constant(horizon, 700), Record()
+    forecasts, record = constant(horizon, 700), Record(sorted({1, horizon}))
     for start, end in pairwise([0, *sorted(cuts), 700]):
-        recorded(RETURNS[start:end], forecasts[start:end], horizon, record.opened(horizon))
-        record = Record(record.to_bytes())
+        recorded(RETURNS[start:end], forecasts[start:end], horizon, record)
+        record = Record.from_bytes(record.to_bytes())
     whole = recorded(RETURNS[:700], forecasts, horizon)
-    assert record.horizons[horizon].to_bytes() == whole.to_bytes()
-
-
-def test_the_stored_layout_is_fixed_and_other_bytes_are_refused():
-    record = Record()
-    assert [len(record.opened(horizon)) for horizon in (1, 20)] == [2_464, 5_352]
-    for damaged in (record.to_bytes()[:-1], record.to_bytes() + b"\2" * 9_000):
-        with pytest.raises(ValueError, match="not a horizon's record"):
-            Record(damaged)
+    assert record.to_bytes() == whole.to_bytes()
 
 
 @pytest.mark.parametrize("horizon", [1, 5, 20])
@@ -180,10 +173,10 @@ def test_calibrated_levels_stay_inside_the_alerts_limits(horizon):
     steady = market(30_000, seed=1)
     found, forecasts = outcomes(steady, horizon)[:-horizon], constant(horizon, 30_000)
     forecasts["low_quantiles"] = np.quantile(found["low"], LOW_QUANTILES)
-    record, departures = HorizonRecord.new(horizon), []
+    record, departures = Record(sorted({1, horizon})), []
     for rows in (slice(start, start + 100) for start in range(0, 30_000, 100)):
         recorded(steady[rows], forecasts[rows], horizon, record)
-        scores = record.scores(live=True, recent=True)
+        scores = record.horizon_scores(horizon, live=True, recent=True)
         if (disjoint := scores.bars / horizon) >= 20:
             departures.append(
                 (scores.touch_rates["low_q05"] ** 0.5 - 0.05**0.5) * 2 * disjoint**0.5

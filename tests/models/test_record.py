@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from nextbar_models import PREDICTION, RECENT_BARS, Forecaster, Record
+from nextbar_models import Forecaster, Record
 from tests.models.markets import HOURLY, market, pinball
+from tests.models.recording import recorded
 
 BARS = 1_531
 RETURNS = market(BARS, autocorrelation=0.5)
@@ -20,14 +21,7 @@ def forecasts():
     return Forecaster(HOURLY).advance(RETURNS, None)[:, 0]
 
 
-def recorded(log_returns, forecasts, record=None, **flags):
-    record = record or Record()
-    everywhere = dict.fromkeys(["issued", "follows", "live"], np.ones(len(log_returns), bool))
-    record.add(log_returns, forecasts, cost=0.001, **everywhere | flags)
-    return record
-
-
-@pytest.mark.parametrize(("recent", "bars"), [(False, BARS - 1), (True, RECENT_BARS - 20)])
+@pytest.mark.parametrize(("recent", "bars"), [(False, BARS - 1), (True, 480)])
 def test_scores_match_their_definitions(forecasts, recent, bars):
     predicted, (opened, high, low, closed) = forecasts[-bars - 1 : -1], RETURNS.prices[-bars:].T
     loss = pinball(predicted["quantiles"], closed)
@@ -60,7 +54,7 @@ def test_a_forecast_is_scored_under_the_origin_that_it_was_issued_with(forecasts
         RETURNS[:7],
         forecasts[:7],
         issued=[1, 1, 0, 1, 1, 1, 1],
-        follows=[1, 1, 1, 1, 1, 0, 1],
+        deadlines=[1, 1, 1, 1, 0, 1, 1],
         live=[0, 0, 1, 1, 1, 1, 0],
     )
     replayed, live = (record.scores(live=flag, recent=False) for flag in (False, True))
@@ -69,7 +63,7 @@ def test_a_forecast_is_scored_under_the_origin_that_it_was_issued_with(forecasts
 
 def test_missing_is_never_zero(forecasts):
     assert recorded(RETURNS[:1], forecasts[:1]).scores(live=True, recent=False) is None
-    scores = recorded(RETURNS[:2], forecasts[:2], follows=[0, 0]).scores(live=True, recent=True)
+    scores = recorded(RETURNS[:2], forecasts[:2], deadlines=[0, 0]).scores(live=True, recent=True)
     known = {name: value for name, value in asdict(scores).items() if value is not None}
     assert known == {"bars": 0, "unscored": 1, "signals": 0}
 
@@ -81,24 +75,27 @@ def test_batching_and_restoring_change_nothing(forecasts, seed, cuts):
     flags, record = dict(zip(["issued", "follows", "live"], draws, strict=True)), Record()
     for start, end in pairwise([0, *sorted(cuts), BARS]):
         part = {name: values[start:end] for name, values in flags.items()}
-        record = recorded(RETURNS[start:end], forecasts[start:end], record.copy(), **part)
+        record = recorded(RETURNS[start:end], forecasts[start:end], 1, record.copy(), **part)
     assert record.to_bytes() == recorded(RETURNS, forecasts, **flags).to_bytes()
 
 
-def test_bytes_of_the_first_version_still_open():
-    # Version 1, a live short signal pending, 18 figures of that forecast, then the books.
-    books = np.zeros((22, 13))
-    books[1] = [10, 1, 2, 4, 3, 12, 8, 10, 2.5, 10, 6, 2, 0.5]
-    pending = np.array([1, 1, 1, -1], "<i8").tobytes() + bytes(8 * 18)
-    record = Record(pending + books.astype("<f8").tobytes())
+def test_a_record_of_another_layout_keeps_its_totals_but_takes_no_more_bars(forecasts):
+    record = recorded(RETURNS, forecasts)
+    assert Record.from_bytes(record.to_bytes()).resumable
+    # As a version would store it that had no `signal_return`, which is the last sum.
+    sums = np.frombuffer(record.to_bytes(), "<f8", 4 * 43, 40).reshape(4, 43)[:, :42]
+    narrower = np.array([3, 1, 42, 1, BARS], "<i8").tobytes() + sums.tobytes()
     scores = record.scores(live=True, recent=False)
-    assert (scores.quantile_loss_ratio, scores.height_error_ratio) == (0.5, 0.25)
-    assert (scores.coverage, scores.brier, scores.hit_rate) == (0.8, 0.25, 0.6)
-    fall = replace(RETURNS[:1], prices=[[0, 0, -0.1, -0.1]])
-    scores = recorded(fall, np.zeros(1, PREDICTION), record).scores(live=True, recent=False)
-    assert (scores.bars, scores.signals, scores.signal_return) == (11, 3, pytest.approx(0.599))
+    for state, expected in (
+        (record.to_bytes()[:-8], scores),
+        (narrower, replace(scores, signal_return=0.0)),
+    ):
+        opened = Record.from_bytes(state)
+        assert opened.scores(live=True, recent=False) == expected
+        assert not opened.resumable
+        assert (opened.has_pruned(BARS - 1), opened.has_pruned(BARS)) == (True, False)
 
 
 def test_other_bytes_are_refused():
     with pytest.raises(ValueError, match="not a record"):
-        Record(b"\xff" + Record().to_bytes()[1:])
+        Record.from_bytes(b"\xff" + Record().to_bytes()[1:])

@@ -21,7 +21,7 @@ def test_the_ratios_to_atr_are_replays():
     data = dataset(simulated_bars(1_500))
     result = evaluate_basket({"X": data}, horizon=5)
     *_, step = replay(data, live_from=2**32)
-    scores = step.state.record.horizons[5].scores(live=False, recent=False)
+    scores = step.state.record.horizon_scores(5, live=False, recent=False)
     assert row(result, "ATR", "stop_loss").estimate == pytest.approx(scores.stop_loss_ratio, 1e-4)
     assert row(result, "ATR", "volatility_loss").ours == pytest.approx(scores.volatility_loss, 1e-4)
     assert result.touch_rates.low_q05[0] == pytest.approx(scores.touch_rates["low_q05"])
@@ -30,14 +30,21 @@ def test_the_ratios_to_atr_are_replays():
 
 def test_every_peer_is_calibrated_and_knows_only_the_past():
     log_returns = dataset(simulated_bars(8_000, clustering=0.2)).log_returns()
-    whole, start = Sample.of(log_returns, 5), Sample.of(log_returns[:1_000], 5)
+    whole, start = (Sample.of(log_returns[:n], 5, np.zeros(n, bool)) for n in (8_000, 1_000))
     for peer in PEERS:
         assert whole.peers[peer][299:1_000].tobytes() == start.peers[peer][299:].tobytes()
         assert whole.touch_rates(whole.peers[peer])[[1, 8]] == pytest.approx(0.05, abs=0.015)
 
 
+def test_only_outcomes_that_lie_wholly_in_a_halt_are_left_out():
+    log_returns, bars = dataset(simulated_bars(500)).log_returns(), np.arange(500)
+    sample = Sample.of(log_returns, 5, (bars >= 400) & (bars < 407))
+    assert sorted(set(range(350, 495)) - set(sample.rows)) == [399, 400, 401]
+
+
 def test_the_position_meets_its_target_and_pays_half_a_round_trip_for_each_trade():
-    sample = Sample.of(dataset(simulated_bars(5_000, clustering=0)).log_returns(), 5)
+    log_returns = dataset(simulated_bars(5_000, clustering=0)).log_returns()
+    sample = Sample.of(log_returns, 5, np.zeros(5_000, bool))
     forecasts = sample.peers["constant"].copy()
     forecasts["volatility"] = 0.005 * 5**0.5
     forecasts["volatility"][1_000:] *= 1.04  # within the band

@@ -30,7 +30,7 @@ _ATR = 4
 RING_COLUMNS = 5
 """For each of the last N bars, its four prices and then its ATR."""
 
-# Stored inside the record of a horizon, so a change here is a change of that one's version.
+# These are stored inside the record, so a change here needs a new `FORMAT`.
 RISK_FORECAST = struct(
     low_quantiles=("<f4", SIDE_LEVELS), high_quantiles=("<f4", SIDE_LEVELS), volatility="<f4"
 )

@@ -5,7 +5,13 @@ import math
 import numpy as np
 
 from nextbar_models.compiled import Float64s, Row, Rows, kernel, struct
-from nextbar_models.forecast.distribution import HIGH_QUANTILES, LOW_QUANTILES, pinball
+from nextbar_models.forecast.distribution import (
+    HIGH_QUANTILES,
+    LOW_QUANTILES,
+    QUANTILE_COUNT,
+    QUANTILES,
+    pinball,
+)
 from nextbar_models.series import CLOSE, HIGH, LOW, LogReturns
 
 OUTCOME = struct(low="f8", high="f8", close="f8", squares="f8")
@@ -13,6 +19,7 @@ OUTCOME = struct(low="f8", high="f8", close="f8", squares="f8")
 log returns."""
 
 LOW_LEVELS, HIGH_LEVELS = np.array(LOW_QUANTILES), np.array(HIGH_QUANTILES)
+_CLOSE_LEVELS = np.array(QUANTILES)
 SIDE_LEVELS = len(LOW_QUANTILES)
 
 
@@ -46,6 +53,15 @@ def write_outcome(prices: Float64s, first: int, count: int, outcome: Row) -> Non
 
 
 @kernel
+def quantile_loss(quantiles: Float64s, outcome: float) -> float:
+    """The mean pinball loss over QUANTILES."""
+    total = 0.0
+    for k in range(QUANTILE_COUNT):
+        total += pinball(_CLOSE_LEVELS[k], quantiles[k], outcome)
+    return total / QUANTILE_COUNT
+
+
+@kernel
 def stop_loss(forecast: Row, outcome: Row) -> float:
     """The mean pinball loss of a forecast's `low_quantiles` and `high_quantiles`."""
     total = 0.0
@@ -58,5 +74,5 @@ def stop_loss(forecast: Row, outcome: Row) -> float:
 @kernel
 def volatility_loss(forecast: Row, outcome: Row) -> float:
     """QLIKE: z - ln z - 1, where z is the summed squares over the squared `volatility`."""
-    z = outcome.squares / max(float(forecast.volatility), 1e-9) ** 2
+    z = outcome.squares / np.maximum(float(forecast.volatility), 1e-9) ** 2
     return float(z - math.log(z) - 1)

@@ -1,314 +1,263 @@
-"""The track record of the forecasts that were really issued.
+"""The track record of the forecasts that were really issued, at every horizon.
 
-It counts rows that may have been pruned since, so its bytes must open for ever: a change of
-`_STATE` needs a new `_VERSION` and a conversion from the old one. Each horizon's record follows
-`_STATE` in the bytes, with a version of its own.
+Its bytes begin with the totals. Those count rows that may have been pruned since, so they must
+open for ever, and any change but a new sum at the end of `SUMS` needs a migration of the store.
+A rebuild makes all the rest anew, so a change there needs only a new `FORMAT`.
 """
 
+import functools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nextbar_models.compiled import Float64s, Row, Rows, dense, kernel, struct
-from nextbar_models.evaluation.atr import OUTLIER
-from nextbar_models.evaluation.horizon_record import HorizonRecord
-from nextbar_models.forecast.distribution import QUANTILE_COUNT, QUANTILES, quantile_loss
-from nextbar_models.forecast.prediction import PREDICTION
-from nextbar_models.series import CLOSE, HIGH, LOW, OPEN, LogReturns
-
-_VERSION = 2
-_BLOCKS, _BLOCK_BARS = 10, 50
-RECENT_BARS = _BLOCKS * _BLOCK_BARS
-"""Recent scores cover at most this many forecasts; the oldest leave fifty at a time."""
-
-_SUMS = 17
-(
-    _BARS,
-    _UNSCORED,
-    _LOSS,
-    _NAIVE_LOSS,
-    _HEIGHT_ERROR,
-    _NAIVE_HEIGHT_ERROR,
-    _COVERED,
-    _MOVED,
-    _BRIER,
-    _CALLS,
-    _HITS,
-    _SIGNALS,
-    _SIGNAL_RETURN,
-    _OF_OUTLIERS,  # and three more: the outliers' part of each of the four losses
-) = range(14)
-
-_STATE = struct(
-    version="<i8",
-    # The forecast that waits for its bar.
-    pending="<i8",
-    origin="<i8",
-    signal="<i8",
-    expected_return="<f8",
-    p_up="<f8",
-    height="<f8",
-    naive_height="<f8",
-    quantiles=("<f8", QUANTILE_COUNT),
-    naive_quantiles=("<f8", QUANTILE_COUNT),
-    # By origin: replay, then live.
-    overall=("<f8", (2, _SUMS)),
-    blocks=("<f8", (2, _BLOCKS, _SUMS)),
-    pruned=("<f8", (2, _SUMS)),  # of rows that were gone when it was last rebuilt
+from nextbar_models.compiled import Float64s, Integers, Row, Rows, dense, kernel, struct
+from nextbar_models.evaluation import atr
+from nextbar_models.evaluation.outcomes import OUTCOME, SIDE_LEVELS
+from nextbar_models.evaluation.scores import (
+    BAND_HIGH,
+    BAND_LOW,
+    SUMS,
+    HorizonScores,
+    Scores,
+    score_next_bar,
+    score_outcome,
 )
-_HEADER = _VERSION.to_bytes(8, "little")
-_BAND_LOW, _BAND_HIGH = QUANTILES.index(0.10), QUANTILES.index(0.90)
-_Z_95 = 1.959964
+from nextbar_models.forecast.prediction import PREDICTION
+from nextbar_models.series import LogReturns
+
+_VERSION = 3
+_WIDTH = SUMS.itemsize // 8
+# Recent sums leave a block at a time. Outcomes overlap, so a long horizon needs longer blocks.
+_BLOCKS, _BLOCK_ROWS, _BLOCK_DISJOINT = 10, 50, 5
+
+_WAITING = struct(
+    deadline="<i8",
+    ours=atr.RISK_FORECAST,
+    peer=atr.RISK_FORECAST,
+    band=("<f4", 2),
+    issued="u1",
+    origin="u1",
+)
+# In a horizon's state, pairs are by origin: replay, then live.
+_STATE = struct(
+    peer=atr.ATR_PEER,
+    unbroken="<i8",  # bars in a row that came when they were expected
+    halted="<i8",  # bars in a row that were part of a halt
+    closed=("<i8", 2),
+    blocks=("<f4", (2, _BLOCKS, _WIDTH)),
+)
+_KERNEL_PARTS = itemgetter("totals", "states", "waiting", "ring", "next_bar")
 
 
-@dataclass(frozen=True)
-class Scores:
-    """A record's scores. Ratios are to the naive forecast; below 1 is better. None is unknown."""
+def _totals(width: int) -> np.dtype[np.void]:
+    """`pruned` sums the rows that were gone at the last rebuild. `rows` counts all the others."""
+    return struct(
+        horizon="<i8", rows="<i8", overall=("<f8", (2, width)), pruned=("<f8", (2, width))
+    )
 
-    bars: int
-    unscored: int
-    """Forecasts whose bar never came, came after a hole, or had no trading."""
-    quantile_loss: float | None
-    quantile_loss_ratio: float | None
-    height_error: float | None
-    height_error_ratio: float | None
-    coverage: float | None
-    """The share of returns from q10 to q90."""
-    brier: float | None
-    """Of `p_up`, over bars that moved."""
-    hit_rate: float | None
-    """Of the sign of `expected_return`, over bars that moved; with Wilson's 95% interval."""
-    hit_rate_low: float | None
-    hit_rate_high: float | None
-    signals: int
-    signal_return: float | None
-    """The sum of the signals' log returns from open to close, after costs."""
+
+@functools.cache
+def _layout(horizons: tuple[int, ...]) -> np.dtype[np.void]:
+    """Each horizon has as many rows of `waiting` and `ring` as it has bars."""
+    return struct(
+        header=("<i8", 3),  # the version, the number of horizons and the number of sums
+        totals=(_totals(_WIDTH), (len(horizons),)),
+        states=(_STATE, (len(horizons),)),
+        waiting=(_WAITING, (sum(horizons),)),
+        ring=("<f8", (sum(horizons), atr.RING_COLUMNS)),
+        next_bar=(PREDICTION, (1,)),
+    )
 
 
 class Record:
-    """Running scores of issued forecasts: overall and recent sums, for live and replay rows.
+    """Running scores of issued forecasts: overall and recent sums, for live and replay rows."""
 
-    Its own are the next bar's scores. `horizons` holds those of stops and volatility.
-    """
-
-    def __init__(self, state: bytes | None = None) -> None:
+    def __init__(self, horizons: Sequence[int] = (1,), state: bytes | None = None) -> None:
+        """`horizons` rise from 1. Stored bytes are opened with `from_bytes`."""
+        self.horizons = tuple(horizons)
+        self.resumable = True
+        """False if only its totals could be read, so that it can take no more bars."""
+        layout = _layout(self.horizons)
+        self._bytes = bytearray(state or layout.itemsize)
+        self._parts = np.frombuffer(self._bytes, layout)[0]
         if state is None:
-            state = _HEADER.ljust(_STATE.itemsize, b"\0")
-        if state[:8] == (1).to_bytes(8, "little"):
-            state = _from_version_1(state)
-        if len(state) < _STATE.itemsize or state[:8] != _HEADER:
-            raise ValueError("these bytes are not a record, or are from a newer version")
-        self._bytes = bytearray(state[: _STATE.itemsize])
-        self._state = np.frombuffer(self._bytes, _STATE)
-        self.horizons: dict[int, HorizonRecord] = {}
-        rest = memoryview(state)[_STATE.itemsize :]
-        while rest:
-            record = HorizonRecord(rest)
-            self.horizons[record.horizon], rest = record, rest[len(record) :]
+            self._parts["header"] = _VERSION, len(horizons), _WIDTH
+            self._parts["totals"]["horizon"] = horizons
 
-    def __reduce__(self) -> tuple[type["Record"], tuple[bytes]]:
-        return Record, (self.to_bytes(),)
+    @classmethod
+    def from_bytes(cls, state: bytes) -> Self:
+        header = np.frombuffer(state, "<i8", 3)
+        version, count, width = header.tolist()
+        if version != _VERSION or width > _WIDTH:
+            raise ValueError("these bytes are not a record, or are from a newer version")
+        totals = np.frombuffer(state, _totals(width), count, header.nbytes)
+        horizons = tuple(totals["horizon"].tolist())
+        if width == _WIDTH and len(state) == _layout(horizons).itemsize:
+            return cls(horizons, state)
+        record = cls(horizons)
+        record.resumable, record._parts["totals"]["rows"] = False, totals["rows"]
+        for name in ("overall", "pruned"):
+            record._parts["totals"][name][..., :width] = totals[name]
+        return record
 
     def to_bytes(self) -> bytes:
-        return b"".join(
-            [self._bytes, *(self.horizons[n].to_bytes() for n in sorted(self.horizons))]
-        )
+        return bytes(self._bytes)
+
+    def __reduce__(self) -> tuple[type["Record"], tuple[tuple[int, ...], bytes]]:
+        return Record, (self.horizons, self.to_bytes())
 
     def copy(self) -> "Record":
-        return Record(self.to_bytes())
-
-    def opened(self, horizon: int) -> HorizonRecord:
-        """That horizon's record, which is started if there is none."""
-        if horizon not in self.horizons:
-            self.horizons[horizon] = HorizonRecord.new(horizon)
-        return self.horizons[horizon]
+        return Record(self.horizons, self.to_bytes())
 
     def add(
         self,
         log_returns: LogReturns,
         forecasts: Rows,
         *,
-        issued: ArrayLike,
+        opens: ArrayLike,
         follows: ArrayLike,
+        deadlines: ArrayLike,
+        issued: ArrayLike,
         live: ArrayLike,
         cost: float,
-    ) -> None:
-        """Bar i scores the pending forecast if `follows[i]`, and else leaves it unscored.
+    ) -> NDArray[np.bool]:
+        """Bar i scores each horizon's forecast of N bars before. Returns where horizon 1's was.
 
-        Then, if `issued[i]`, `forecasts[i]` is pending with the origin that `live[i]` names.
+        A forecast is unscored if its deadline is 0, if all its bars were `halted`, or if one did
+        not come when expected (`follows`) and the last `opens` at the deadline or later.
+
+        Then each of `forecasts[i]` that was `issued` waits, with its deadline and the origin that
+        `live` names; those four are [n, horizons]. ATR learns from every bar, so leave none out.
         """
-        arrays = (dense(forecasts, PREDICTION), *(dense(a, bool) for a in (issued, follows, live)))
-        if any(array.shape != log_returns.time.shape for array in arrays):
-            raise ValueError(f"forecasts and flags must each have {len(log_returns)} elements")
-        _add(self._state, log_returns.prices, float(cost), *arrays)
+        bars = log_returns.prices, dense(opens, np.int64), dense(follows, bool)
+        flags = dense(issued, bool), dense(live, bool)
+        rows = dense(forecasts, PREDICTION), dense(deadlines, np.int64), *flags
+        shape = len(log_returns), len(self.horizons)
+        if any(len(array) != shape[0] for array in bars) or any(a.shape != shape for a in rows):
+            raise ValueError(f"the arrays must be for {shape[0]} bars and {shape[1]} horizons")
+        parts: tuple[Rows, Rows, Rows, Float64s, Rows] = _KERNEL_PARTS(self._parts)
+        entry, scored = np.zeros(_WIDTH), np.zeros(len(log_returns), bool)
+        scratch = np.empty(1, OUTCOME), entry.view(SUMS), entry
+        _add(*parts, *scratch, *bars, *rows, float(cost), scored)
+        return scored
 
-    def add_unscored(self, live: NDArray[np.bool]) -> None:
-        """Counts a forecast that can never be scored for each flag, live or replay."""
-        for origin in live.tolist():
-            _add_unscored(self._state, int(origin))
-
-    @property
-    def pending(self) -> bool:
-        """Whether a forecast waits for its bar."""
-        return bool(self._state["pending"][0])
+    def add_unscored(self, horizon: int, *, live: bool, has_extremes: bool) -> None:
+        """Counts a forecast that can never be scored."""
+        column, sums = self.horizons.index(horizon), np.zeros(1, SUMS)
+        sums["unscored"], sums["next_bar"]["unscored"] = has_extremes, horizon == 1
+        totals, state = self._parts["totals"][column], self._parts["states"][column]
+        totals["rows"] += 1
+        _enter(totals, state, int(live), sums.view("<f8"))
 
     def has_pruned(self, rows: int) -> bool:
-        """Whether it counts forecasts beyond so many stored rows."""
-        return bool(self._state["pruned"].any()) or self._count() > rows
+        """Whether it counts next-bar forecasts beyond so many stored rows."""
+        totals = self._parts["totals"][0]
+        return bool(totals["pruned"].any() or totals["rows"] > rows)
 
     def keep_pruned(self, earlier: "Record", rows: Mapping[int, int]) -> None:
         """Takes over what an earlier record of the same span knows of rows that are gone.
 
         `rows` counts the stored ones by horizon.
         """
-        for horizon in self.horizons.keys() & earlier.horizons.keys():
-            self.horizons[horizon].keep_pruned(earlier.horizons[horizon], rows[horizon])
-        self._state["pruned"] = earlier._state["pruned"]
-        if earlier._count() > rows[1]:
-            self._state["pruned"] += earlier._state["overall"] - self._state["overall"]
-
-    def _count(self) -> int:
-        return int(self._state["overall"][0, :, [_BARS, _UNSCORED]].sum()) + self.pending
+        for horizon in set(self.horizons) & set(earlier.horizons):
+            now, before = (r._parts["totals"][r.horizons.index(horizon)] for r in (self, earlier))
+            now["pruned"] = before["pruned"]
+            if before["rows"] > rows[horizon]:
+                now["pruned"] += before["overall"] - now["overall"]
 
     def scores(self, *, live: bool, recent: bool) -> Scores | None:
-        """None until a forecast of that origin has met its bar or missed it."""
-        state, origin = self._state[0], int(live)
-        overall = state["overall"][origin] + state["pruned"][origin]
-        sums = (state["blocks"][origin].sum(axis=0) if recent else overall).tolist()
-        bars = sums[_BARS]
-        if not bars + sums[_UNSCORED]:
-            return None
-        return Scores(
-            int(bars),
-            int(sums[_UNSCORED]),
-            _ratio(sums[_LOSS], bars),
-            _loss_ratio(sums, _LOSS),
-            _ratio(sums[_HEIGHT_ERROR], bars),
-            _loss_ratio(sums, _HEIGHT_ERROR),
-            _ratio(sums[_COVERED], bars),
-            _ratio(sums[_BRIER], sums[_MOVED]),
-            _ratio(sums[_HITS], sums[_CALLS]),
-            *_wilson(sums[_HITS], sums[_CALLS]),
-            int(sums[_SIGNALS]),
-            sums[_SIGNAL_RETURN] if sums[_SIGNALS] else None,
-        )
+        """The next bar's. None until a forecast of that origin has met its bar or missed it."""
+        sums = self._sums(1, live, recent)["next_bar"]
+        return Scores.of(sums) if sums["bars"] + sums["unscored"] else None
 
+    def horizon_scores(self, horizon: int, *, live: bool, recent: bool) -> HorizonScores | None:
+        """None until a forecast of that origin has met its last bar or missed it."""
+        sums = self._sums(horizon, live, recent)
+        return HorizonScores.of(sums) if sums["bars"] + sums["unscored"] else None
 
-def _ratio(above: float, below: float) -> float | None:
-    return above / below if below else None
-
-
-def _loss_ratio(sums: list[float], loss: int) -> float | None:
-    """An outlier may be a bad tick or a split, so it can worsen a ratio but never improve it."""
-    (ours, naive), outliers = sums[loss : loss + 2], sums[_OF_OUTLIERS + loss - _LOSS :]
-    ratios = _ratio(ours, naive), _ratio(ours - outliers[0], naive - outliers[1])
-    return max((ratio for ratio in ratios if ratio is not None), default=None)
-
-
-def _from_version_1(state: bytes) -> bytes:
-    """It had 13 sums, and none of pruned rows."""
-    head = _STATE.fields["overall"][1]  # type: ignore[index]
-    sums = np.frombuffer(state[head:], "<f8").reshape(2 + 2 * _BLOCKS, 13)
-    widened = np.pad(sums, [(0, 2), (0, _SUMS - 13)])
-    return _HEADER + state[8:head] + widened.tobytes()
-
-
-def _wilson(hits: float, calls: float) -> tuple[float | None, float | None]:
-    if not calls:
-        return None, None
-    centre, total = hits + _Z_95**2 / 2, calls + _Z_95**2
-    reach = _Z_95 * math.sqrt(hits * (calls - hits) / calls + _Z_95**2 / 4)
-    return max(0.0, (centre - reach) / total), min(1.0, (centre + reach) / total)
+    def _sums(self, horizon: int, live: bool, recent: bool) -> Row:
+        at = self.horizons.index(horizon), int(live)
+        if recent:
+            return self._parts["states"]["blocks"][at].sum(axis=0, dtype=float).view(SUMS)[0]
+        totals = self._parts["totals"]
+        return (totals["overall"][at] + totals["pruned"][at]).view(SUMS)[0]
 
 
 @kernel
 def _add(
+    totals: Rows,
     states: Rows,
+    waiting: Rows,
+    rings: Float64s,
+    next_bar: Rows,
+    outcomes: Rows,
+    entries: Rows,
+    entry: Float64s,
     prices: Float64s,
-    cost: float,
-    forecasts: Rows,
-    issued: NDArray[np.bool],
+    opens: Integers,
     follows: NDArray[np.bool],
+    forecasts: Rows,
+    deadlines: Integers,
+    issued: NDArray[np.bool],
     live: NDArray[np.bool],
+    cost: float,
+    scored: NDArray[np.bool],
 ) -> None:
-    state = states[0]
-    for n in range(len(prices)):
-        if state.pending:
-            bar = prices[n]
-            traded = bar[HIGH] > bar[LOW] or bar[CLOSE] != 0
-            known = (
-                follows[n]
-                and traded
-                and math.isfinite(bar[OPEN] + bar[HIGH] + bar[LOW] + bar[CLOSE])
-            )
-            for sums in (
-                state.blocks[state.origin, _current_block(state, state.origin)],
-                state.overall[state.origin],
-            ):
-                if known:
-                    _score(state, bar, cost, sums)
-                else:
-                    sums[_UNSCORED] += 1
-        state.pending = issued[n]
-        if issued[n]:
-            state.origin = live[n]
-            _hold(state, forecasts[n])
+    """`entries` is `entry` with its fields named: what one forecast adds to the sums."""
+    outcome, sums, first = outcomes[0], entries[0], 0
+    for column in range(len(states)):
+        state, horizon = states[column], totals[column].horizon
+        for n in range(len(prices)):
+            forecast, row = forecasts[n, column], waiting[first + state.peer.bars % horizon]
+            ordinary = atr.learn(state.peer, rings[first : first + horizon], prices[n], outcome)
+            state.unbroken = state.unbroken + 1 if follows[n] else 0
+            state.halted = state.halted + 1 if forecast.halted else 0
+            if row.issued:
+                in_time = row.deadline != 0 and (
+                    state.unbroken >= horizon or opens[n] < row.deadline
+                )
+                known = in_time and state.halted < horizon and math.isfinite(outcome.close)
+                entry[:] = 0
+                if math.isfinite(row.ours.volatility):
+                    sums.unscored = not known
+                    if known:
+                        score_outcome(row, outcome, ordinary, sums)
+                if horizon == 1:
+                    scored[n], sums.next_bar.unscored = known, not known
+                    if known:
+                        score_next_bar(next_bar[0], prices[n], cost, sums.next_bar)
+                _enter(totals[column], state, row.origin, entry)
+            row.issued = issued[n, column]
+            if row.issued:
+                totals[column].rows += 1
+                row.deadline, row.origin = deadlines[n, column], live[n, column]
+                _hold(row, forecast)
+                atr.write_forecast(state.peer, horizon, row.peer)
+                if horizon == 1:
+                    next_bar[0] = forecast
+        first += horizon
 
 
 @kernel
-def _add_unscored(states: Rows, origin: int) -> None:
-    state = states[0]
-    state.blocks[origin, _current_block(state, origin), _UNSCORED] += 1
-    state.overall[origin, _UNSCORED] += 1
+def _hold(row: Row, forecast: Row) -> None:
+    row.band[0], row.band[1] = forecast.quantiles[BAND_LOW], forecast.quantiles[BAND_HIGH]
+    row.ours.volatility = forecast.volatility
+    for k in range(SIDE_LEVELS):
+        row.ours.low_quantiles[k] = forecast.low_quantiles[k]
+        row.ours.high_quantiles[k] = forecast.high_quantiles[k]
 
 
 @kernel
-def _current_block(state: Row, origin: int) -> int:
-    """The block of recent sums that the next outcome belongs to, emptied if it starts anew."""
-    overall = state.overall[origin]
-    count = int(overall[_BARS] + overall[_UNSCORED])
-    block = count // _BLOCK_BARS % _BLOCKS
-    if count % _BLOCK_BARS == 0:
-        for i in range(_SUMS):
-            state.blocks[origin, block, i] = 0
-    return block
-
-
-@kernel
-def _hold(state: Row, forecast: Row) -> None:
-    state.signal, state.p_up = forecast.signal, forecast.p_up
-    state.expected_return = forecast.expected_return
-    state.height, state.naive_height = forecast.expected_height, forecast.naive_height
-    for k in range(QUANTILE_COUNT):
-        state.quantiles[k] = forecast.quantiles[k]
-        state.naive_quantiles[k] = forecast.naive_quantiles[k]
-
-
-@kernel
-def _score(pending: Row, prices: Float64s, cost: float, sums: Float64s) -> None:
-    change, height = prices[CLOSE], prices[HIGH] - prices[LOW]
-    sums[_BARS] += 1
-    outlier = max(abs(change), height) > OUTLIER * max(
-        pending.naive_height, pending.naive_quantiles[-1]
-    )
-    losses = (
-        quantile_loss(pending.quantiles, change),
-        quantile_loss(pending.naive_quantiles, change),
-        abs(pending.height - height),
-        abs(pending.naive_height - height),
-    )
-    for k in range(len(losses)):
-        sums[_LOSS + k] += losses[k]
-        sums[_OF_OUTLIERS + k] += outlier * losses[k]
-    sums[_COVERED] += pending.quantiles[_BAND_LOW] <= change <= pending.quantiles[_BAND_HIGH]
-    if change != 0:
-        sums[_MOVED] += 1
-        sums[_BRIER] += (pending.p_up - (change > 0)) ** 2
-        sums[_CALLS] += pending.expected_return != 0
-        sums[_HITS] += pending.expected_return * change > 0
-    if pending.signal:
-        sums[_SIGNALS] += 1
-        sums[_SIGNAL_RETURN] += pending.signal * (change - prices[OPEN]) - cost
+def _enter(totals: Row, state: Row, origin: int, entry: Float64s) -> None:
+    """Adds to the overall sums and to the current block, which is emptied when it starts anew."""
+    size, count = max(_BLOCK_ROWS, _BLOCK_DISJOINT * totals.horizon), state.closed[origin]
+    block = count // size % _BLOCKS
+    state.closed[origin] += 1
+    for k in range(_WIDTH):
+        totals.overall[origin, k] += entry[k]
+        earlier = state.blocks[origin, block, k] if count % size else 0.0
+        state.blocks[origin, block, k] = earlier + entry[k]

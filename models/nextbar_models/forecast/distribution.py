@@ -12,7 +12,7 @@ import math
 import numpy as np
 from numpy import float32 as f32
 
-from nextbar_models.compiled import Float32s, Float64s, clip, kernel, vector_kernel
+from nextbar_models.compiled import Float32s, clip, kernel, vector_kernel
 
 QUANTILES = (0.05, 0.10, 0.25, 0.50, 0.75, 0.90, 0.95)
 LOW_QUANTILES = (0.01, 0.05, 0.10, 0.25, 0.50)
@@ -37,15 +37,6 @@ _LOG_LIMIT = 5.0
 def pinball(level: float, quantile: float, outcome: float) -> float:
     miss = outcome - quantile
     return max(level * miss, (level - 1) * miss)
-
-
-@kernel
-def quantile_loss(quantiles: Float64s, outcome: float) -> float:
-    """The mean pinball loss over QUANTILES."""
-    total = 0.0
-    for k in range(QUANTILE_COUNT):
-        total += pinball(QUANTILE_LEVELS[k], quantiles[k], outcome)
-    return total / QUANTILE_COUNT
 
 
 @kernel

@@ -37,34 +37,21 @@ class Scored(NamedTuple):
 
     def add_to(self, state: State, log_returns: LogReturns, opens: Times) -> NDArray[np.bool_]:
         """Enters them in the record. Returns which bars scored the next-bar row before them."""
-        predictions, expiries, counted, live = (table[:, 0] for table in self)
-        cursor = state.cursor
+        cursor, config, expiries = state.cursor, state.series.config, self.ends[:, 0]
         # A bar that opened after the forecast expired holds more than one bar's move.
         follows = opens < np.concatenate([[cursor.expires_at or 0], expiries[:-1]])
-        self._add_horizons(state, log_returns, opens, follows)
-        follows &= np.concatenate([[state.record.pending], counted[:-1]])
-        cost = state.series.config.cost
-        state.record.add(
-            log_returns, predictions, issued=counted, follows=follows, live=live, cost=cost
-        )
         cursor.expires_at = int(expiries[-1])
-        return follows
-
-    def _add_horizons(
-        self, state: State, log_returns: LogReturns, opens: Times, follows: NDArray[np.bool_]
-    ) -> None:
-        config = state.series.config
-        for column, horizon in enumerate(config.horizons):
-            ends, slack = self.ends[:, column], horizon // _BARS_PER_LATE_BAR * config.step_seconds
-            state.record.opened(horizon).add(
-                log_returns,
-                self.predictions[:, column],
-                opens=opens,
-                deadlines=np.where(ends, ends + slack, 0),
-                follows=follows,
-                issued=self.counted[:, column],
-                live=self.live[:, column],
-            )
+        slack = np.array(config.horizons) // _BARS_PER_LATE_BAR * config.step_seconds
+        return state.record.add(
+            log_returns,
+            self.predictions,
+            opens=opens,
+            follows=follows,
+            deadlines=np.where(self.ends, self.ends + slack, 0),
+            issued=self.counted,
+            live=self.live,
+            cost=config.cost,
+        )
 
 
 def with_issued(fresh: Scored, state: State, bars: Bars, issued: Sequence[Forecast]) -> Scored:
@@ -73,10 +60,8 @@ def with_issued(fresh: Scored, state: State, bars: Bars, issued: Sequence[Foreca
     for column, horizon in enumerate(state.series.config.horizons):
         rows = [row for row in issued if row.horizon == horizon]
         gone = _overlay(Scored._make(table[:, column] for table in scored), state, bars, rows)
-        with_extremes = [row for row in gone if row.volatility is not None]
-        state.record.opened(horizon).add_unscored(_live(with_extremes))
-        if horizon == 1:
-            state.record.add_unscored(_live(gone))
+        for row, live in zip(gone, _live(gone), strict=True):
+            state.record.add_unscored(horizon, live=live, has_extremes=row.volatility is not None)
     return scored
 
 

@@ -107,7 +107,7 @@ class State:
     @classmethod
     def new(cls, series: Series, live_from: int) -> Self:
         cursor = Cursor(live_from, series.schedule.night(live_from), series)
-        return cls(cursor, Forecaster(series.config), Record())
+        return cls(cursor, Forecaster(series.config), Record(series.config.horizons))
 
     @classmethod
     def restored(cls, series: Series, saved: Checkpoint, stored: BarReader) -> Self:
@@ -115,12 +115,13 @@ class State:
         feed = series.feed
         cursor = _opened(feed, "position", lambda: _CURSOR.validate_json(saved.cursor))
         cursor = cursor or _cursor_at_end(series, stored)
-        record = _opened(feed, "record", lambda: Record(saved.record.open()))
-        if record and (learned := cursor.series) and cursor.format == FORMAT:
+        record = _opened(feed, "record", lambda: Record.from_bytes(saved.record.open()))
+        if record and record.resumable and (learned := cursor.series) and cursor.format == FORMAT:
             cursor.series = replace(learned, feed=feed)  # its source may have changed
             if models := _opened(feed, "model", lambda: _models(learned, saved, cursor)):
                 return cls(cursor, models[0], record, models[1])
-        return cls(replace(cursor, series=None), Forecaster(series.config), record or Record())
+        record = record or Record(series.config.horizons)
+        return cls(replace(cursor, series=None), Forecaster(series.config), record)
 
     @property
     def usable(self) -> bool:

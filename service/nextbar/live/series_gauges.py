@@ -139,8 +139,8 @@ def _of_record(record: Record) -> Iterator[_Reading]:
             yield "loss_ratio", book, scores.quantile_loss_ratio
             yield "height_error_ratio", book, scores.height_error_ratio
             yield "coverage_ratio", book, scores.coverage
-        for horizon, of_horizon in record.horizons.items():
-            risk = of_horizon.scores(live=live, recent=True)
+        for horizon in record.horizons:
+            risk = record.horizon_scores(horizon, live=live, recent=True)
             if risk and risk.touch_rates:
                 labels = f'{book}horizon="{horizon}",'
                 yield "disjoint_outcomes", labels, risk.bars / horizon

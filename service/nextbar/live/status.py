@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from nextbar.clock import iso
 from nextbar.live.missing import missing_features, missing_inputs
 from nextbar.live.series import LiveSeries
 from nextbar.markets import Market
-from nextbar_models import FIRST_FORECAST, HorizonRecord, HorizonScores, Record, Scores, Verdict
+from nextbar_models import FIRST_FORECAST, HorizonScores, Record, Scores, Verdict
 
 if TYPE_CHECKING:  # the service imports this module
     from nextbar.live.service import Service
@@ -150,9 +151,7 @@ def series_status(service: Service, live: LiveSeries) -> SeriesStatus:
         model=state.cursor.model if state else None,
         feasibility={"return": verdicts.returns, "height": verdicts.height} if verdicts else None,
         record=_books(state.record) if state else None,
-        horizon_records=[_horizon_books(r) for r in state.record.horizons.values()]
-        if state
-        else [],
+        horizon_records=_horizon_books(state.record) if state else [],
     )
 
 
@@ -205,12 +204,12 @@ def _notes(live: LiveSeries, market: Market | None) -> Iterator[str]:
         )
 
 
-def _horizon_books(record: HorizonRecord) -> HorizonBooks:
-    live, replay = (
-        HorizonBook(record.scores(live=live, recent=True), record.scores(live=live, recent=False))
-        for live in (True, False)
-    )
-    return HorizonBooks(record.horizon, live, replay)
+def _horizon_books(record: Record) -> list[HorizonBooks]:
+    def book(horizon: int, *, live: bool) -> HorizonBook:
+        scores = partial(record.horizon_scores, horizon, live=live)
+        return HorizonBook(scores(recent=True), scores(recent=False))
+
+    return [HorizonBooks(n, book(n, live=True), book(n, live=False)) for n in record.horizons]
 
 
 def _books(record: Record) -> dict[Literal["live", "replay"], Book]:

@@ -20,7 +20,7 @@ from nextbar.research.replay import replay
 from nextbar.research.scoring import BarScores, Sample
 from nextbar.system.pool import CORES
 from nextbar.timeframes import DAY
-from nextbar_models import FIRST_FORECAST, FIRST_TRAINING
+from nextbar_models import FIRST_FORECAST, FIRST_TRAINING, Forecaster
 
 SEEDS = 3
 """How often each side is replayed when two settings are compared."""
@@ -100,7 +100,9 @@ def _plans(
 
 
 def _sample(name: str, dataset: Dataset, horizon: int) -> Sample:
-    sample, needed = Sample.of(dataset.log_returns(), horizon), fewest_bars(horizon)
+    log_returns = dataset.log_returns()
+    halted = Forecaster(dataset.series.config).advance(log_returns, None)["halted"][:, 0]
+    sample, needed = Sample.of(log_returns, horizon, halted), fewest_bars(horizon)
     if len(sample) < needed:
         in_all = max(len(dataset.bars), FIRST_TRAINING - 1 + horizon) + needed - len(sample)
         raise NextbarError(

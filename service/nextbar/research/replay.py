@@ -89,7 +89,7 @@ def _write_rows(file: TextIO, feed: Feed, rows: Sequence[Forecast]) -> None:
 def scorecard(steps: Sequence[Step], cost: float, horizon: int = 1) -> dict[str, str]:
     """One horizon's scores as text, by their labels."""
     record = steps[-1].state.record
-    risk = record.horizons[horizon].scores(live=False, recent=False)
+    risk = record.horizon_scores(horizon, live=False, recent=False)
     next_bar = record.scores(live=False, recent=False)
     decisions = [promotion.promoted for step in steps for promotion in step.promotions]
     if not (risk and risk.bars and next_bar):

@@ -90,7 +90,7 @@ def replay_report(
     """The horizon's touch rates and, for the next bar, charts made from the rows and bars."""
     feed, outcomes = dataset.series.feed, Outcomes.of(dataset, steps)
     sections = [table(scores.items())]
-    risk = steps[-1].state.record.horizons[horizon].scores(live=False, recent=False)
+    risk = steps[-1].state.record.horizon_scores(horizon, live=False, recent=False)
     if risk and risk.touch_rates:
         sections.append(_touches(risk.touch_rates, horizon))
     if horizon == 1 and len(outcomes.bars):

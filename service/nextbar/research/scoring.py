@@ -51,7 +51,8 @@ class Sample:
     horizon: int
 
     @classmethod
-    def of(cls, log_returns: LogReturns, horizon: int) -> "Sample":
+    def of(cls, log_returns: LogReturns, horizon: int, halted: NDArray[np.bool_]) -> "Sample":
+        """`halted` marks the bars of a halt. An outcome of those alone is left out."""
         returns, found = log_returns.prices[:, CLOSE], outcomes(log_returns, horizon)
         squares = pd.Series(returns**2).ewm(alpha=1 - _EWMA_DECAY).mean().to_numpy()
         # Calibration sets the constant. Its scale is only a unit, from bars that are not scored.
@@ -63,7 +64,7 @@ class Sample:
             for scales in (np.sqrt(squares), unit)
         )
         known = (constant["volatility"] > 0) & np.isfinite(found["squares"])
-        known &= (found["high"] > found["low"]) | (found["squares"] > 0)  # else nothing traded
+        known &= pd.Series(halted).rolling(horizon).sum().shift(-horizon).to_numpy() < horizon
         known[: FIRST_TRAINING - 1] = False
         rows = np.flatnonzero(known)
         peers = dict(zip(PEERS, (atr, ewma, constant), strict=True))
