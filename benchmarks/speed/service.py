@@ -17,7 +17,7 @@ import pathlib, sys
 from benchmarks.speed import service
 from nextbar.engine.warmup import compile_kernels
 compile_kernels()
-service.released.run = lambda *arguments: 0
+service.released.run = service.released.checkout = lambda *arguments: 0
 service.released.comparison = lambda work, ours, theirs: ours
 print(next(service.nightly(pathlib.Path(sys.argv[1]), 1)))
 """
