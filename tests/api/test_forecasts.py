@@ -47,9 +47,8 @@ def test_csv_has_the_same_names_and_values_as_json(served, path):
     assert reply.headers["content-type"].startswith("text/csv")
     assert cells.keys() == row.keys()
     for name, value in row.items():
-        assert (
-            cells[name] if isinstance(value, str) else httpx.Response(200, text=cells[name]).json()
-        ) == value
+        text = cells[name] or "null"
+        assert (text if isinstance(value, str) else httpx.Response(200, text=text).json()) == value
 
 
 @pytest.mark.parametrize("symbol", ["^GSPC", "BZ=F", "BTC/USDT", "=1+1,\"<b>';--"])

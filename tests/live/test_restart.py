@@ -32,7 +32,7 @@ def test_a_restart_after_any_bar_changes_nothing(tmp_path, clock):
             live(service, BARS[row : row + 1])
             found = service.store.forecasts(FEED), service.store.checkpoint(FEED)
     assert found == expected
-    assert len({row.model for row in found[0]}) == 3
+    assert len({row.model for row in found[0] if row.bar_time >= BARS.time[299]}) == 3
 
 
 def test_nights_missed_while_down_are_made_up_for(tmp_path, clock):
@@ -111,5 +111,5 @@ def test_a_model_that_missed_its_turn_serves_even_if_the_next_misses_too(tmp_pat
         for start, stop in pairwise([0, *range(301, 305)]):  # the clock skips every night
             hand_in(service, days[start:stop], timeframe=Timeframe.D1)
             finish_training(service)
-        rows = service.store.forecasts(FEED._replace(timeframe=Timeframe.D1))
+        rows = service.store.forecasts(FEED._replace(timeframe=Timeframe.D1), int(days.time[299]))
     assert [row.model[8:12] for row in rows] == ["1026", "1026", "1026", "1027", "1028"]

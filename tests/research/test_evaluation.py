@@ -10,6 +10,7 @@ from nextbar.research.intervals import Pair, estimate
 from nextbar.research.replay import replay
 from nextbar.research.scoring import PEERS, Sample
 from nextbar.sources.simulated import simulated_bars
+from nextbar_models import FIRST_TRAINING
 from tests.support.datasets import dataset, flagged, rescaled
 
 
@@ -17,7 +18,8 @@ def row(result, rival, measure):
     return result.table.set_index(["series", "rival", "measure"]).loc["X", rival, measure]
 
 
-def test_the_ratios_to_atr_are_replays():
+def test_the_ratios_to_atr_are_replays_over_the_same_bars(monkeypatch):
+    monkeypatch.setattr("nextbar.engine.rows.FIRST_FORECAST", FIRST_TRAINING)
     data = dataset(simulated_bars(1_500))
     result = evaluate_basket({"X": data}, horizon=5)
     *_, step = replay(data, live_from=2**32)

@@ -51,7 +51,7 @@ def test_everything_is_there_after_reopening(tmp_path, url, filled):
         assert contents(store) == filled
         assert store.latest(FEED)[0] == filled[2][-1]
         assert store.latest(FEED)[0].return_feasible is False
-    assert (filled[0], len(filled[2]), len(filled[-1])) == (listed(BARS), 351, 1_053)
+    assert (filled[0], len(filled[2]), len(filled[-1])) == (listed(BARS), 351, 33)
 
 
 def test_the_migrations_build_the_tables_that_the_code_describes(tmp_path, url, filled):
