@@ -5,7 +5,7 @@ SYNC := $(UV) sync --quiet --locked --inexact --python $(PYTHON)
 BIN := .venv/bin
 LOWEST := .venv-lowest
 
-.PHONY: demo serve test test-installs test-image test-lowest bench lint install install-dev install-bench
+.PHONY: base-models demo serve test test-installs test-image test-lowest bench lint install install-dev install-bench
 
 demo: install  ## a simulated market at http://127.0.0.1:8000, with no network
 	$(BIN)/nextbar demo $(ARGS)
@@ -36,6 +36,9 @@ test-image: install-dev  ## run it whenever the Dockerfile changes; needs root, 
 bench: install-bench  ## speed beside the peers; needs wrk, Chromium and a machine that is otherwise idle
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.learners
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+base-models: install-dev  ## retrains the base models on ../shared/data/corpus, in about two minutes
+	$(BIN)/python -m pretraining
 
 lint: install-dev
 	$(BIN)/ruff check .

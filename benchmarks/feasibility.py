@@ -23,7 +23,8 @@ from nextbar.research.dataset import Dataset
 from nextbar_models import MEMBERS, Forecaster, Verdicts, check, examples, train
 from nextbar_models.compiled import Float64s
 from nextbar_models.evaluation.feasibility import MEMORY_BARS
-from nextbar_models.forecast.distribution import HEIGHT, LOCATION, LOCATION_GAIN
+from nextbar_models.features.targets import CLOSE, HEIGHT_SCALE
+from nextbar_models.forecast.distribution import HEIGHT, LOCATION_GAIN
 from nextbar_models.series import HIGH, LOW
 
 _KNOWN_BARS = _LATER_BARS = 5_000
@@ -74,16 +75,18 @@ def _trial(dataset: Dataset, known: int) -> dict[str, bool]:
     verdicts, every = check(config, log_returns[:known]), examples(config, log_returns)
     later = slice(known - 1, None)
     predicted = train(config, log_returns[:known], MEMBERS).ensemble.predict(every.features[later])
-    returns = every.targets[later, 0].clip(-_LARGEST_RETURN, _LARGEST_RETURN)
+    returns = every.targets[later, 0, CLOSE].clip(-_LARGEST_RETURN, _LARGEST_RETURN)
 
     heights = log_returns.prices[:, HIGH] - log_returns.prices[:, LOW]
     floor = 0.1 * heights[:known].mean()  # some bars have no height
     logs = np.log(heights + floor)
     naive = pd.Series(logs).rolling(MEMORY_BARS, min_periods=1).mean().to_numpy()[:-1][later]
-    predicted_logs = np.log(every.scales[later, 1] * np.exp(predicted[:, HEIGHT]) + floor)
+    usual = every.scales[later, 0] * every.targets[later, 0, HEIGHT_SCALE]
+    factors = np.exp(np.arcsinh(every.base[later, 0, HEIGHT] + predicted[:, HEIGHT]))
+    predicted_logs = np.log(usual * factors + floor)
     return {
         "Return feasible": verdicts.returns.feasible,
-        "Return achieved": _beats(returns - LOCATION_GAIN * predicted[:, LOCATION], returns),
+        "Return achieved": _beats(returns - LOCATION_GAIN * predicted[:, -1], returns),
         "Height feasible": verdicts.height.feasible,
         "Height achieved": _beats(logs[known:] - predicted_logs, logs[known:] - naive),
     }

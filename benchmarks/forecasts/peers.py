@@ -16,6 +16,7 @@ from nextbar.research.peers import atr, blended_atr, seasonal_atr
 from nextbar.timeframes import DAY
 from nextbar_models import FIRST_TRAINING, QUANTILES, Examples, LogReturns
 from nextbar_models.compiled import Float64s, Integers
+from nextbar_models.features import targets
 
 RANGE_PEERS: dict[str, Callable[[LogReturns, int], Float64s]] = {
     "ATR": lambda log_returns, _: atr(log_returns),
@@ -142,8 +143,8 @@ def boosted(known: Examples) -> tuple[Float64s, Float64s]:
     count = len(known.targets)
     quantiles, heights = np.full((count, len(QUANTILES)), np.nan), np.full(count, np.nan)
     for rows in _spells(count + 1):
-        quantiles[rows] = np.sort(_trees(known, rows, 0, QUANTILES, _RETURN_ROUNDS))
-        heights[rows] = _trees(known, rows, 1, (0.5,), _HEIGHT_ROUNDS)[:, 0]
+        quantiles[rows] = np.sort(_trees(known, rows, targets.CLOSE, QUANTILES, _RETURN_ROUNDS))
+        heights[rows] = _trees(known, rows, targets.HEIGHT, (0.5,), _HEIGHT_ROUNDS)[:, 0]
     return quantiles, heights
 
 
@@ -151,11 +152,14 @@ def _trees(
     known: Examples, rows: slice, target: int, levels: tuple[float, ...], rounds: int
 ) -> Float64s:
     reader = slice(_UNSETTLED_BARS, rows.start)
-    labels = known.targets[reader, target].copy()
+    units = np.ones(len(known.targets))
+    if target == targets.HEIGHT:
+        units = known.targets[:, 0, targets.HEIGHT_SCALE]
+    labels = known.targets[reader, 0, target] / units[reader]
     data = lightgbm.Dataset(known.features[reader], labels, params=_TREES)
     models = (lightgbm.train(_TREES | {"alpha": level}, data, rounds) for level in levels)
     said = np.column_stack([model.predict(known.features[rows]) for model in models])
-    return np.asarray(said * known.scales[rows, target, None])
+    return np.asarray(said * (units * known.scales[:, 0])[rows, None])
 
 
 def _spells(bars: int, first: int | None = None) -> Iterator[slice]:

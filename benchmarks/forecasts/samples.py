@@ -11,7 +11,6 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks.forecasts import argument_parser
-from benchmarks.forecasts.corpus import bars_of, entries
 from benchmarks.forecasts.histories import LAST_BARS, dataset_of
 from nextbar.bars import Bars
 from nextbar.markets import Market
@@ -19,6 +18,7 @@ from nextbar.research.dataset import Dataset
 from nextbar.system.pool import CORES
 from nextbar.timeframes import Timeframe
 from nextbar_models import FIRST_TRAINING
+from pretraining.corpus import bars_of, entries
 
 T = TypeVar("T")
 

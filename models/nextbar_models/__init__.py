@@ -23,7 +23,7 @@ from nextbar_models.evaluation.record import Record
 from nextbar_models.evaluation.scores import TOUCH_RATES, HorizonScores, Scores
 from nextbar_models.evaluation.signal_test import REASONS
 from nextbar_models.features.columns import feature_count
-from nextbar_models.features.extractor import Examples, examples
+from nextbar_models.forecast.base import base_models
 from nextbar_models.forecast.distribution import HIGH_QUANTILES, LOW_QUANTILES, QUANTILES
 from nextbar_models.forecast.ensemble import (
     MEMBERS,
@@ -33,6 +33,7 @@ from nextbar_models.forecast.ensemble import (
     train,
     train_on_examples,
 )
+from nextbar_models.forecast.examples import Examples, examples
 from nextbar_models.forecast.prediction import PREDICTION
 from nextbar_models.forecast.promotion import Decision
 from nextbar_models.forecaster import FORMAT, Check, Forecaster, check
@@ -42,7 +43,7 @@ from nextbar_models.nn.losses import Loss
 from nextbar_models.nn.network import Activation, Perceptron
 from nextbar_models.nn.optimisers import SGD, Adam, RProp
 from nextbar_models.nn.trainer import Trainer
-from nextbar_models.series import FIRST_FORECAST, FIRST_TRAINING, LogReturns, ModelConfig
+from nextbar_models.series import FIRST_FORECAST, FIRST_TRAINING, LogReturns, ModelConfig, Stage
 
 __all__ = [
     "FIRST_FORECAST",
@@ -75,10 +76,12 @@ __all__ = [
     "RProp",
     "Record",
     "Scores",
+    "Stage",
     "Trainer",
     "Verdict",
     "Verdicts",
     "atr_forecasts",
+    "base_models",
     "check",
     "examples",
     "feature_count",

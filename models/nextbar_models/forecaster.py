@@ -11,15 +11,15 @@ from nextbar_models.compiled import Rows, dense
 from nextbar_models.evaluation.feasibility import Verdicts
 from nextbar_models.evaluation.signal_test import rerun
 from nextbar_models.features.extractor import Features
+from nextbar_models.forecast.base import base_outputs
 from nextbar_models.forecast.distribution import QUANTILE_COUNT
-from nextbar_models.forecast.ensemble import Challenger, Ensemble, output_count
-from nextbar_models.forecast.horizons import HORIZON, predict_horizons
+from nextbar_models.forecast.ensemble import Challenger, Ensemble
 from nextbar_models.forecast.online import WIDTH, OnlineModel
-from nextbar_models.forecast.prediction import PREDICTION, PREDICTOR, predict
+from nextbar_models.forecast.prediction import HORIZON, PREDICTOR, places, predict
 from nextbar_models.forecast.promotion import Decision, decide
-from nextbar_models.series import LogReturns, ModelConfig
+from nextbar_models.series import LogReturns, ModelConfig, Stage
 
-FORMAT = 8
+FORMAT = 9
 """Raised whenever the layout or the meaning of a forecaster's state or of weights changes."""
 
 _CHUNK_BARS = 2_048  # keeps a chunk's features in the processor's cache
@@ -43,7 +43,7 @@ class Forecaster:
         self._features = Features(config, memory["features"])
         self._online = OnlineModel(config, memory["online"])
         self._predictor = memory["predictor"]
-        self._horizons, self._horizon_states = np.array(config.horizons), memory["horizons"][0]
+        self._horizons = memory["horizons"][0]
 
     def __reduce__(self) -> tuple[type["Forecaster"], tuple[ModelConfig, bytes]]:
         """Pickle and deepcopy would otherwise part the views from the bytes beneath them."""
@@ -62,18 +62,15 @@ class Forecaster:
     def advance(self, log_returns: LogReturns, ensemble: Ensemble | None) -> Rows:
         """For each bar: score past forecasts, learn, and forecast. Gives PREDICTION[n, horizons].
 
-        Without an ensemble, the online model corrects the baseline alone.
+        The base model needs no training, so a series without an ensemble has forecasts too.
         """
         if ensemble is not None and not ensemble.fits(self.config):
-            raise ValueError("the ensemble is not finite, or is for other features or horizons")
-        forecasts = np.zeros((len(log_returns), len(self._horizons)), PREDICTION)
+            raise ValueError("the ensemble is not finite, or is for other features")
         if len(log_returns) <= _CHUNK_BARS:
-            self._advance(log_returns, ensemble, forecasts)
-        else:
-            for start in range(0, len(log_returns), _CHUNK_BARS):
-                chunk = slice(start, start + _CHUNK_BARS)
-                self._advance(log_returns[chunk], ensemble, forecasts[chunk])
-        return forecasts
+            return self._advance(log_returns, ensemble)
+        starts = range(0, len(log_returns), _CHUNK_BARS)
+        chunks = (log_returns[start : start + _CHUNK_BARS] for start in starts)
+        return np.concatenate([self._advance(chunk, ensemble) for chunk in chunks])
 
     def retest(
         self, expected_return: ArrayLike, quantiles: ArrayLike, open_to_close: ArrayLike
@@ -90,29 +87,30 @@ class Forecaster:
         if not (means.shape == outcomes.shape == (n,) and bands.shape == (n, QUANTILE_COUNT)):
             shapes = means.shape, bands.shape, outcomes.shape
             raise ValueError(f"expected shapes [n], [n, {QUANTILE_COUNT}] and [n], not {shapes}")
-        rerun(self._predictor["e_process"], means, bands, outcomes, float(self.config.cost))
+        e_process = self._predictor["next_bar"]["e_process"]
+        rerun(e_process, means, bands, outcomes, float(self.config.cost))
 
     def verdicts(self) -> Verdicts:
         return self._online.verdicts()
 
     def judge(self, challenger: Challenger) -> Decision:
         """Compare a challenger with the nightly model that has been serving."""
-        return decide(self._predictor["losses"][0], self._horizon_states["losses"], challenger)
+        return decide(self._predictor["losses"][0], challenger)
 
-    def _advance(self, log_returns: LogReturns, ensemble: Ensemble | None, forecasts: Rows) -> None:
+    def _advance(self, log_returns: LogReturns, ensemble: Ensemble | None) -> Rows:
+        config = self.config
         features, bars, scales = self._features.advance(log_returns)
-        predictions = self._online.advance(features, bars)
-        if ensemble is None:
-            nightly = np.zeros((len(log_returns), output_count(self.config)), np.float32)
-        else:
+        online = self._online.advance(features, bars)
+        outputs = base_outputs(config, log_returns.time, features)
+        if ensemble is not None and Stage.NIGHTLY in config.stages:
             nightly = ensemble.predict(features)
-        used = (ensemble is not None, self.config.fast_say)
-        predict(
-            self._predictor, bars, predictions, nightly, *used, float(self.config.cost), forecasts
-        )
-        predict_horizons(
-            self._horizon_states, self._horizons, bars, scales, nightly, used[0], forecasts
-        )
+            outputs[:, : nightly.shape[1] - 1] += nightly[:, :-1]
+            outputs[:, -1] = nightly[:, -1]
+        said = (bars, scales, outputs, online, config.stages, float(config.cost))
+        forecasts = predict(self._predictor, self._horizons, places(config.tracked), *said)
+        if config.tracked == config.horizons:
+            return forecasts
+        return forecasts.take(np.searchsorted(config.tracked, config.horizons), axis=1)
 
 
 @cache
@@ -126,7 +124,7 @@ def _layout(config: ModelConfig) -> tuple[np.dtype[np.void], bytes]:
         ("features", Features.layout(config)),
         ("online", OnlineModel.layout(config)),
         ("predictor", PREDICTOR),
-        ("horizons", (HORIZON, (len(config.horizons),))),
+        ("horizons", (HORIZON, (len(config.tracked),))),
     ]
     settings = np.hstack(astuple(replace(config, cost=0.0))).astype("<f8").tobytes()
     stamp = np.array([FORMAT, zlib.crc32(settings)], "<u4").tobytes()
@@ -146,7 +144,7 @@ class Check(Verdicts):
 
 def check(config: ModelConfig, log_returns: LogReturns) -> Check:
     """One pass of the fast method over the bars, each scored before it is learned."""
-    features, bars, _ = Features(replace(config, horizons=(1,))).advance(log_returns)
+    features, bars, _ = Features(config).advance(log_returns)
     tried: dict[int, Verdicts] = {}
 
     def verdicts(width: int) -> Verdicts:

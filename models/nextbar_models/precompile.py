@@ -11,7 +11,7 @@ import numpy as np
 from nextbar_models.features.baseline import SCALED_BAR
 from nextbar_models.forecast.ensemble import new_member
 from nextbar_models.forecast.online import OnlineModel
-from nextbar_models.nn.optimisers import Adam
+from nextbar_models.forecast.training import DistributionTrainer
 from nextbar_models.series import ModelConfig
 
 
@@ -21,7 +21,8 @@ def main() -> None:
     network = new_member(config)
     inputs = np.zeros((1, network.sizes[0]), np.float32)
     OnlineModel(config).advance(inputs[:0], np.zeros(0, SCALED_BAR))
-    Adam(network).learn(inputs, network.predict(inputs))
+    trainer = DistributionTrainer(network, batch=1, decay=0.0, direction=True)
+    trainer.learn(inputs, inputs, np.empty(0, np.int64), (0.0, 0.0))
     gc.freeze()  # or the exit, which the first process waits for, would collect it all
 
 

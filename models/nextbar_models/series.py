@@ -1,6 +1,7 @@
 """The package's inputs: a series' model config, and its bars as log returns."""
 
 from dataclasses import dataclass, field
+from enum import IntFlag, auto
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,20 @@ FIRST_TRAINING = 300
 """The bar at which backprop first trains on the series itself."""
 
 OPEN, HIGH, LOW, CLOSE = range(4)
+
+LADDER = (1, 5, 20)
+"""The horizons that the nightly networks know."""
+BASE_LADDER = (*LADDER, 100)
+"""Those that the base model knows. One series holds too few outcomes of the longest."""
+
+
+class Stage(IntFlag):
+    """What corrects the baseline. Benchmarks leave stages out, to measure what each adds."""
+
+    BASE = auto()
+    NIGHTLY = auto()
+    FAST = auto()
+    CALIBRATION = auto()
 
 
 @dataclass(frozen=True)
@@ -29,8 +44,7 @@ class ModelConfig:
     seed: int = 0
     cost: float = 0.001
     """Of a round trip, in log units."""
-    fast_say: bool = True
-    """False serves the nightly model alone. The online model still gives its verdicts."""
+    stages: Stage = ~Stage(0)
     horizons: tuple[int, ...] = (1, 5, 20)
     """The numbers of bars to forecast together. They are sorted, and 1 is always among them."""
     features: int = 0
@@ -45,6 +59,11 @@ class ModelConfig:
             )
         if not (min(self.inputs, self.features, self.seed) >= 0 and self.cost >= 0):
             raise ValueError(f"inputs, features, seed and cost must not be negative in {self}")
+
+    @property
+    def tracked(self) -> tuple[int, ...]:
+        """The horizons that are worked out: those asked for, and those of the ladder."""
+        return tuple(sorted({*LADDER, *self.horizons}))
 
 
 @dataclass(frozen=True)

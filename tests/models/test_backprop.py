@@ -19,7 +19,6 @@ ENDINGS = [
     (Activation.SOFTMAX, Loss.CROSS_ENTROPY),
     (Activation.SIGMOID, Loss.CROSS_ENTROPY),
     (Activation.LINEAR, Loss.QUANTILE),
-    (Activation.LINEAR, Loss.BAR),
 ]
 
 
@@ -39,7 +38,7 @@ def test_gradients_match_finite_differences(hidden, output, loss):
     network = Perceptron((3, 4, 3, 5), hidden=hidden, output=output, beta=BETA)
     network.weights[:] = random.normal(0, 0.6, len(network.weights))
     inputs = random.normal(size=(3, 3)).astype(np.float32)
-    columns = {Loss.QUANTILE: 1, Loss.BAR: 2}.get(loss, 5)
+    columns = 1 if loss is Loss.QUANTILE else 5
     targets = random.dirichlet(np.ones(5), 3)[:, :columns].astype(np.float32)
     trainer = SGD(network, rate=1.0, loss=loss, levels=LEVELS)
     start = network.weights.copy()

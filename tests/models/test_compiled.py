@@ -45,8 +45,8 @@ def test_a_cached_kernel_is_compiled_again_when_another_file_changes(tmp_path):
     package = tmp_path / "nextbar_models"
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(nextbar_models.__file__).parent, package, ignore=ignore)
-    code = "from nextbar_models.forecast.distribution import exp_clipped; print(exp_clipped(0.0))"
-    assert float(python(code, tmp_path)) == 1
+    code = "from nextbar_models.features.baseline import log_ratio; print(log_ratio(1.0, 1.0))"
+    assert float(python(code, tmp_path)) == 0
     source = package / "compiled.py"
     source.write_text(source.read_text().replace("min(max(value, low), high)", "low"))
-    assert float(python(code, tmp_path)) < 0.01
+    assert float(python(code, tmp_path)) < -5

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from nextbar_models import MEMBERS, TRAINING_BARS, Ensemble, Forecaster, examples, train
+from nextbar_models.forecast.ensemble import new_member
 from tests.models.markets import HOURLY, market
 
 RETURNS = market(3_100, clustering=0.5)
@@ -39,7 +40,7 @@ def test_the_newest_bars_are_learned_but_only_after_they_are_forecast():
     usual, other = train(HOURLY, RETURNS, 1), train(HOURLY, changed, 1)
     assert np.array_equal(usual.held_out_time, RETURNS.time[-200:])
     assert np.array_equal(usual.held_out_losses[:-50], other.held_out_losses[:-50])
-    assert usual.held_out_losses[-50] != other.held_out_losses[-50]
+    assert (usual.held_out_losses[-50] != other.held_out_losses[-50]).all()
     assert not np.array_equal(usual.ensemble.weights, other.ensemble.weights)
 
 
@@ -58,6 +59,18 @@ def test_a_model_of_another_market_is_clearly_worse(served):
     assert decision.challenger_loss > decision.champion_loss
 
 
+def test_the_first_challenger_is_compared_with_the_base_model():
+    forecaster, challenger = Forecaster(HOURLY), train(HOURLY, RETURNS[:1_500], 1)
+    forecaster.advance(RETURNS[:1_500], None)
+    decision = forecaster.judge(challenger)
+    assert (decision.promoted, decision.bars) == (True, 200)
+    untrained = Forecaster(HOURLY)
+    untrained.advance(RETURNS[:1_500], Ensemble(HOURLY, [new_member(HOURLY).weights]))
+    assert decision.champion_loss == pytest.approx(untrained.judge(challenger).champion_loss)
+    worse = replace(challenger, held_out_losses=2 * challenger.held_out_losses)
+    assert forecaster.judge(worse).reason == "clearly_worse"
+
+
 def test_a_model_that_is_not_finite_is_refused_even_as_the_first():
     sound = train(HOURLY, RETURNS[:300], 1)
     broken = replace(sound, ensemble=Ensemble(HOURLY, sound.ensemble.weights * np.nan))
@@ -72,7 +85,7 @@ def test_fresh_members_replace_the_oldest():
         train(HOURLY, RETURNS[:500], 2).ensemble,
     )
     assert np.array_equal(old.renewed(fresh).weights, [*old.weights[2:], *fresh.weights])
-    assert len(fresh.renewed(fresh).weights) == 4
+    assert len(fresh.renewed(fresh).weights) == MEMBERS
 
 
 @pytest.mark.parametrize("shape", [(2, 10), (10,), ()])
@@ -82,5 +95,5 @@ def test_weights_of_the_wrong_shape_are_refused(shape):
 
 
 def test_examples_cut_from_a_longer_history_are_those_of_the_shorter_one():
-    cut = examples(HOURLY, RETURNS).through(int(RETURNS.time[699]), HOURLY.horizons)
+    cut = examples(HOURLY, RETURNS).through(int(RETURNS.time[699]))
     np.testing.assert_equal(vars(cut), vars(examples(HOURLY, RETURNS[:700])))

@@ -143,4 +143,4 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(ensemble):
 
 
 def test_the_state_stays_small_on_the_finest_timeframe():
-    assert len(Forecaster(ModelConfig(60, inputs=2)).to_bytes()) < 38_000
+    assert len(Forecaster(ModelConfig(60, inputs=2)).to_bytes()) < 40_000

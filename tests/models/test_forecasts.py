@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from nextbar_models import QUANTILES, examples
-from tests.models.markets import DAY, HOUR, HOURLY, market, pinball, walk
+from nextbar_models import QUANTILES, Stage, examples
+from nextbar_models.features.targets import CLOSE, HEIGHT
+from tests.models.markets import DAY, HOUR, HOURLY, MONDAY, market, pinball, walk
 
 
 def loss(forecasts, log_returns, start, end=-1, field="quantiles"):
@@ -50,7 +51,7 @@ def test_a_random_walk_is_forecast_almost_as_well_as_by_knowing_its_law():
 
 def test_the_opening_gap_gets_a_wide_band_and_an_ordinary_height():
     bar = np.arange(3_000)
-    time = bar // 7 * DAY + bar % 7 * HOUR
+    time = MONDAY + bar // 7 * DAY + bar % 7 * HOUR
     log_returns = replace(market(3_000), time=time, local_time=time)
     log_returns.prices[::7] += np.random.default_rng(1).normal(0, 0.04, (429, 1))
     predicted, before_open = walk(log_returns)[1_000:], bar[1_000:] % 7 == 6
@@ -66,7 +67,7 @@ def test_the_fast_method_relearns_a_reversal_without_backprop():
         predicted = walk(log_returns, config)["expected_return"][-3_001:-1]
         return np.mean(predicted * log_returns.prices[-3_000:, 3] > 0)
 
-    assert hit_rate(HOURLY) > 0.55 > 0.5 > hit_rate(replace(HOURLY, fast_say=False))
+    assert hit_rate(HOURLY) > 0.55 > 0.5 > hit_rate(replace(HOURLY, stages=~Stage.FAST))
 
 
 def test_an_input_that_leads_is_used_even_when_often_missing():
@@ -133,4 +134,5 @@ def test_examples_pair_each_bar_with_the_next():
     log_returns = market(500)
     known = examples(HOURLY, log_returns)
     outcomes = np.column_stack([log_returns.prices[:, 3], heights(log_returns)])[1:]
-    assert (known.targets * known.scales)[10:] == pytest.approx(outcomes[10:], rel=1e-6)
+    targets = known.targets[:, 0, [CLOSE, HEIGHT]] * known.scales[:, :1]
+    assert targets[10:] == pytest.approx(outcomes[10:], rel=1e-6)

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nextbar_models import Activation, Adam, Ensemble, Forecaster, Loss, Perceptron, examples, train
-from nextbar_models.features import outcomes
-from nextbar_models.forecast.distribution import OUTPUTS
+from nextbar_models import Ensemble, Forecaster, Stage, examples, train
+from nextbar_models.features.targets import LOW, WEIGHT
+from nextbar_models.forecast.distribution import OUTPUTS, SPREAD, loss, output_count
 from nextbar_models.forecast.ensemble import new_member
-from nextbar_models.forecast.horizon_distribution import HORIZON_OUTPUTS, SPREAD
-from nextbar_models.nn.backprop import Workspace, find_gradient
+from nextbar_models.forecast.training import DistributionTrainer, blank_network
+from nextbar_models.series import LADDER
 from tests.models.markets import DAY, HOUR, HOURLY, MONDAY, market
 
 
@@ -61,7 +61,8 @@ def days(log_returns):
 
 
 def daily_volatility(log_returns, horizons=(20,)):
-    forecaster = Forecaster(replace(HOURLY, step_seconds=DAY, horizons=horizons))
+    """The baseline's. The base model adds about a tenth for jumps, which these markets lack."""
+    forecaster = Forecaster(replace(HOURLY, step_seconds=DAY, horizons=horizons, stages=Stage(0)))
     return forecaster.advance(days(log_returns), None)["volatility"][:, -1]
 
 
@@ -126,10 +127,10 @@ def test_a_calendar_foresees_an_early_close():
 def test_an_outcome_is_a_target_only_once_its_last_bar_has_closed():
     log_returns = market(100)
     known = examples(HOURLY, log_returns)
-    for column, bars in enumerate(HOURLY.horizons):
-        targets = known.horizon_targets[:, column]
-        assert np.array_equal(targets[:, outcomes.WEIGHT], np.arange(99) < 100 - bars)
-        lows = (targets[:, outcomes.LOW] * known.horizon_scales[:, column])[: 100 - bars]
+    for column, bars in enumerate(LADDER):
+        targets = known.targets[:, column]
+        assert np.array_equal(targets[:, WEIGHT], np.arange(99) < 100 - bars)
+        lows = (targets[:, LOW] * known.scales[:, column])[: 100 - bars]
         assert lows == pytest.approx(lowest(log_returns, bars), rel=1e-5)
 
 
@@ -137,14 +138,15 @@ def test_outcomes_with_a_bad_tick_or_mostly_a_halt_are_not_learned():
     log_returns = market(400)
     log_returns.prices[100, 2:], log_returns.prices[101] = -2.0, log_returns.prices[101] + 2.0
     log_returns.prices[200:240] = 0
-    weights = examples(HOURLY, log_returns).horizon_targets[:380, -1, outcomes.WEIGHT]
-    assert np.flatnonzero(weights == 0).tolist() == [*range(81, 101), *range(190, 229)]
+    weights = examples(HOURLY, log_returns).targets[:380, -1, WEIGHT]
+    # The first flat bar may be thin trading, so the halt starts with the second.
+    assert np.flatnonzero(weights == 0).tolist() == [*range(81, 101), *range(191, 229)]
 
 
 def test_no_held_out_bar_is_learned_before_it_is_forecast():
     usual, changed = market(3_000), market(3_000)
     changed.prices[-199:] *= 3  # all the compared bars but the first
-    ours, theirs = (train(HOURLY, bars, 1).horizon_losses for bars in (usual, changed))
+    ours, theirs = (train(HOURLY, bars, 1).held_out_losses for bars in (usual, changed))
     assert np.isfinite(ours).all()
     assert np.array_equal(ours[0], theirs[0])
     assert (ours[1] != theirs[1]).any()
@@ -156,13 +158,13 @@ def test_a_challenger_that_is_clearly_worse_at_one_horizon_is_refused(column):
     forecaster.advance(log_returns, train(HOURLY, log_returns[:1_500], 1).ensemble)
     challenger = train(HOURLY, log_returns, 1)
     assert forecaster.judge(challenger).promoted
-    challenger.horizon_losses[:, column] *= 2
+    challenger.held_out_losses[:, column] *= 2
     assert forecaster.judge(challenger).reason == "clearly_worse"
 
 
 def test_calibration_widens_stops_that_a_model_sets_too_close():
     log_returns, narrow = market(12_000), new_member(HOURLY)
-    narrow.matrices()[-1][-1, OUTPUTS + HORIZON_OUTPUTS + SPREAD] = -0.5
+    narrow.matrices()[-1][-1, OUTPUTS + SPREAD] = -0.5
     forecasts = Forecaster(HOURLY).advance(log_returns, Ensemble(HOURLY, [narrow.weights]))
     touched = lowest(log_returns, 5) <= forecasts["low_quantiles"][:-5, 1, 1]
     assert touched[:400].mean() > 0.08
@@ -177,21 +179,37 @@ def test_a_horizon_longer_than_the_history_stays_near_the_root_of_time():
     assert last["low_quantiles"][1] == pytest.approx(-1.96 * usual, rel=0.25)
 
 
-def test_the_gradient_is_that_of_the_loss():
-    known = examples(replace(HOURLY, horizons=(5,)), market(300))
-    inputs = known.features[100:228, :6].copy()
-    targets = np.hstack([known.targets, known.horizon_targets.reshape(299, -1)])[100:228]
-    network = Perceptron((6, OUTPUTS + 2 * HORIZON_OUTPUTS), output=Activation.LINEAR)
-    network.weights *= 0.5
-    adam, work = Adam(network, loss=Loss.BAR), Workspace.of(network, 128)
-    model = (network.layers, network.weights, int(Loss.BAR), np.empty(0, np.float32))
-    find_gradient(*model, inputs, targets, np.arange(128), work)
-    misses = []
-    for i, weight in enumerate(network.weights.copy()):
-        errors = []
-        for moved in (weight + 2e-4, weight - 2e-4, weight):
-            network.weights[i] = moved
-            errors.append(adam.error(inputs, targets))
-        misses.append(abs(work.gradient[i] / 128 - (errors[0] - errors[1]) / 4e-4))
-    # A few steps cross a kink of the loss, so each output is judged by its median weight.
-    assert np.median(np.reshape(misses, (7, -1)), axis=0).max() < 2e-3
+@pytest.mark.parametrize("adds_to_base", [False, True])
+def test_the_gradient_is_that_of_the_loss(adds_to_base):
+    known, rows = examples(HOURLY, market(300)), slice(100, 164)
+    inputs, targets = known.features[rows, :4].copy(), known.targets[rows]
+    base = known.base[rows].reshape(64, -1) * adds_to_base
+    network = blank_network((4, output_count(LADDER)))
+    network.weights[:] = np.random.default_rng(0).normal(0, 0.15, len(network.weights))
+    outputs = network.predict(inputs)
+    outputs[:, :-1] += base
+
+    def losses(outputs):
+        return np.array(
+            [
+                sum(
+                    loss(bars, said[rung * OUTPUTS :], float(said[-1]) * (bars == 1), wanted[rung])
+                    for rung, bars in enumerate(LADDER)
+                )
+                for said, wanted in zip(outputs, targets, strict=True)
+            ]
+        )
+
+    shifts = 1e-3 * np.eye(outputs.shape[1], dtype=np.float32)
+    above, below = (
+        np.array([losses(outputs + side * shift) - losses(outputs) for shift in shifts])
+        / (side * 1e-3)
+        for side in (1, -1)
+    )
+    smooth = np.flatnonzero(np.abs(above - below).max(axis=0) < 0.01)  # no step crosses a kink
+    assert len(smooth) > 40
+    measured = ((above + below)[:, smooth] / 2 @ np.column_stack([inputs, np.ones(64)])[smooth]).T
+    trainer = DistributionTrainer(network, batch=64, decay=0.0, direction=True)
+    columns = np.hstack([targets.reshape(64, -1), *[base] * adds_to_base])
+    trainer.learn(inputs, columns, smooth, (0.0, 0.0))
+    assert trainer.gradient / 64 == pytest.approx(measured.ravel() / 64, abs=1e-3)

@@ -42,13 +42,15 @@ def replayed(bars, timeframe=Timeframe.H1):
     arrays = {name: bars[name].to_numpy(copy=True) for name in bars}
     history = Bars(bars.index.to_numpy(), np.ascontiguousarray(bars.to_numpy()))
     dataset = Dataset(series, history, PendingBars([BarUpdate(series.feed, Market(), history)]))
-    predicted = np.concatenate([step.predictions[:, 0] for step in replay(dataset)])[:-1]
+    predicted = np.concatenate([step.predictions[:, 0] for step in replay(dataset)])
+    halted, predicted = predicted["halted"][1:], predicted[:-1]
     change = np.diff(np.log(arrays["close"]))
     height = np.log(arrays["high"] / arrays["low"])[1:]
     low, high = predicted["quantiles"][:, 1], predicted["quantiles"][:, 5]
     columns = {
         "change": change,
         "height": height,
+        "halted": halted,
         "expected_height": predicted["expected_height"],
         "naive_height": predicted["naive_height"],
         "band": high - low,
@@ -148,8 +150,7 @@ def test_bands_and_heights_hold_with_and_without_ranges(history):
 @needs_data
 def test_a_thin_market_is_calibrated():
     predicted = replayed(real("BTCUSD_1m"), Timeframe.M1)
-    traded = predicted[(predicted["height"] > 0) | (predicted["change"] != 0)]
-    assert traded["covered"].mean() == pytest.approx(0.8, abs=0.02)
+    assert predicted["covered"][~predicted["halted"]].mean() == pytest.approx(0.8, abs=0.02)
 
 
 def assert_no_ratio_improves(spoiled, clean, at):

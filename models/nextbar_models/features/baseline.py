@@ -5,10 +5,12 @@
 The networks forecast in units of these scales, so they only have to correct the baseline.
 """
 
+import math
+
 import numpy as np
 
 from nextbar_models.compiled import Float64s, Row, clip, kernel, struct
-from nextbar_models.features import daily_variance
+from nextbar_models.features import flat_bars, variance
 from nextbar_models.features import seasonal_ewma as ewma
 from nextbar_models.features.seasonal_ewma import FAST, SLOW, SLOWEST
 from nextbar_models.features.session_gaps import DAY, FINEST_SLOT
@@ -22,12 +24,14 @@ SCALED_BAR = struct(
     low="f8",
     height="f8",
     scaled_return="f8",
+    scaled_gap="f8",
     scaled_height="f8",
     scaled_range="f8",  # as scaled_height, but estimated where the bar has one price
     range_expected="?",
-    # False for a bar without trading, and for the return from a bad tick: neither is learned.
-    informative="?",
-    # What is known of the next one.
+    informative="?",  # False for a flat bar or a rebound, which say nothing of a move's size
+    halted="?",  # flat, in a run too long to be thin trading
+    rebound="?",  # it undid a bad tick
+    # What is known of the next one, should it move.
     range_scale="f8",  # its height, should it have more than one price
     return_scale="f8",
     height_scale="f8",
@@ -44,7 +48,15 @@ BASELINE = struct(
     naive_spread="f8",
     naive_height="f8",
     range_scale="f8",
-    daily_variance=daily_variance.DAILY_VARIANCE,
+    variance=variance.VARIANCE,
+    flats=flat_bars.FLAT_BARS,
+    last_ranges=("f8", 3),  # without their season, and uncapped
+    shock="f8",  # the least that the level may be
+    mean_change="f8",
+    mean_square="f8",
+    # How many times their usual size a raised flag makes the coming return and height.
+    flag_return="f8",
+    flag_height="f8",
     recent_range="f8",  # with its season left in
     range_expected="?",
     was_rangeless="u1",
@@ -54,6 +66,7 @@ BASELINE = struct(
     traded_time="i8",  # the local time of the last informative bar
     waited="i8",  # seconds without trading before that bar
     pause="i8",  # and those expected before the next
+    closed_through="i8",  # the local time up to which flat bars would only fill that pause
     calendar=ewma.CALENDAR,
     height=ewma.SEASONAL_EWMA,
     change=ewma.SEASONAL_EWMA,
@@ -68,55 +81,109 @@ _NAIVE_SPAN = 22
 MEDIAN_SHARE = 0.9  # of the mean height
 _RANGE_PER_RETURN = 1.7  # until the series has shown its own
 _RANGELESS_BARS, _RANGELESS_DAYS = np.array([60.0, 15.0]), 10.0
-ROOT_MEAN_SQUARE = 1.4
-"""Of returns whose mean absolute value is one."""
 _AUCTION = 0.5
 _OUTLIER = 12.0  # baselines
 _REBOUND = 0.2  # a bar that undoes all but this share of an outlier shows it to be a bad tick
-_LARGEST_SCALED = 30.0
+_LARGEST_SCALED, _LARGEST_GAP = 30.0, 2.5
 _LARGEST_MOVE = 50.0
+_SHOCK_MARGIN, _SHOCK_PER_BODY, _SHOCK_KEPT = 1.5, 0.15, 0.88
+_DRIFT_BARS, _DRIFT_ERRORS = 120, 5.0
 
 
 @kernel
-def scale_bar(state: Row, prices: Float64s, bar: Row) -> None:
+def scale_bar(state: Row, local_time: int, prices: Float64s, bar: Row) -> None:
     """Compare a bar with its baseline, and decide whether to learn from it."""
     bar.gap, bar.change = sane(prices[OPEN]), sane(prices[CLOSE])
     bar.low = sane(prices[LOW])
     bar.height = abs(sane(prices[HIGH] - prices[LOW]))
-    bar.scaled_return, bar.scaled_height, bar.scaled_range = 0.0, 1.0, 1.0
+    bar.scaled_return, bar.scaled_gap, bar.scaled_height, bar.scaled_range = 0.0, 0.0, 1.0, 1.0
     bar.informative, bar.range_expected = True, state.range_expected
+    bar.halted = bar.rebound = False
     if not state.bars:
+        state.flag_return = state.flag_height = 1.0
         return
-    bar.scaled_return = clip(bar.change / state.return_scale, -_LARGEST_SCALED, _LARGEST_SCALED)
-    bar.scaled_range = min(_range(state, bar) / state.range_scale, _LARGEST_SCALED)
+    size = _range(state, bar)
+    # News that moves the price moves it within the bar too. A split is a gap and nothing else.
+    largest = min(_LARGEST_GAP + size / state.return_scale, _LARGEST_SCALED)
+    bar.scaled_return = clip(bar.change / state.return_scale, -largest, largest)
+    bar.scaled_gap = clip(bar.gap / state.return_scale, -largest, largest)
+    bar.scaled_range = min(size / state.range_scale, _LARGEST_SCALED)
     # Where no range is expected the scale is next to nothing, and there is no more to learn.
     if state.range_expected:
         bar.scaled_height = min(bar.height / state.height_scale, _LARGEST_SCALED)
     flat = bar.height == 0 and bar.change == 0 and not auction_due(state, state.calendar)
-    rebound = abs(bar.change + state.outlier) < _REBOUND * abs(state.outlier)
-    bar.informative = not (flat or rebound)
+    bar.rebound = abs(bar.change + state.outlier) < _REBOUND * abs(state.outlier)
+    bar.informative = not (flat or bar.rebound)
+    closed = local_time <= state.closed_through
+    bar.halted = flat_bars.observe(state.flats, state.bars, flat, closed)
+    if bar.rebound:
+        state.shock = 0.0
     if not flat:
-        state.outlier = bar.change if abs(bar.scaled_return) > _OUTLIER and not rebound else 0.0
+        far_out = abs(bar.change) > _OUTLIER * state.return_scale
+        state.outlier = bar.change if far_out and not bar.rebound else 0.0
 
 
 @kernel
 def update_baseline(state: Row, step: int, bar: Row) -> float:
-    """Update the EWMAs. Returns the bar's range without its season."""
+    """Learn from an informative bar. Returns its range without its season."""
     count = state.change.count + 1
     state.naive_spread = _naive_mean(state.naive_spread, abs(bar.change), state.return_scale, count)
     state.naive_height = _naive_mean(state.naive_height, bar.height, state.range_scale, count)
-    size = _range(state, bar)
+    size = _range(state, bar) / state.flag_height
     if bar.scaled_range < _OUTLIER:
         state.recent_range += (size - state.recent_range) / min(count, _NAIVE_SPAN)
-    if step >= DAY:
-        season = return_season(state, state.calendar, state.pause > 0)
-        true_range = max(size, bar.low + bar.height, -bar.low)
-        daily_variance.observe(
-            state.daily_variance, count, true_range / season, bar.change / season
-        )
+    _learn_drift(state, bar, count)
+    season = return_season(state, state.calendar, state.pause > 0) * state.flag_return
+    true_range = max(size * state.flag_height, bar.low + bar.height, -bar.low) / season
+    variance.observe(state.variance, count, true_range, bar.change / season, state.shock)
     _learn_rangeless(state, step, bar.height == 0)
-    ewma.observe(state.change, state.calendar, step, abs(bar.change))
-    return ewma.observe(state.height, state.calendar, step, size)
+    season = ewma.season(state.height, state.calendar)
+    shock = state.shock / state.height.levels[SLOW] if state.shock else 0.0
+    ewma.observe(state.change, state.calendar, step, abs(bar.change) / state.flag_return, shock)
+    adjusted = ewma.observe(state.height, state.calendar, step, size, shock)
+    _learn_shock(state, size / season, abs(bar.change - bar.gap) / (season * state.flag_height))
+    return adjusted
+
+
+@kernel
+def _learn_shock(state: Row, size: float, body: float) -> None:
+    """The EWMAs cap each bar, so they would take weeks to follow a peg that breaks.
+
+    A level far above the long-run one is believed at once if two of the last three ranges show
+    it, or if the last bar traded that far from its open to its close. A split is only a gap and
+    a bad high or low is only a wick, so neither does.
+    """
+    ranges = state.last_ranges
+    ranges[2], ranges[1], ranges[0] = ranges[1], ranges[0], size
+    median = clip(size, min(ranges[1], ranges[2]), max(ranges[1], ranges[2]))
+    shown = max(median, _SHOCK_PER_BODY * body)
+    levels = state.height.levels
+    excess = shown - _SHOCK_MARGIN * (levels[SLOWEST] + levels[SLOW])
+    state.shock = max(excess, _SHOCK_KEPT * state.shock)
+
+
+@kernel
+def _learn_drift(state: Row, bar: Row, count: int) -> None:
+    largest = ewma.CAP * state.return_scale if count > ewma.SPANS[FAST] else _LARGEST_MOVE
+    change, span = clip(bar.change, -largest, largest), min(count, _DRIFT_BARS)
+    state.mean_change += (change - state.mean_change) / span
+    state.mean_square += (change**2 - state.mean_square) / span
+
+
+@kernel
+def drift(state: Row) -> float:
+    """The mean return of a bar that moves, if it is far beyond chance, as a cash fund's is."""
+    noise = state.mean_square - state.mean_change**2
+    bars = min(state.change.count, 2 * _DRIFT_BARS)
+    enough = bars > _NAIVE_SPAN
+    return enough * beyond_chance(state.mean_change, _DRIFT_ERRORS**2 * noise / max(bars, 1))
+
+
+@kernel
+def beyond_chance(estimate: float, chance_square: float) -> float:
+    """Zero while the estimate's square is within `chance_square`, and soon all of it beyond."""
+    square = estimate**2
+    return estimate * (1 - (chance_square / square) ** 2) if square > chance_square else 0.0
 
 
 @kernel
@@ -124,10 +191,11 @@ def set_scales(state: Row, bar: Row) -> None:
     """Heights measure volatility with far less noise than returns do, so they lead both scales."""
     usual, calendar = level(state, LEVEL_SHARES), state.calendar
     season = return_season(state, calendar, state.pause > 0)
-    state.return_scale = usual * return_per_height(state) * season
-    state.range_scale = usual * MEDIAN_SHARE * ewma.season(state.height, calendar)
+    state.return_scale = usual * return_per_height(state) * season * state.flag_return
+    season = ewma.season(state.height, calendar)
+    state.range_scale = usual * MEDIAN_SHARE * season * state.flag_height
     # The median height falls as bars without a range grow likelier, to nothing at even odds.
-    odds = 1 - 2 * max(0.0, _rangeless_chance(state))
+    odds = 2 * (1 - state.flats.share) * (1 - max(0.0, _rangeless_chance(state))) - 1
     state.range_expected = odds > 0
     state.height_scale = state.range_scale * max(max(odds, 0.0) ** 0.3, 1e-4)
     bar.return_scale, bar.height_scale = state.return_scale, state.height_scale
@@ -138,11 +206,11 @@ def set_scales(state: Row, bar: Row) -> None:
 
 @kernel
 def level(state: Row, shares: Float64s) -> float:
-    """A mix of the EWMAs of height."""
+    """A mix of the EWMAs of height, or the level that a shock has shown."""
     total = 0.0
     for k in range(ewma.SPAN_COUNT):
         total += shares[k] * state.height.levels[k]
-    return total
+    return float(max(total, state.shock))
 
 
 @kernel
@@ -210,3 +278,11 @@ def return_season(state: Row, calendar: Row, pause_follows: bool) -> float:
 def sane(move: float) -> float:
     """The log return, or zero if it is absurd or not finite."""
     return move if abs(move) < _LARGEST_MOVE else 0.0
+
+
+@kernel
+def log_ratio(above: float, below: float) -> float:
+    """Twice the logarithm, which brings typical ratios to order one; 0 if either is unknown."""
+    if above <= 0 or below <= 0:
+        return 0.0
+    return 2 * math.log(np.float32(clip(above / below, 0.05, 20.0)))

@@ -8,13 +8,14 @@ import math
 
 import numpy as np
 
-from nextbar_models.compiled import Float32s, Float64s, Row, Rows, clip, kernel, struct
+from nextbar_models.compiled import Float32s, Float64s, Integers, Row, Rows, clip, kernel, struct
 from nextbar_models.features import seasonal_ewma as ewma
-from nextbar_models.features.baseline import sane
+from nextbar_models.features.baseline import log_ratio, sane
 from nextbar_models.features.ranks import FEATURE_COLUMNS
 from nextbar_models.features.seasonal_ewma import FACTORS, SLOW, SPAN_COUNT, SPANS
 from nextbar_models.features.session_gaps import DAY, HOUR, WEEK
-from nextbar_models.series import LOW, ModelConfig
+from nextbar_models.features.traits import TRAIT_COLUMNS
+from nextbar_models.series import LADDER, LOW, ModelConfig
 
 # Each column's name and the gain that it is multiplied by; a list declares a column for each span
 # or factor. Weight decay holds back a small feature more than a large one. A slow feature takes
@@ -50,6 +51,7 @@ _GAINS: dict[str, float | list[float]] = {
     "half_day_phase": [1.0, 1.0],
     "day_phase": [1.0, 1.0],
     "week_phase": [1.0, 1.0],
+    "horizon_to_true_range": [1.0] * len(LADDER),
 }
 _BAR_COLUMNS = np.dtype([(name, "f4", np.shape(gain)) for name, gain in _GAINS.items()])
 _INPUT_COLUMNS = np.dtype([("change", "f4"), ("previous_change", "f4"), ("abs_change", "f4")])
@@ -76,24 +78,37 @@ _BY_HOUR_DAYS = 7
 
 
 def row_type(config: ModelConfig) -> np.dtype[np.void]:
-    """One bar's features by name. Every field is float32, so a row is also a flat vector."""
-    horizons = ("horizons", "f4", (len(config.horizons),))
-    return np.dtype([*_window_fields(config), horizons, ("bar", _BAR_COLUMNS)])
+    """One bar's features by name. Every field is float32, so a row is also a flat vector.
+
+    The online model reads the window, the nightly networks all but the traits, and the base
+    model all but the window.
+    """
+    return np.dtype([*_window_fields(config), ("bar", _BAR_COLUMNS), ("traits", TRAIT_COLUMNS)])
 
 
 def feature_count(config: ModelConfig) -> int:
-    return row_type(config).itemsize // np.float32().itemsize
+    """How many leading features the nightly networks read."""
+    return window_columns(config) + _count(_BAR_COLUMNS)
 
 
 def window_columns(config: ModelConfig) -> int:
     """How many leading features are the sliding window, extra inputs and user's features."""
-    return np.dtype(_window_fields(config)).itemsize // np.float32().itemsize
+    return _count(np.dtype(_window_fields(config)))
+
+
+def base_columns() -> int:
+    """How many trailing features the base model reads. No setting changes them."""
+    return _count(_BAR_COLUMNS) + _count(TRAIT_COLUMNS)
 
 
 def gains(config: ModelConfig) -> Float32s:
-    """What each feature is multiplied by, [feature_count]."""
-    plain = np.ones(window_columns(config) + len(config.horizons))
-    return np.hstack([plain, *_GAINS.values()]).astype(np.float32)
+    """What each feature of a row is multiplied by."""
+    window, traits = np.ones(window_columns(config)), np.ones(_count(TRAIT_COLUMNS))
+    return np.hstack([window, *_GAINS.values(), traits]).astype(np.float32)
+
+
+def _count(columns: np.dtype[np.void]) -> int:
+    return columns.itemsize // np.float32().itemsize
 
 
 def _window_fields(config: ModelConfig) -> list[tuple[str, object, tuple[int]]]:
@@ -111,7 +126,7 @@ def write_window(
 ) -> None:
     """The latest returns and heights, newest first."""
     _slide(returns, _soft_clip(bar.scaled_return) / 1.2)
-    _slide(heights, _log_ratio(height, baseline.height.levels[ewma.MIDDLE]))
+    _slide(heights, log_ratio(height, baseline.height.levels[ewma.MIDDLE]))
 
 
 @kernel
@@ -142,28 +157,34 @@ def write_closed_bar(
 
 
 @kernel
+def forget_candle(row: Row) -> None:
+    """The last bar has proved to be a bad tick."""
+    row.gap = row.return_residual = row.height_residual = row.close_location = row.body_share = 0
+
+
+@kernel
 def write_coming_bar(baseline: Row, state: Row, step: int, row: Row) -> None:
     """The next bar's seasons, its hour in the last few days, and its place in the calendar."""
     for k in range(FACTORS):
-        row.height_season[k] = _log_ratio(ewma.factor(baseline.height, baseline.calendar, k), 1.0)
-        row.return_season[k] = _log_ratio(ewma.factor(baseline.change, baseline.calendar, k), 1.0)
-    row.volume_season = _log_ratio(ewma.season(baseline.volume, baseline.calendar), 1.0) / 2
+        row.height_season[k] = log_ratio(ewma.factor(baseline.height, baseline.calendar, k), 1.0)
+        row.return_season[k] = log_ratio(ewma.factor(baseline.change, baseline.calendar, k), 1.0)
+    row.volume_season = log_ratio(ewma.season(baseline.volume, baseline.calendar), 1.0) / 2
     hour = state.by_hour[ewma.hour_slot(baseline.calendar)]
     row.hour_height_residual = 3.5 * hour.height_residual
     row.hour_return_residual = 3.5 * hour.return_residual
-    row.pause_before = _log_ratio(baseline.waited + step, step) / 2
-    row.pause_after = _log_ratio(baseline.pause + step, step) / 2
+    row.pause_before = log_ratio(baseline.waited + step, step) / 2
+    row.pause_after = log_ratio(baseline.pause + step, step) / 2
     _write_phase(baseline.local_time, step, DAY // 2, row.half_day_phase[:])
     _write_phase(baseline.local_time, step, DAY, row.day_phase[:])
     _write_phase(baseline.local_time, step, WEEK, row.week_phase[:])
 
 
 @kernel
-def write_horizons(state: Row, mixes: Rows, scales: Rows, row: Float32s) -> None:
-    """Each horizon's baseline for a bar, against the mean true range of the last bars."""
-    for h in range(len(row)):
-        per_bar = scales[h].return_scale / math.sqrt(mixes[h].bars)
-        row[h] = _log_ratio(2 * per_bar, state.true_ranges[len(_TRUE_RANGE_SPANS) - 1])
+def write_horizons(state: Row, ladder: Integers, scales: Rows, row: Row) -> None:
+    """The baseline for a bar of each horizon of the ladder, against the recent true range."""
+    true_range = state.true_ranges[len(_TRUE_RANGE_SPANS) - 1]
+    for rung in range(len(ladder)):
+        row.horizon_to_true_range[rung] = log_ratio(2 * scales[ladder[rung]].bar_scale, true_range)
 
 
 @kernel
@@ -171,18 +192,18 @@ def _write_candle(
     baseline: Row, step: int, bar: Row, prices: Float64s, volume: float, row: Row
 ) -> None:
     """The newest bar in detail: its gap, its body, where it closed, and its volume."""
-    row.gap = _soft_clip(bar.gap / baseline.return_scale) if baseline.bars > 1 else 0.0
+    row.gap = _soft_clip(bar.scaled_gap)
     row.return_residual = _return_residual(bar)
-    row.height_residual = _height_residual(bar) if bar.height else _log_ratio(0.1, 1.1)
+    row.height_residual = _height_residual(bar) if bar.height else log_ratio(0.1, 1.1)
     row.close_location = row.body_share = row.volume_to_mean = row.volume_to_recent = 0
     if bar.height > 0:
         above_low = bar.change - sane(prices[LOW])
         row.close_location = clip(3 * above_low / bar.height - 1.5, -1.5, 1.5)
         row.body_share = min(3 * abs(bar.change - bar.gap) / bar.height - 1.4, 1.6)
     if 0 < volume < 1e30:
-        traded = ewma.observe(baseline.volume, baseline.calendar, step, volume)
-        row.volume_to_mean = _log_ratio(traded, baseline.volume.levels[ewma.MIDDLE])
-        row.volume_to_recent = _log_ratio(traded, baseline.volume.levels[ewma.FASTEST])
+        traded = ewma.observe(baseline.volume, baseline.calendar, step, volume, 0.0)
+        row.volume_to_mean = log_ratio(traded, baseline.volume.levels[ewma.MIDDLE])
+        row.volume_to_recent = log_ratio(traded, baseline.volume.levels[ewma.FASTEST])
 
 
 @kernel
@@ -198,8 +219,8 @@ def _write_trends(baseline: Row, state: Row, bar: Row, row: Row) -> None:
         kept, usual = 1 - 1 / _EXTREME_SPANS[k], 0.6 * math.sqrt(_EXTREME_SPANS[k]) * unit
         state.below_peak[k] = max(0.0, kept * state.below_peak[k] - change)
         state.above_trough[k] = max(0.0, kept * state.above_trough[k] + change)
-        row.below_peak[k] = 0.75 * _log_ratio(unit + state.below_peak[k], usual)
-        row.above_trough[k] = 0.75 * _log_ratio(unit + state.above_trough[k], usual)
+        row.below_peak[k] = 0.75 * log_ratio(unit + state.below_peak[k], usual)
+        row.above_trough[k] = 0.75 * log_ratio(unit + state.above_trough[k], usual)
 
 
 @kernel
@@ -209,10 +230,10 @@ def _write_level_ratios(baseline: Row, row: Row) -> None:
     for k in range(SLOW):
         row.return_per_height[k] = _return_per_height(baseline, k)
     row.long_run_return_per_height = _return_per_height(baseline, ewma.SLOWEST)
-    row.recent_range = _log_ratio(baseline.recent_range, heights[ewma.MIDDLE])
+    row.recent_range = log_ratio(baseline.recent_range, heights[ewma.MIDDLE])
     for k in range(SPAN_COUNT - 1):
-        row.height_to_slower[k] = 2 * _log_ratio(heights[k], heights[k + 1])
-        row.volume_to_slower[k] = 2 * _log_ratio(volumes[k], volumes[k + 1])
+        row.height_to_slower[k] = 2 * log_ratio(heights[k], heights[k + 1])
+        row.volume_to_slower[k] = 2 * log_ratio(volumes[k], volumes[k + 1])
 
 
 @kernel
@@ -238,13 +259,14 @@ def _write_other_volatilities(baseline: Row, state: Row, bar: Row, row: Row) -> 
     for k in range(len(_TRUE_RANGE_SPANS)):
         ranges[k] += (true_range - ranges[k]) / min(count, _TRUE_RANGE_SPANS[k])
     for k in range(len(_SQUARE_SPANS)):
-        row.true_range_to_slower[k] = _log_ratio(ranges[k], ranges[k + 1])
+        row.true_range_to_slower[k] = log_ratio(ranges[k], ranges[k + 1])
         square = (min(abs(bar.scaled_return), 8.0) / 1.35) ** 2
         squares[k] += (square - 1 - squares[k]) / _SQUARE_SPANS[k]
-        row.mean_squared_residual[k] = _log_ratio(1 + squares[k], 1.0) / 2
+        row.mean_squared_residual[k] = log_ratio(1 + squares[k], 1.0) / 2
     slowest = baseline.height.levels[ewma.SLOWEST]
     state.longest_height += (slowest - state.longest_height) / min(count, _LONGEST_SPAN)
-    row.height_to_longest = _log_ratio(slowest, state.longest_height)
+    state.longest_height = min(state.longest_height, ewma.SLOW_CAP * slowest)
+    row.height_to_longest = log_ratio(slowest, state.longest_height)
 
 
 @kernel
@@ -258,7 +280,7 @@ def _write_phase(local_time: int, step: int, period: int, phase: Float32s) -> No
 def _return_per_height(baseline: Row, span: int) -> float:
     """Relative to the same ratio over the SLOW span."""
     heights, changes = baseline.height.levels, baseline.change.levels
-    return _log_ratio(changes[span] * heights[SLOW], heights[span] * changes[SLOW])
+    return log_ratio(changes[span] * heights[SLOW], heights[span] * changes[SLOW])
 
 
 @kernel
@@ -268,7 +290,7 @@ def _return_residual(bar: Row) -> float:
 
 @kernel
 def _height_residual(bar: Row) -> float:
-    return _log_ratio(bar.scaled_range + 0.1, 1.1)
+    return log_ratio(bar.scaled_range + 0.1, 1.1)
 
 
 @kernel
@@ -282,11 +304,3 @@ def _slide(window: Float32s, newest: float) -> None:
 def _soft_clip(scaled: float) -> float:
     """Nearly the identity for usual returns; never beyond ±5."""
     return scaled / math.sqrt(1 + scaled * scaled / 25)
-
-
-@kernel
-def _log_ratio(above: float, below: float) -> float:
-    """Twice the logarithm, which brings typical ratios to order one; 0 if either is unknown."""
-    if above <= 0 or below <= 0:
-        return 0.0
-    return 2 * math.log(np.float32(clip(above / below, 0.05, 20.0)))

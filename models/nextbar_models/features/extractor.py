@@ -1,13 +1,12 @@
 """Turns bars into feature rows, one bar at a time and from the past alone."""
 
-from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextbar_models.compiled import Float32s, Float64s, Integers, Rows, kernel, struct
-from nextbar_models.features import baseline, columns, ranks
+from nextbar_models.features import baseline, columns, flags, flat_bars, ranks, traits
 from nextbar_models.features import session_gaps as gaps
 from nextbar_models.features.baseline import BASELINE, SCALED_BAR
 from nextbar_models.features.horizon_baseline import (
@@ -16,17 +15,24 @@ from nextbar_models.features.horizon_baseline import (
     pause_after,
     set_horizon_scales,
 )
-from nextbar_models.features.outcomes import horizon_targets
 from nextbar_models.features.seasonal_ewma import CALENDAR, advance_calendar
 from nextbar_models.features.session_gaps import HOUR
-from nextbar_models.series import LogReturns, ModelConfig
+from nextbar_models.series import LADDER, LogReturns, ModelConfig
 
-_STATE = struct(baseline=BASELINE, columns=columns.COLUMN_STATE, later_calendar=CALENDAR)
+_STATE = struct(
+    baseline=BASELINE,
+    columns=columns.COLUMN_STATE,
+    traits=traits.TRAIT_STATE,
+    unflagged=flags.SIZES,
+    later_calendar=CALENDAR,
+)
 
 
 @cache  # a live series is copied for each bar
-def _constants(config: ModelConfig) -> tuple[Float32s, Rows]:
-    return columns.gains(config), level_mixes(config.horizons, config.step_seconds)
+def _constants(config: ModelConfig) -> tuple[Float32s, Rows, Integers]:
+    """The columns' gains, each tracked horizon's level, and where the ladder is among them."""
+    mixes = level_mixes(config.tracked, config.step_seconds)
+    return columns.gains(config), mixes, np.searchsorted(config.tracked, LADDER)
 
 
 class Features:
@@ -35,9 +41,10 @@ class Features:
     def __init__(self, config: ModelConfig, memory: Rows | None = None) -> None:
         memory = np.zeros(1, self.layout(config)) if memory is None else memory
         self._config = config
-        self._gains, self._mixes = _constants(config)
+        self._gains, self._mixes, self._ladder = _constants(config)
         self._state = memory["state"]
         self._pauses = (memory["pauses"][0], memory["closures"][0])
+        self._events = memory["events"][0]
         row = memory["latest"]
         self._extra_states = (memory["inputs"][0], memory["own"][0])
         self._row = row.view(np.float32)
@@ -46,8 +53,8 @@ class Features:
             row["heights"][0],
             row["inputs"][0],
             row["own"][0],
-            row["horizons"][0],
             row["bar"],
+            row["traits"],
         )
 
     @staticmethod
@@ -59,6 +66,7 @@ class Features:
             latest=columns.row_type(config),
             pauses=gaps.pause_table(config.step_seconds),
             closures=gaps.pause_table(max(config.step_seconds, HOUR)),
+            events=traits.event_table(config.step_seconds),
         )
 
     @property
@@ -66,7 +74,7 @@ class Features:
         return int(self._state["baseline"]["bars"][0])
 
     def advance(self, log_returns: LogReturns) -> tuple[Float32s, Rows, Rows]:
-        """Features [n, feature_count], SCALED_BAR [n] and HORIZON_SCALES [n, horizons].
+        """Features [n, columns], SCALED_BAR [n] and HORIZON_SCALES [n, tracked horizons].
 
         Each is as known at its bar's close.
         """
@@ -83,11 +91,13 @@ class Features:
         _extract(
             self._state,
             *self._pauses,
+            self._events,
             *self._extra_states,
             self._row,
             *self._row_parts,
             self._gains,
             self._mixes,
+            self._ladder,
             config.step_seconds,
             log_returns.time,
             log_returns.local_time,
@@ -103,56 +113,12 @@ class Features:
         return features, bars, scales
 
 
-@dataclass(frozen=True)
-class Examples:
-    """A training set: row i has the features at bar i's close, and bar i + 1 as its target."""
-
-    features: Float32s
-    """[n - 1, feature_count]"""
-    targets: Float32s
-    """[n - 1, 2] The next return and height, each divided by its scale."""
-    scales: Float64s
-    """[n - 1, 2] What turns a forecast of the targets into log units."""
-    informative: NDArray[np.bool]
-    """[n - 1] False where the next bar had no trading, or only undid a bad tick."""
-    horizon_targets: Float32s
-    """[n - 1, horizons, outcomes.TARGETS] What the bars from i + 1 on did together."""
-    horizon_scales: Float64s
-    """[n - 1, horizons] What turns those into log units."""
-    time: Integers
-    """[n - 1] The time of the next bar."""
-
-    def through(self, time: int, horizons: tuple[int, ...]) -> "Examples":
-        """The examples that the bars up to this one would give, with no trace of later ones."""
-        count = int(self.time.searchsorted(time, "right"))
-        known = Examples(*(array[:count] for array in vars(self).values()))
-        targets = known.horizon_targets.copy()
-        for h, horizon in enumerate(horizons):
-            targets[max(0, count + 1 - horizon) :, h] = 0
-        return replace(known, horizon_targets=targets)
-
-
-def examples(config: ModelConfig, log_returns: LogReturns) -> Examples:
-    """The nightly model's training set, for any other learner to be given too."""
-    features, bars, horizon_scales = Features(config).advance(log_returns)
-    targets = np.column_stack([bars["scaled_return"], bars["scaled_height"]])
-    scales = np.column_stack([bars["return_scale"], bars["height_scale"]])
-    return Examples(
-        features[:-1],
-        targets[1:].astype(np.float32),
-        scales[:-1],
-        bars["informative"][1:],
-        horizon_targets(config.horizons, bars, horizon_scales)[:-1],
-        horizon_scales["return_scale"][:-1],
-        log_returns.time[1:],
-    )
-
-
 @kernel
 def _extract(
     states: Rows,
     pauses: Rows,
     closures: Rows,
+    events: Float32s,
     input_states: Rows,
     own_states: Rows,
     row: Float32s,
@@ -160,10 +126,11 @@ def _extract(
     heights: Float32s,
     input_columns: Rows,
     own_columns: Rows,
-    horizon_columns: Float32s,
     bar_columns: Rows,
+    trait_columns: Rows,
     gains: Float32s,
     mixes: Rows,
+    ladder: Integers,
     step: int,
     time: Integers,
     local_time: Integers,
@@ -178,14 +145,16 @@ def _extract(
 ) -> None:
     """`returns`, `heights` and the arrays of columns are views of `row`."""
     state, column_state, named = states[0].baseline, states[0].columns, bar_columns[0]
+    trait_state, trait_row = states[0].traits, trait_columns[0]
     for n in range(len(time)):
         bar = bars[n]
         bar.time = time[n]
-        baseline.scale_bar(state, prices[n], bar)
+        baseline.scale_bar(state, local_time[n], prices[n], bar)
         if bar.informative and state.bars:
-            filled = state.local_time > state.traded_time
             state.waited = max(0, local_time[n] - state.traded_time - step)
-            gaps.record_closure(closures, step, state.traded_time, state.waited * filled)
+            filled = state.local_time > state.traded_time
+            closed = filled and flat_bars.is_long(state.flats, state.waited // step)
+            gaps.record_closure(closures, step, state.traded_time, state.waited * closed)
         if state.bars:
             gaps.record_pause(
                 pauses, step, state.local_time, max(0, local_time[n] - state.local_time - step)
@@ -194,18 +163,25 @@ def _extract(
         state.local_time = local_time[n]
         pause = pause_after(pauses, step, local_time[n], upcoming[n], np.int64(0), local_time[n])
 
-        columns.write_inputs(input_states, inputs[n], input_columns)
-        ranks.write_features(own_states, own[n], own_columns)
         if bar.informative:
             state.traded_time = local_time[n]
+            if len(own_states) and state.bars > 1:
+                flags.learn(own_states, states[0].unflagged, state, bar)
             height = baseline.update_baseline(state, step, bar)
             columns.write_window(state, bar, height, returns, heights)
             columns.write_closed_bar(state, column_state, step, bar, prices[n], volume[n], named)
+            traits.write_moves(state, trait_state, bar, trait_row)
+        elif bar.rebound:
+            columns.forget_candle(named)
+        columns.write_inputs(input_states, inputs[n], input_columns)
+        ranks.write_features(own_states, own[n], own_columns)
+        flags.set_factors(own_states, states[0].unflagged, state)
 
-        # Through flat bars the last forecast stands, unless a session ends and a gap is to come.
-        renewed = bar.informative or bar.height != 0 or bar.change != 0 or pause > 0
+        # Through a halt the last forecast stands, unless a session ends and a gap is to come.
+        renewed = not bar.halted or pause > 0
         if renewed:
             state.pause = pause or gaps.usual_break(pauses, closures, step, local_time[n])
+            state.closed_through = local_time[n] + state.pause
             advance_calendar(state.calendar, step, local_time[n], state.pause > 0)
             columns.write_coming_bar(state, column_state, step, named)
         baseline.set_scales(state, bar)
@@ -213,6 +189,10 @@ def _extract(
             state, states[0].later_calendar, pauses, closures, step, upcoming[n], mixes, scales[n]
         )
         if renewed:
-            columns.write_horizons(column_state, mixes, scales[n], horizon_columns)
+            columns.write_horizons(column_state, ladder, scales[n], named)
+        if not bar.halted:
+            traits.write_market(state, trait_state, step, bar, scales[n, 0], trait_row)
+            if len(events):
+                traits.write_events(trait_state, events, bar, named.volume_to_mean, trait_row)
         for i in range(len(row)):
             features[n, i] = row[i] * gains[i]

@@ -12,20 +12,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar_models.compiled import Row, Rows, kernel, struct
-from nextbar_models.features import baseline, daily_variance
+from nextbar_models.features import baseline, variance
 from nextbar_models.features import seasonal_ewma as ewma
 from nextbar_models.features import session_gaps as gaps
 
 HORIZON_SCALES = struct(
-    return_scale="f8",  # the usual absolute return over the N bars
+    drift="f8",  # of each bar
+    return_scale="f8",  # the usual absolute return over the N bars, without their drift
     height_scale="f8",  # and their usual range
     volatility="f8",  # the root of their expected summed squared returns
+    bar_scale="f8",  # the usual absolute return of one that moves, flags aside
     pause_seconds="i8",  # all that are expected before the last of them opens
 )
 
 _MIX = struct(bars="i8", shares=("f8", ewma.SPAN_COUNT))
 # An EWMA of this many times the horizon keeps half its share. Bursts within a day fade sooner.
 _INTRADAY_FADING, _DAILY_FADING = 1.0, 0.12
+_ROOT_MEAN_SQUARE = 1.4  # of returns whose mean absolute value is 1
+_LEAST_NOISE = 0.01  # as a share of the mean squared return
 
 
 def level_mixes(horizons: tuple[int, ...], step: int) -> Rows:
@@ -69,7 +73,10 @@ def set_horizon_scales(
     per_height = baseline.return_per_height(state)
     next_level = baseline.level(state, baseline.LEVEL_SHARES)
     returns = (state.return_scale / next_level) ** 2
+    by_flag = returns * (1 - 1 / state.flag_return**2)
     heights = (state.height_scale / next_level) ** 2
+    moving, drift = 1 - state.flats.share, baseline.drift(state)
+    noise_share = math.sqrt(max(1 - drift**2 / state.mean_square, _LEAST_NOISE)) if drift else 1.0
     now = at = state.local_time
     paused = pause = pause_after(pauses, step, now, upcoming, np.int64(0), at)
     ahead = np.int64(1)
@@ -82,15 +89,18 @@ def set_horizon_scales(
             change = per_height * baseline.return_season(state, calendar, reopens)
             height = baseline.MEDIAN_SHARE * ewma.season(state.height, calendar)
             returns += change**2
-            heights += height**2
+            heights += moving * height**2
             paused += pause
             ahead += 1
         level = baseline.level(state, mixes[h].shares[:])
-        scales[h].return_scale = level * math.sqrt(returns)
+        scales[h].drift = moving * drift
+        scales[h].return_scale = noise_share * level * math.sqrt(moving * returns)
         scales[h].height_scale = level * math.sqrt(heights)
-        scales[h].volatility = baseline.ROOT_MEAN_SQUARE * scales[h].return_scale
-        if step >= gaps.DAY and mixes[h].bars > 1:
-            variance = daily_variance.variance(state.daily_variance, mixes[h].bars)
-            if variance:  # which it is not until a close has moved
-                scales[h].volatility = math.sqrt(variance * returns) / per_height
+        root = _ROOT_MEAN_SQUARE * level
+        if step >= gaps.DAY:
+            root = (
+                variance.root_mean_square(state.variance, mixes[h].bars, state.shock) / per_height
+            )
+        scales[h].volatility = root * math.sqrt(moving * returns)
+        scales[h].bar_scale = level * math.sqrt((returns - by_flag) / mixes[h].bars)
         scales[h].pause_seconds = paused

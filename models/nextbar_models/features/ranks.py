@@ -9,10 +9,11 @@ import math
 import numpy as np
 
 from nextbar_models.compiled import Float64s, Row, Rows, kernel, struct
+from nextbar_models.features.flags import FLAG, is_raised
 
 RANKED_BARS = 250
 
-FEATURE_STATE = struct(bars="i8", values=("f8", RANKED_BARS))
+FEATURE_STATE = struct(bars="i8", values=("f8", RANKED_BARS), flag=FLAG)
 # `presence` is zero for a feature that is always given. It tells a flag that is blank when off.
 FEATURE_COLUMNS = np.dtype([("level", "f4"), ("size", "f4"), ("change", "f4"), ("presence", "f4")])
 
@@ -27,6 +28,7 @@ def write_features(states: Rows, values: Float64s, rows: Rows) -> None:
     for k in range(len(values)):
         state, row, value = states[k], rows[k], values[k]
         row.level = row.size = row.change = row.presence = 0
+        state.flag.raised = False
         if math.isfinite(value):
             _write_ranks(state, value, row)
         state.values[state.bars % RANKED_BARS] = value if math.isfinite(value) else np.nan
@@ -37,17 +39,19 @@ def write_features(states: Rows, values: Float64s, rows: Rows) -> None:
 def _write_ranks(state: Row, value: float, row: Row) -> None:
     """Compare the value with the known ones before it, and its change with their changes."""
     count = min(state.bars, RANKED_BARS)
-    known, level, last = 0, 0, np.nan
+    known, equal, level, last = 0, 0, 0, np.nan
     for bar in range(state.bars - count, state.bars):
         past = state.values[bar % RANKED_BARS]
         if not math.isnan(past):
             known, level, last = known + 1, level + _order(value, past), past
+            equal += value == past
     change, repeats, before = 0, 0, np.nan
     for bar in range(state.bars - count, state.bars):
         past = state.values[bar % RANKED_BARS]
         if not math.isnan(past):
             repeats += past == before
             change, before = change + _order(value - last, past - before), past
+    state.flag.raised = is_raised(count, equal, repeats + count - known)
     row.level = (_LEVEL_GAIN + _FLAG_GAIN * repeats / max(known, 1)) * _score(level, known)
     row.size = abs(row.level)
     row.change = _CHANGE_GAIN * _score(change, known)

@@ -28,6 +28,8 @@ _MEMORY_CYCLES = np.array([120.0, 1_000.0, 150.0, 150.0])
 
 _LEAST = 1e-8
 _FLOOR, CAP = 0.05, 4.0  # so that no single bar drags a level far
+SLOW_CAP = 2.0
+"""A slow level is at most so many times the next faster one, so it follows a lasting calm."""
 
 CALENDAR = struct(slots=("i8", FACTORS), least_rates=("f8", FACTORS))
 """The slots of the coming bar's factors, and how fast they forget; a rate of 0 is unused."""
@@ -89,18 +91,25 @@ def season(ewma: Row, calendar: Row) -> float:
 
 
 @kernel
-def observe(ewma: Row, calendar: Row, step: int, value: float) -> float:
-    """Learn from a bar. Returns its seasonally adjusted value, within the floor and the cap."""
+def observe(ewma: Row, calendar: Row, step: int, value: float, shock: float) -> float:
+    """Learn from a bar. Returns its seasonally adjusted value, within the floor and the cap.
+
+    `shock` is how many times its slow level the market is known to have jumped to, if it has.
+    """
     usual = season(ewma, calendar)
     adjusted = max(value / usual, _FLOOR * ewma.levels[SLOWEST], _LEAST)
     if ewma.count >= SPANS[FAST]:
-        adjusted = min(adjusted, CAP * max(ewma.levels[FASTEST], ewma.levels[SLOW]))
-        _learn_season(ewma, calendar, adjusted * usual / ewma.plain_mean)
+        recent = max(ewma.levels[FASTEST], max(shock, 1.0) * ewma.levels[SLOW])
+        adjusted = min(adjusted, CAP * recent)
+        if shock < CAP:  # or the hours that it came in would be taken for busy ones
+            _learn_season(ewma, calendar, adjusted * usual / ewma.plain_mean)
     ewma.count += 1
     days = max(50.0, 2 * DAY / step)  # long enough not to follow the season itself
     ewma.plain_mean += (adjusted * usual - ewma.plain_mean) / min(ewma.count, days)
     for k in range(SPAN_COUNT):
         ewma.levels[k] += (adjusted - ewma.levels[k]) / min(ewma.count, SPANS[k])
+        if k >= SLOW:
+            ewma.levels[k] = min(ewma.levels[k], SLOW_CAP * ewma.levels[k - 1])
     return float(adjusted)
 
 

@@ -1,62 +1,36 @@
-"""From the two models' outputs to the prediction: stacking, then calibration, then the signal.
+"""From the models' outputs to the prediction of each horizon, and learning from its outcome.
 
-The nightly ensemble gives the distribution, and the online model shifts and scales it. Stacking
-weights combine two experts' forecasts. They are the coefficients of an online ridge regression
-of outcomes on those forecasts, in which older bars fade. They are never negative, so an expert
-that has been wrong is ignored, not inverted.
+The base model's outputs and the nightly networks' are added, and interpolated between the
+horizons of the ladder. The fast method corrects the next bar. The result is calibrated, put in
+log units and ordered.
+
+A forecast of N bars can be scored only N bars later, and neighbouring ones share most of their
+bars. So just a few, evenly spaced, are kept pending, and each counts as a fraction of an outcome.
 """
 
 import math
+from functools import cache
 
 import numpy as np
 
 from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel, struct
-from nextbar_models.evaluation.signal_test import E_PROCESS, EDGE, open_trade, reason, score_trade
-from nextbar_models.forecast import calibration
+from nextbar_models.evaluation.signal_test import NEXT_BAR_ONLY
+from nextbar_models.features import targets as target
+from nextbar_models.features.horizon_baseline import HORIZON_SCALES
+from nextbar_models.forecast import calibration, next_bar
 from nextbar_models.forecast import distribution as dist
-from nextbar_models.forecast.calibration import CALIBRATION
-from nextbar_models.forecast.distribution import HEIGHT, QUANTILE_COUNT, SPREAD, exp_clipped
-from nextbar_models.forecast.promotion import LOSSES, record_loss
-from nextbar_models.series import FIRST_FORECAST
-
-STACKING = struct(
-    experts=("f8", 2),
-    weights=("f8", 2),
-    with_outcome=("f8", 2),
-    with_itself=("f8", 2),
-    with_other="f8",
+from nextbar_models.forecast.calibration import CALIBRATION, SAID, SAID_HEIGHT, SAID_VOLATILITY
+from nextbar_models.forecast.distribution import (
+    COUNT,
+    FIRST_CLOSE,
+    FIRST_HIGH,
+    OUTPUTS,
+    QUANTILE_COUNT,
+    growth,
 )
-
-_LARGEST_WEIGHT = 1.5
-
-
-@kernel
-def blend(stacking: Row, first: float, second: float) -> float:
-    """The weighted sum of two experts' forecasts, which are kept until the outcome is known."""
-    stacking.experts[0], stacking.experts[1] = first, second
-    return float(stacking.weights[0] * first + stacking.weights[1] * second)
-
-
-@kernel
-def refit(
-    stacking: Row, outcome: float, memory_bars: float, penalty: float, prior_weight: float
-) -> None:
-    """Refit by one sweep of coordinate descent from the last fit.
-
-    Without data the first expert's weight is `prior_weight` and the second's is zero; the ridge
-    `penalty` holds them there.
-    """
-    kept = 1 - 1 / memory_bars
-    stacking.with_other = kept * stacking.with_other + stacking.experts[0] * stacking.experts[1]
-    for k in range(2):
-        stacking.with_outcome[k] = kept * stacking.with_outcome[k] + stacking.experts[k] * outcome
-        stacking.with_itself[k] = kept * stacking.with_itself[k] + stacking.experts[k] ** 2
-        unexplained = stacking.with_outcome[k] - stacking.with_other * stacking.weights[1 - k]
-        prior = penalty * prior_weight if k == 0 else 0.0
-        stacking.weights[k] = clip(
-            (unexplained + prior) / (stacking.with_itself[k] + penalty), 0.0, _LARGEST_WEIGHT
-        )
-
+from nextbar_models.forecast.next_bar import NEXT_BAR
+from nextbar_models.forecast.promotion import LOSSES, add_bar, record_loss
+from nextbar_models.series import BASE_LADDER, LADDER, Stage
 
 PREDICTION = np.dtype(
     [
@@ -79,123 +53,234 @@ PREDICTION = np.dtype(
     ]
 )
 
-PREDICTOR = struct(
-    bars="i8",
-    # The last forecast, until its bar closes.
-    quantiles=("f8", QUANTILE_COUNT),
-    height="f8",
-    return_scale="f8",
-    height_scale="f8",
-    nightly_spread="f8",
-    nightly=("f4", dist.OUTPUTS),
-    had_ensemble="?",
-    # What has been learned from the ones before.
-    recent_residual="f8",
-    mean_residual="f8",
-    disagreement="f8",
-    mean_disagreement="f8",
-    mean_stacking=STACKING,
-    height_stacking=STACKING,
-    calibration=CALIBRATION,
-    e_process=E_PROCESS,
-    losses=LOSSES,
+_PENDING_COUNT = 5
+_PENDING = struct(
+    run=target.RUN,
+    scales=HORIZON_SCALES,
+    outputs=("f4", OUTPUTS),
+    nightly_location="f4",
+    location="f4",
+    uncalibrated=("f4", SAID),
+    open="?",
 )
+HORIZON = struct(
+    calibration=CALIBRATION,
+    pending=(_PENDING, _PENDING_COUNT),
+    volatility_factor="f8",  # smoothed
+    volatility="f8",  # the last one
+)
+"""The state of one horizon."""
+PREDICTOR = struct(bars="i8", next_bar=NEXT_BAR, losses=LOSSES)
+"""The state that all horizons share."""
 
-_MEAN_MEMORY, _MEAN_PENALTY, _NIGHTLY_PRIOR = 1_500.0, 50.0, 0.5
-_HEIGHT_MEMORY, _HEIGHT_PENALTY = 1_000.0, 3.0
-_SPREAD_SHARE = 0.5  # of the height's correction; returns are too noisy to fit one of their own
-_RECENT_BARS, _USUAL_BARS = 20.0, 600.0
-_LARGEST_RETURN, _LARGEST_LOG = 3.0, 1.5
-_ODDS_SLOPE = 1.35  # four times the density of dist.SHAPE at its centre
+_PLACE = struct(bars="i8", rung="i8", shares=("f4", len(BASE_LADDER)))
+_SCRATCH = struct(pending=_PENDING, said=("f4", SAID), targets=("f4", target.TARGETS))
+_SMOOTHING, _LONGEST_SMOOTHING = 0.1, 6.0  # in bars: for each of the horizon's, and in all
+_SLACK = 0.02
 _BURN_IN_BARS = 30
+_MEDIAN = QUANTILE_COUNT // 2
+_DRIFT_AGAINST = 2.5
+
+
+@cache
+def places(horizons: tuple[int, ...]) -> Rows:
+    """Each horizon's rung of the ladder or -1, and its weights for interpolating in ln N."""
+    found = np.zeros(len(horizons), _PLACE)
+    found["bars"] = horizons
+    found["rung"] = [LADDER.index(bars) if bars in LADDER else -1 for bars in horizons]
+    for rung, alone in enumerate(np.eye(len(BASE_LADDER))):
+        found["shares"][:, rung] = np.interp(np.log(horizons), np.log(BASE_LADDER), alone)
+    return found
+
+
+def predict(
+    state: Rows,
+    horizons: Rows,
+    places: Rows,
+    bars: Rows,
+    scales: Rows,
+    outputs: Float32s,
+    online: Rows,
+    stages: Stage,
+    cost: float,
+) -> Rows:
+    """For each bar, learn from the forecasts that it ends, and give PREDICTION[n, horizons]."""
+    forecasts = np.zeros((len(bars), len(places)), PREDICTION)
+    used = Stage.FAST in stages, Stage.CALIBRATION in stages
+    scratch = np.zeros(1, _SCRATCH)
+    _predict(
+        state, horizons, places, bars, scales, outputs, online, *used, cost, scratch, forecasts
+    )
+    return forecasts
 
 
 @kernel
-def predict(
+def _predict(
     states: Rows,
+    horizons: Rows,
+    places: Rows,
     bars: Rows,
-    predictions: Rows,
-    nightly: Float32s,
-    has_ensemble: bool,
-    use_online: bool,
+    scales: Rows,
+    outputs: Float32s,
+    online: Rows,
+    fast: bool,
+    calibrates: bool,
     cost: float,
+    scratches: Rows,
     forecasts: Rows,
 ) -> None:
-    """For each bar, learn from how the last forecast fared and write the next."""
-    state = states[0]
+    state, scratch = states[0], scratches[0]
     for n in range(len(bars)):
-        bar, online, forecast = bars[n], predictions[n], forecasts[n, 0]
-        if state.bars > _BURN_IN_BARS:
-            _learn(state, bar, cost)
+        bar = bars[n]
         state.bars += 1
-        state.return_scale, state.height_scale = bar.return_scale, bar.height_scale
-        state.had_ensemble = has_ensemble
-        for j in range(dist.OUTPUTS):
-            state.nightly[j] = nightly[n, j]
-        _write_distribution(state, bar, online, use_online, forecast)
-        for k in range(QUANTILE_COUNT):
-            forecast.naive_quantiles[k] = bar.naive_spread * dist.SHAPE[k]
-        forecast.naive_height = bar.naive_height
-        forecast.halted = bar.height == 0 and bar.change == 0
-        forecast.return_feasible = online.return_feasible
-        forecast.height_feasible = online.height_feasible
-        if state.bars >= FIRST_FORECAST:
-            open_trade(state.e_process, forecast.expected_return, state.quantiles[:], cost)
-        forecast.reason = reason(state.e_process, online.return_feasible)
-        forecast.signal = state.e_process.side if forecast.reason == EDGE else 0
+        add_bar(state.losses, bar.time)
+        if state.bars > _BURN_IN_BARS:
+            next_bar.learn(state.next_bar, bar, cost)
+        for h in range(len(places)):
+            horizon, place, forecast = horizons[h], places[h], forecasts[n, h]
+            _learn(state, horizon, place, bar, calibrates, scratch.targets[:])
+            spacing = _spacing(place.bars)
+            made = scratch.pending
+            if state.bars >= _BURN_IN_BARS and state.bars % spacing == 0:
+                made = horizon.pending[state.bars // spacing % min(place.bars, _PENDING_COUNT)]
+            _open(place, scales[n, h], outputs[n], made)
+            if h == 0:
+                next_bar.correct(state.next_bar, bar, online[n], fast, made)
+            calibration.calibrate(horizon.calibration, made.uncalibrated[:], scratch.said[:])
+            _write(made, place.bars, scratch.said[:], forecast)
+            _write_naive(bar, online[n], place.bars, forecast)
+            if h == 0:
+                next_bar.write_direction(state.next_bar, state.bars, made, cost, forecast)
+            else:
+                forecast.expected_return = forecast.p_up = np.nan
+                forecast.reason = NEXT_BAR_ONLY
+                _steady(horizon, place.bars, state.bars, made.scales.volatility, forecast)
+                _extend_shorter(forecasts[n, h - 1], forecast)
+            _order_extremes(forecast)
 
 
 @kernel
-def _learn(state: Row, bar: Row, cost: float) -> None:
-    score_trade(state.e_process, bar.change - bar.gap, cost)
-    if not bar.informative:
-        return
-    if state.had_ensemble:
-        targets = bar.scaled_return, bar.scaled_height
-        scales = state.return_scale, state.height_scale
-        record_loss(state.losses, bar.time, dist.bar_loss(state.nightly, targets, scales))
-    change = clip(bar.scaled_return / state.nightly_spread, -_LARGEST_RETURN, _LARGEST_RETURN)
-    refit(state.mean_stacking, change, _MEAN_MEMORY, _MEAN_PENALTY, _NIGHTLY_PRIOR)
-    calibration.update_quantiles(state.calibration, state.quantiles[:], bar.change)
-    if not bar.range_expected:
-        return
-    calibration.update_height(state.calibration, state.height, bar.height)
-    if bar.height > 0:
-        residual = math.log(bar.scaled_height) - state.nightly[HEIGHT] - state.mean_residual
-        residual = clip(residual, -_LARGEST_LOG, _LARGEST_LOG)
-        refit(state.height_stacking, residual, _HEIGHT_MEMORY, _HEIGHT_PENALTY, 0.0)
-        state.recent_residual += (residual - state.recent_residual) / _RECENT_BARS
-        state.mean_residual += residual / _USUAL_BARS
+def _spacing(bars: int) -> int:
+    """How many bars lie between a horizon's pending forecasts."""
+    return -(-bars // _PENDING_COUNT)
 
 
 @kernel
-def _write_distribution(state: Row, bar: Row, online: Row, use_online: bool, forecast: Row) -> None:
-    nightly = state.nightly
-    state.nightly_spread = exp_clipped(nightly[SPREAD])
-    # Means are standardised: in units of the nightly spread.
-    nightly_mean = dist.LOCATION_GAIN * nightly[dist.LOCATION] / state.nightly_spread
-    online_mean = use_online * online.scaled_return / state.nightly_spread
-    mean = blend(state.mean_stacking, nightly_mean, online_mean)
+def _learn(
+    state: Row, horizon: Row, place: Row, bar: Row, calibrates: bool, targets: Float32s
+) -> None:
+    """Add the bar to each pending forecast's outcome, and learn from the one that it ends."""
+    for slot in range(_PENDING_COUNT):
+        pending = horizon.pending[slot]
+        if not pending.open:
+            continue
+        target.extend(pending.run, bar, pending.scales.drift)
+        if pending.run.bars < place.bars:
+            continue
+        pending.open = False
+        target.write_targets(pending.run, pending.scales, targets)
+        if not targets[target.WEIGHT]:
+            continue
+        if place.rung >= 0:
+            loss = dist.loss(place.bars, pending.outputs[:], pending.nightly_location, targets)
+            record_loss(state.losses, place.rung, pending.scales.return_scale * loss)
+        if calibrates:
+            worth, said = _spacing(place.bars) / place.bars, pending.uncalibrated[:]
+            calibration.learn(horizon.calibration, said, pending.location, targets, worth)
 
-    if bar.informative:
-        state.mean_disagreement += state.disagreement / _USUAL_BARS
-    state.disagreement = disagreement = (
-        online.log_height - nightly[HEIGHT] - state.mean_disagreement
-    )
-    height_correction = blend(
-        state.height_stacking, state.recent_residual, use_online * disagreement
-    )
 
-    spread = bar.return_scale * exp_clipped(nightly[SPREAD] + _SPREAD_SHARE * height_correction)
-    forecast.expected_return = bar.return_scale * state.nightly_spread * mean
-    forecast.p_up = 1 / (1 + exp_clipped(-_ODDS_SLOPE * mean))
+@kernel
+def _open(place: Row, scales: Row, ladder: Float32s, made: Row) -> None:
+    """Start a forecast with what the networks say of its horizon."""
+    made.open, made.scales = True, scales
+    target.start(made.run)
+    outputs, said = made.outputs[:], made.uncalibrated
+    for j in range(OUTPUTS):
+        outputs[j] = 0
+        for rung in range(len(BASE_LADDER)):
+            outputs[j] += place.shares[rung] * ladder[rung * OUTPUTS + j]
+    made.nightly_location, made.location = ladder[len(ladder) - 1] * (place.bars == 1), 0.0
+    height_scale = scales.height_scale / scales.return_scale
+    spread, wick = growth(outputs[dist.SPREAD]), growth(outputs[dist.WICK]) * height_scale
+    for k in range(COUNT):
+        said[k] = dist.quantile(k, outputs, spread, wick)
+    said[SAID_HEIGHT] = growth(outputs[dist.HEIGHT]) * height_scale
+    said[SAID_VOLATILITY] = growth(outputs[dist.VOLATILITY])
+
+
+@kernel
+def _write(made: Row, bars: int, said: Float32s, forecast: Row) -> None:
+    """Put a forecast in log units, with its drift."""
+    unit, drift = made.scales.return_scale, made.scales.drift
+    centre, later = unit * made.location + drift, (bars - 1) * drift
+    for k in range(FIRST_CLOSE):
+        forecast.low_quantiles[k] = centre - _drifted(-unit * said[k], -later)
+        forecast.high_quantiles[k] = centre + _drifted(unit * said[FIRST_HIGH + k], later)
+    closes = forecast.quantiles
     for k in range(QUANTILE_COUNT):
-        offset = calibration.calibrated(
-            state.calibration, k, float(dist.shape(k, nightly[dist.SKEW], nightly[dist.TAILS]))
-        )
-        state.quantiles[k] = forecast.expected_return + spread * offset
-    calibration.uncross(state.quantiles[:])
+        closes[k] = centre + later + unit * said[FIRST_CLOSE + k]
+    for k in range(1, _MEDIAN + 1):
+        closes[_MEDIAN + k] = max(closes[_MEDIAN + k], closes[_MEDIAN + k - 1])
+        closes[_MEDIAN - k] = min(closes[_MEDIAN - k], closes[_MEDIAN - k + 1])
+    forecast.expected_return = centre
+    forecast.expected_height = max(unit * said[SAID_HEIGHT], abs(later))
+    forecast.volatility = made.scales.volatility * said[SAID_VOLATILITY]
+    forecast.gap_seconds = made.scales.pause_seconds
+
+
+@kernel
+def _drifted(reach: float, drift: float) -> float:
+    """How far an extreme lies when prices drift so far towards it.
+
+    Against a strong drift a Brownian path reaches about reach² / (2.5·drift), and no further.
+    """
+    if drift >= 0:
+        return reach + drift
+    return reach * abs(reach) / (abs(reach) - _DRIFT_AGAINST * drift)
+
+
+@kernel
+def _write_naive(bar: Row, online: Row, bars: int, forecast: Row) -> None:
+    """The naive forecast grows with the root of time. The verdicts are those of the next bar."""
     for k in range(QUANTILE_COUNT):
-        forecast.quantiles[k] = state.quantiles[k]
-    log_height = nightly[HEIGHT] + height_correction + state.calibration.log_height
-    forecast.expected_height = state.height = bar.height_scale * exp_clipped(log_height)
+        forecast.naive_quantiles[k] = bar.naive_spread * dist.SHAPE[k] * math.sqrt(bars)
+    forecast.naive_height = bar.naive_height * math.sqrt(bars)
+    forecast.return_feasible = online.return_feasible
+    forecast.height_feasible = online.height_feasible
+    forecast.halted = bar.halted
+
+
+@kernel
+def _steady(horizon: Row, bars: int, seen: int, baseline: float, forecast: Row) -> None:
+    """Positions are sized from the volatility and every change is a trade, so it is steadied.
+
+    The baseline's correction is smoothed, and the result moves only as far as it must to stay
+    within _SLACK of the estimate.
+    """
+    span = min(1 + (bars - 1) * _SMOOTHING, _LONGEST_SMOOTHING, seen)
+    horizon.volatility_factor += (forecast.volatility / baseline - horizon.volatility_factor) / span
+    estimate = baseline * horizon.volatility_factor
+    horizon.volatility = clip(horizon.volatility, estimate / (1 + _SLACK), estimate * (1 + _SLACK))
+    forecast.volatility = horizon.volatility
+
+
+@kernel
+def _extend_shorter(shorter: Row, forecast: Row) -> None:
+    """More bars can only reach further."""
+    for k in range(FIRST_CLOSE):
+        forecast.low_quantiles[k] = min(forecast.low_quantiles[k], shorter.low_quantiles[k])
+        forecast.high_quantiles[k] = max(forecast.high_quantiles[k], shorter.high_quantiles[k])
+    forecast.volatility = max(forecast.volatility, shorter.volatility)
+    forecast.expected_height = max(forecast.expected_height, shorter.expected_height)
+
+
+@kernel
+def _order_extremes(forecast: Row) -> None:
+    """From the median outwards, push each beyond the close's quantile and its inner neighbour."""
+    lows, highs, closes = forecast.low_quantiles, forecast.high_quantiles, forecast.quantiles
+    low, high = np.inf, -np.inf
+    for k in range(FIRST_CLOSE):
+        outwards = min(k, _MEDIAN)
+        low = min(low, lows[FIRST_CLOSE - 1 - k], closes[_MEDIAN - outwards])
+        high = max(high, highs[k], closes[_MEDIAN + outwards])
+        lows[FIRST_CLOSE - 1 - k], highs[k] = low, high

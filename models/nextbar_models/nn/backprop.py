@@ -59,20 +59,34 @@ def find_gradient(
     """Leave in `work.gradient` the gradient summed over the chosen examples."""
     batch = len(chosen)
     wanted = view(work.targets, 0, (targets.shape[1], batch))
-    transpose(inputs, chosen, view(work.signals, 0, (inputs.shape[1], batch)))
     transpose(targets, chosen, wanted)
-    for layer in layers:
-        _forward(layer, weights, work.signals, work.deltas, batch)
+    forward_batch(layers, weights, inputs, chosen, work)
     output_deltas(layers[-1], loss, levels, work.signals, wanted, work.deltas)
+    backward_batch(layers, weights, batch, work)
+
+
+@inlined
+def forward_batch(
+    layers: Rows, weights: Float32s, inputs: Float32s, chosen: Integers, work: Workspace
+) -> None:
+    """Run the chosen examples forward. Columns beyond the network's inputs are not read."""
+    transpose(inputs, chosen, view(work.signals, 0, (layers[0].inputs, len(chosen))))
+    for layer in layers:
+        _forward(layer, weights, work.signals, work.deltas, len(chosen))
+
+
+@inlined
+def backward_batch(layers: Rows, weights: Float32s, batch: int, work: Workspace) -> None:
+    """From the last layer's deltas to `work.gradient`."""
     for depth in range(len(layers) - 1, -1, -1):
         layer = layers[depth]
-        deltas = _block(work.deltas, layer.outputs_at, layer.outputs, batch)
-        signals = _block(work.signals, layer.inputs_at, layer.inputs + 1, batch)
+        deltas = block(work.deltas, layer.outputs_at, layer.outputs, batch)
+        signals = block(work.signals, layer.inputs_at, layer.inputs + 1, batch)
         transposed = view(work.transposed, 0, (batch, layer.outputs))
         transpose(deltas, work.in_order, transposed)
         multiply(signals, transposed, matrix_of(layer, work.gradient), np.False_)
         if depth:
-            earlier = _block(work.deltas, layer.inputs_at, layer.inputs, batch)
+            earlier = block(work.deltas, layer.inputs_at, layer.inputs, batch)
             multiply(matrix_of(layer, weights), deltas, earlier, np.False_)
             through_activation(layers[depth - 1], work.signals, work.deltas, batch)
 
@@ -83,8 +97,8 @@ def output_deltas(
 ) -> None:
     """δ of the last layer, for targets [columns, batch]."""
     batch = targets.shape[1]
-    outputs = _block(signals, layer.outputs_at, layer.outputs, batch)
-    slopes = _block(deltas, layer.outputs_at, layer.outputs, batch)
+    outputs = block(signals, layer.outputs_at, layer.outputs, batch)
+    slopes = block(deltas, layer.outputs_at, layer.outputs, batch)
     loss_slopes(loss, levels, outputs, targets, slopes)
     if loss != Loss.CROSS_ENTROPY:
         through_activation(layer, signals, deltas, batch)
@@ -98,16 +112,17 @@ def through_activation(layer: Row, signals: Float32s, deltas: Float32s, batch: i
 
 @inlined
 def _forward(layer: Row, weights: Float32s, signals: Float32s, sums: Float32s, batch: int) -> None:
-    incoming = _block(signals, layer.inputs_at, layer.inputs + 1, batch)
+    incoming = block(signals, layer.inputs_at, layer.inputs + 1, batch)
     for example in range(batch):
         incoming[layer.inputs, example] = 1
-    weighted = _block(sums, layer.outputs_at, layer.outputs, batch)
+    weighted = block(sums, layer.outputs_at, layer.outputs, batch)
     multiply(matrix_of(layer, weights), incoming, weighted, np.True_)
     activate(layer, _outputs(layer, sums, batch), _outputs(layer, signals, batch))
 
 
 @counted_kernel
-def _block(buffer: Float32s, first_unit: int, units: int, batch: int) -> Any:
+def block(buffer: Float32s, first_unit: int, units: int, batch: int) -> Any:
+    """The values of so many units, as [units, batch]."""
     return view(buffer, first_unit * batch, (units, batch))
 
 

@@ -6,14 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from nextbar_models.compiled import Float32s, inlined, kernel, view
-from nextbar_models.features.outcomes import TARGETS, WEIGHT
-from nextbar_models.forecast.distribution import OUTPUTS, bar_loss, bar_loss_slopes, pinball
-from nextbar_models.forecast.horizon_distribution import (
-    HORIZON_OUTPUTS,
-    horizon_loss,
-    horizon_loss_slopes,
-)
+from nextbar_models.compiled import Float32s, inlined, kernel
 from nextbar_models.nn.network import Activation, Perceptron
 
 _TINY = 1e-12
@@ -28,11 +21,6 @@ class Loss(IntEnum):
     """-Σ t ln y after softmax; after sigmoids, each output is a yes-or-no question."""
     QUANTILE = 2
     """Σ pinball loss of one target, each output being its quantile at one of `levels`."""
-    BAR = 3
-    """The loss of `distribution`: five outputs, against a scaled return and height.
-
-    Each further six outputs and seven targets add a loss of `horizon_distribution`.
-    """
 
 
 def target_columns(loss: Loss, network: Perceptron, levels: Sequence[float]) -> int:
@@ -42,12 +30,6 @@ def target_columns(loss: Loss, network: Perceptron, levels: Sequence[float]) -> 
         if len(levels) != outputs or not all(0 < level < 1 for level in levels):
             raise ValueError(f"the quantile loss needs {outputs} levels between 0 and 1")
         return 1
-    if loss == Loss.BAR:
-        horizons, rest = divmod(outputs - OUTPUTS, HORIZON_OUTPUTS)
-        if rest or horizons < 0:
-            needed = f"{OUTPUTS} outputs and {HORIZON_OUTPUTS} for each horizon"
-            raise ValueError(f"the bar loss needs {needed}, not {outputs}")
-        return 2 + TARGETS * horizons
     gives_probabilities = network.output in (Activation.SIGMOID, Activation.SOFTMAX)
     if loss == Loss.CROSS_ENTROPY and not gives_probabilities:
         raise ValueError("cross-entropy needs sigmoid or softmax outputs")
@@ -55,18 +37,16 @@ def target_columns(loss: Loss, network: Perceptron, levels: Sequence[float]) -> 
 
 
 @kernel
+def pinball(level: float, quantile: float, outcome: float) -> float:
+    miss = outcome - quantile
+    return max(level * miss, (level - 1) * miss)
+
+
+@kernel
 def mean_loss(loss: int, levels: Float32s, activation: int, y: Float32s, t: Float32s) -> float:
     """The mean over examples, for outputs y and targets t of [examples, columns]."""
     total = 0.0
     for n in range(len(y)):
-        if loss == Loss.BAR:
-            total += bar_loss(y[n], (t[n, 0], t[n, 1]), (1.0, 1.0))
-            for h in range(t.shape[1] // TARGETS):
-                targets = t[n, 2 + h * TARGETS :]
-                total += targets[WEIGHT] * horizon_loss(
-                    y[n, OUTPUTS + h * HORIZON_OUTPUTS :], targets
-                )
-            continue
         for j in range(y.shape[1]):
             if loss == Loss.SQUARED:
                 total += 0.5 * (y[n, j] - t[n, j]) ** 2
@@ -82,14 +62,6 @@ def mean_loss(loss: int, levels: Float32s, activation: int, y: Float32s, t: Floa
 @inlined
 def loss_slopes(loss: int, levels: Float32s, y: Float32s, t: Float32s, slopes: Float32s) -> None:
     """∂E/∂y for arrays of [columns, batch]. Cross-entropy gives ∂E/∂s, which is simply y - t."""
-    if loss == Loss.BAR:
-        bar_loss_slopes(y, t, slopes)
-        batch = y.shape[1]
-        for h in range(len(t) // TARGETS):
-            first, shape = (OUTPUTS + h * HORIZON_OUTPUTS) * batch, (HORIZON_OUTPUTS, batch)
-            targets = view(t, (2 + h * TARGETS) * batch, (TARGETS, batch))
-            horizon_loss_slopes(view(y, first, shape), targets, view(slopes, first, shape))
-        return
     for j in range(len(y)):
         if loss == Loss.QUANTILE:
             for b in range(y.shape[1]):

@@ -6,7 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import float32 as f32
 
-from nextbar_models.compiled import Float32s, Integers, Rows, clip, kernel, vector_kernel, view
+from nextbar_models.compiled import (
+    Float32s,
+    Integers,
+    Rows,
+    clip,
+    inlined,
+    kernel,
+    vector_kernel,
+    view,
+)
 from nextbar_models.nn import network as net
 from nextbar_models.nn.backprop import Workspace, find_gradient, output_deltas
 from nextbar_models.nn.losses import Loss
@@ -143,20 +152,43 @@ def _adam(
     work: Workspace,
 ) -> int:
     for start in range(0, len(order), batch):
-        chosen, coming = order[start : start + batch], order[start + batch : start + 2 * batch]
-        if inputs.size > _CACHED_INPUTS:
-            prefetch(inputs, coming)
-            prefetch(targets, coming)
+        chosen = next_batch(inputs, targets, order, start, batch)
         find_gradient(layers, weights, loss, levels, inputs, targets, chosen, work)
         steps += 1
-        unbiased = math.sqrt(1 - _SQUARE_MEMORY**steps) / (1 - _MEAN_MEMORY**steps)
-        step, kept, share = f32(rate * unbiased), f32(1 - rate * decay), f32(1 / batch)
-        _adam_step(weights, work.gradient, moments[0], moments[1], step, kept, share)
+        adam_step(weights, work.gradient, moments, steps, batch, rate, decay)
     return steps
 
 
+@inlined
+def next_batch(
+    inputs: Float32s, targets: Float32s, order: Integers, start: int, batch: int
+) -> Integers:
+    """The batch at `start`. The one after it is fetched from memory meanwhile."""
+    if inputs.size > _CACHED_INPUTS:
+        coming = order[start + batch : start + 2 * batch]
+        prefetch(inputs, coming)
+        prefetch(targets, coming)
+    return order[start : start + batch]
+
+
+@inlined
+def adam_step(
+    weights: Float32s,
+    gradient: Float32s,
+    moments: Float32s,
+    steps: int,
+    batch: int,
+    rate: float,
+    decay: float,
+) -> None:
+    """Take the `steps`th step, on a gradient that is summed over a batch."""
+    unbiased = math.sqrt(1 - _SQUARE_MEMORY**steps) / (1 - _MEAN_MEMORY**steps)
+    step, kept, share = f32(rate * unbiased), f32(1 - rate * decay), f32(1 / batch)
+    _move_weights(weights, gradient, moments[0], moments[1], step, kept, share)
+
+
 @vector_kernel
-def _adam_step(
+def _move_weights(
     weights: Float32s,
     gradient: Float32s,
     mean: Float32s,

@@ -103,7 +103,7 @@ def _advance(
         stop = change.row if change else len(bars)
         if stop > start:
             parts.append(state.forecaster.advance(log_returns[start:stop], state.ensemble))
-            models += [cursor.model] * (stop - start)
+            models += state.models_for(bars.time[start:stop])
             progress(stop - start)
         if change and (promotion := apply_change(state, change, int(bars.time[stop]))):
             promotions.append(promotion)

@@ -39,7 +39,7 @@ def log_returns_of(
     volume = np.ascontiguousarray(bars.values[:, VOLUME])
     upcoming = np.empty((len(bars), 0), np.int32)
     if market.calendar:
-        labels = market.upcoming(bars.time, timeframe, series.config.horizons[-1])
+        labels = market.upcoming(bars.time, timeframe, series.config.tracked[-1])
         opens = market.local_times(labels.ravel(), timeframe).reshape(labels.shape)
         upcoming = (opens - local_times[:, None]).astype(np.int32)
     prices = log_prices(bars, previous)

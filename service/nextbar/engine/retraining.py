@@ -78,7 +78,7 @@ class SharedExamples:
         earliest = self._earliest(series, reader)
         if training.through > earliest.time[-1]:
             return train_on(series, reader, training)
-        known = earliest.through(training.through, series.config.horizons)
+        known = earliest.through(training.through)
         return train_on_examples(series.config, known, training.members)
 
     def _earliest(self, series: Series, reader: BarReader) -> Examples:

@@ -29,7 +29,7 @@ def issue_rows(
     closes: Times,
     log_returns: LogReturns,
     predictions: NDArray[np.void],
-    models: list[str | None],
+    models: list[str],
     issued: Sequence[Forecast],
     now: float | None,
     horizon: int | None,

@@ -10,12 +10,12 @@ import numpy as np
 import orjson
 from pydantic import TypeAdapter
 
-from nextbar.bars import Feed, Float64s
+from nextbar.bars import Feed, Float64s, Times
 from nextbar.engine.reader import BarReader, SeriesBars
 from nextbar.engine.series import Series
 from nextbar.markets import Market
 from nextbar.store.records import Checkpoint
-from nextbar_models import FORMAT, Ensemble, Forecaster, Record
+from nextbar_models import FIRST_FORECAST, FORMAT, Ensemble, Forecaster, Record, base_models
 
 log = logging.getLogger(__name__)
 
@@ -131,6 +131,18 @@ class State:
     def series(self) -> Series:
         assert self.cursor.series is not None
         return self.cursor.series
+
+    @property
+    def model(self) -> str | None:
+        """The model that made the latest forecast."""
+        if self.cursor.bars < FIRST_FORECAST:
+            return None
+        return self.models_for(np.array([self.cursor.bar_time]))[0]
+
+    def models_for(self, times: Times) -> list[str]:
+        """The name of the model that forecasts from each bar: the nightly one, or else the base."""
+        nightly = self.cursor.model
+        return [nightly] * len(times) if nightly else base_models().names(times)
 
     def view(self, reader: BarReader) -> BarReader:
         """The bars as this state learns from them."""

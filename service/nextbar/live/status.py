@@ -148,7 +148,7 @@ def series_status(service: Service, live: LiveSeries) -> SeriesStatus:
         bar_time=iso(state.cursor.bar_time) if state and state.cursor.bar_time else None,
         live_from=iso(state.cursor.live_from) if state else None,
         delay_seconds=health.delay_seconds,
-        model=state.cursor.model if state else None,
+        model=state.model if state else None,
         feasibility={"return": verdicts.returns, "height": verdicts.height} if verdicts else None,
         record=_books(state.record) if state else None,
         horizon_records=_horizon_books(state.record) if state else [],
