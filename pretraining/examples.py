@@ -49,7 +49,7 @@ class History(NamedTuple):
 class TrainingSet:
     features: Float32s
     targets: Float32s
-    kinds: pd.Categorical
+    kinds: "pd.Categorical[str]"
     closed_by: Times
     """An instant by which each example's longest outcome had closed, whatever its zone."""
 

@@ -12,8 +12,8 @@ The learners work alone, and share the verbs `learn`, `fit`, `predict` and `erro
 [-0.8, 0.8, 0.8, -0.8]
 [-0.8, 0.8, 0.8, -0.8]
 
-A `Forecaster` takes each bar through `features`, then through the online model (the fast method)
-and the nightly ensemble in `forecast`. `evaluation` scores the result. `nn` holds the networks.
+A `Forecaster` takes each bar through `features`, then through the base model, the nightly
+networks and the fast method in `forecast`. `evaluation` scores the result. `nn` holds the learners.
 """
 
 from nextbar_models.evaluation.atr import atr_forecasts, peer_forecasts

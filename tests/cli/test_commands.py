@@ -44,7 +44,8 @@ def test_replay_prints_scores_and_the_same_seed_gives_the_same_bytes(file, tmp_p
     assert list(rows[0]) == ["symbol", "timeframe", *FIELDS]
     assert (len(rows), rows[0]["symbol"]) == (851, "SIM")
     assert {row["origin"] for row in rows} == {"replay"}
-    assert len({row["model"] for row in rows}) == 4
+    assert len({row["model"] for row in rows}) == 5
+    assert {row["model"] for row in rows[:250]} == {"base-2019"}
     assert "Quantile loss" in done.stdout
     assert "900 of 900 bars" in done.stderr
 

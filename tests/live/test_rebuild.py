@@ -101,7 +101,8 @@ def test_bars_without_trading_are_not_scored(tmp_path):
     values = BARS.values[:400].copy()
     values[350:380, :4] = values[349, CLOSE]
     scores = after(tmp_path, lambda served: served.push(Bars(BARS.time[:400], values)))[1]
-    assert (scores["overall"]["bars"], scores["overall"]["unscored"]) == (320, 30)
+    # The first flat bar could be thin trading, and only the second shows a halt.
+    assert (scores["overall"]["bars"], scores["overall"]["unscored"]) == (321, 29)
 
 
 def test_live_rows_are_scored_as_issued_against_the_corrected_bars(tmp_path, clock):

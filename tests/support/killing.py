@@ -210,6 +210,7 @@ def kill_migrating(killed, folder, aims, seed):
     config.write_text("")
     original = _enlarged_format_1(folder / "original.db")
     columns, contents = _columns(original), _contents(original, _columns(original))
+    kept = columns | {"states": columns["states"].replace("record", "1")}  # which is converted
     migrated = True
     for aim in aims:
         if migrated:
@@ -229,7 +230,8 @@ def kill_migrating(killed, folder, aims, seed):
             with open_store(copy):
                 pass
             assert left in (columns, _columns(database)), "the store was left between formats"
-            assert _contents(database, columns) == _contents(backup, columns) == contents
+            assert _contents(backup, columns) == contents
+            assert _contents(database, kept) == _contents(backup, kept)
             assert not list(copy.glob("*partial*")), "a part of a backup copy is left behind"
     return landed
 

@@ -10,8 +10,8 @@ from nextbar_models.forecast.distribution import (
     LOW_QUANTILES,
     QUANTILE_COUNT,
     QUANTILES,
-    pinball,
 )
+from nextbar_models.nn.losses import pinball
 from nextbar_models.series import CLOSE, HIGH, LOW, LogReturns
 
 OUTCOME = struct(low="f8", high="f8", close="f8", squares="f8")
