@@ -22,10 +22,10 @@ from benchmarks.tables import Measurement, accuracy_doc, print_measurements, pri
 from nextbar.research.dataset import Dataset
 from nextbar_models import MEMBERS, Forecaster, Verdicts, check, examples, train
 from nextbar_models.compiled import Float64s
+from nextbar_models.config import HIGH, LOW
 from nextbar_models.evaluation.feasibility import MEMORY_BARS
 from nextbar_models.features.targets import CLOSE, HEIGHT_SCALE
 from nextbar_models.forecast.distribution import HEIGHT, LOCATION_GAIN
-from nextbar_models.series import HIGH, LOW
 
 _KNOWN_BARS = _LATER_BARS = 5_000
 _AUTOCORRELATIONS = (-0.2, 0.0, 0.0, 0.1, 0.2, 0.3)

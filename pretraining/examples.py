@@ -18,10 +18,10 @@ from nextbar.markets import Market
 from nextbar.timeframes import DAY, WEEK, Timeframe
 from nextbar_models import FIRST_FORECAST, LogReturns, ModelConfig
 from nextbar_models.compiled import Float32s
+from nextbar_models.config import BASE_LADDER, HIGH, LOW
 from nextbar_models.features.columns import base_columns
 from nextbar_models.features.extractor import Features
 from nextbar_models.features.targets import WEIGHT, horizon_targets
-from nextbar_models.series import BASE_LADDER, HIGH, LOW
 from pretraining import corpus, simulated
 
 SIMULATED = "simulated"

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from nextbar_models.compiled import Float32s, Integers
+from nextbar_models.config import BASE_LADDER
 from nextbar_models.forecast.base import SIZES
 from nextbar_models.forecast.distribution import OUTPUTS
 from nextbar_models.forecast.training import DistributionTrainer, blank_network
-from nextbar_models.series import BASE_LADDER
 from pretraining.examples import SIMULATED, TrainingSet
 
 PRESENTED = 5_000_000

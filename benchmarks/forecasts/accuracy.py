@@ -17,7 +17,7 @@ from benchmarks.tables import Measurement, accuracy_doc, print_measurements, pri
 from nextbar.research.dataset import Dataset
 from nextbar_models import QUANTILES, examples
 from nextbar_models.compiled import Float64s, Rows
-from nextbar_models.series import CLOSE, HIGH, LOW
+from nextbar_models.config import CLOSE, HIGH, LOW
 
 _SCORES = (QUANTILE_LOSS, HEIGHT_ERROR)
 # Each is a peer for the quantiles and one for the height.

@@ -6,7 +6,7 @@ import pandas as pd
 from nextbar.research import scoring
 from nextbar_models import QUANTILES, LogReturns, outcomes
 from nextbar_models.compiled import Float64s, Rows
-from nextbar_models.series import CLOSE, HIGH, LOW
+from nextbar_models.config import CLOSE, HIGH, LOW
 
 HORIZONS = (1, 5, 20)
 STOP_ERRORS = {f"Stop error, {bars}": bars for bars in HORIZONS}

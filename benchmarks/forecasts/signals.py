@@ -11,7 +11,7 @@ from nextbar.bars import VOLUME, Bars
 from nextbar.research.dataset import Dataset
 from nextbar_models import FIRST_TRAINING
 from nextbar_models.compiled import Float64s
-from nextbar_models.series import CLOSE, OPEN
+from nextbar_models.config import CLOSE, OPEN
 
 _SEEDS = range(8)
 _BARS, _TURN = 8_000, 4_000

@@ -30,7 +30,7 @@ from benchmarks.tables import accuracy_doc, print_table
 from nextbar.research.dataset import Dataset
 from nextbar_models import FIRST_TRAINING, QUANTILES, LogReturns, peer_forecasts
 from nextbar_models.compiled import Rows
-from nextbar_models.series import CLOSE, HIGH, LOW
+from nextbar_models.config import CLOSE, HIGH, LOW
 
 _INDICES = ("SPY_1d", "GSPC_1d")
 _OURS, _RELEASED = "nextbar", "released"

@@ -16,6 +16,7 @@ A `Forecaster` takes each bar through `features`, then through the base model, t
 networks and the fast method in `forecast`. `evaluation` scores the result. `nn` holds the learners.
 """
 
+from nextbar_models.config import FIRST_FORECAST, FIRST_TRAINING, LogReturns, ModelConfig, Stage
 from nextbar_models.evaluation.atr import atr_forecasts, peer_forecasts
 from nextbar_models.evaluation.feasibility import Verdict, Verdicts
 from nextbar_models.evaluation.outcomes import outcomes
@@ -43,7 +44,6 @@ from nextbar_models.nn.losses import Loss
 from nextbar_models.nn.network import Activation, Perceptron
 from nextbar_models.nn.optimisers import SGD, Adam, RProp
 from nextbar_models.nn.trainer import Trainer
-from nextbar_models.series import FIRST_FORECAST, FIRST_TRAINING, LogReturns, ModelConfig, Stage
 
 __all__ = [
     "FIRST_FORECAST",

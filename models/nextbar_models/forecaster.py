@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nextbar_models.compiled import Rows, dense
+from nextbar_models.config import LogReturns, ModelConfig, Stage
 from nextbar_models.evaluation.feasibility import Verdicts
 from nextbar_models.evaluation.signal_test import rerun
 from nextbar_models.features.extractor import Features
@@ -17,7 +18,6 @@ from nextbar_models.forecast.ensemble import Challenger, Ensemble
 from nextbar_models.forecast.online import WIDTH, OnlineModel
 from nextbar_models.forecast.prediction import HORIZON, PREDICTOR, places, predict
 from nextbar_models.forecast.promotion import Decision, decide
-from nextbar_models.series import LogReturns, ModelConfig, Stage
 
 FORMAT = 9
 """Raised whenever the layout or the meaning of a forecaster's state or of weights changes."""

@@ -8,11 +8,11 @@ import gc
 
 import numpy as np
 
+from nextbar_models.config import ModelConfig
 from nextbar_models.features.baseline import SCALED_BAR
 from nextbar_models.forecast.ensemble import new_member
 from nextbar_models.forecast.online import OnlineModel
 from nextbar_models.forecast.training import DistributionTrainer
-from nextbar_models.series import ModelConfig
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ from nextbar.bars import VOLUME, Bars
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, Timeframe
 from nextbar_models import Forecaster, ModelConfig, base_models
+from nextbar_models.config import BASE_LADDER
 from nextbar_models.forecast import base
-from nextbar_models.series import BASE_LADDER
 from pretraining import corpus, simulated, training
 from pretraining.examples import SIMULATED, History, examples_of, joined
 from tests.models.markets import market

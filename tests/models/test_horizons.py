@@ -7,11 +7,11 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nextbar_models import Ensemble, Forecaster, Stage, examples, train
+from nextbar_models.config import LADDER
 from nextbar_models.features.targets import LOW, WEIGHT
 from nextbar_models.forecast.distribution import OUTPUTS, SPREAD, loss, output_count
 from nextbar_models.forecast.ensemble import new_member
 from nextbar_models.forecast.training import DistributionTrainer, blank_network
-from nextbar_models.series import LADDER
 from tests.models.markets import DAY, HOUR, HOURLY, MONDAY, market
 
 

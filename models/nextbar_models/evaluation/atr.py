@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar_models.compiled import Float64s, Row, Rows, clip, dense, kernel, struct
+from nextbar_models.config import HIGH, LOW, LogReturns
 from nextbar_models.evaluation.outcomes import HIGH_LEVELS, OUTCOME, SIDE_LEVELS, write_outcome
-from nextbar_models.series import HIGH, LOW, LogReturns
 
 OUTLIER = 12.0
 """A bar of so many times the usual size may be a bad tick or a split."""

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from nextbar_models.compiled import Float64s, Row, Rows, kernel, struct
+from nextbar_models.config import CLOSE, HIGH, LOW, LogReturns
 from nextbar_models.forecast.distribution import (
     HIGH_QUANTILES,
     LOW_QUANTILES,
@@ -12,7 +13,6 @@ from nextbar_models.forecast.distribution import (
     QUANTILES,
 )
 from nextbar_models.nn.losses import pinball
-from nextbar_models.series import CLOSE, HIGH, LOW, LogReturns
 
 OUTCOME = struct(low="f8", high="f8", close="f8", squares="f8")
 """ln(lowest low, highest high, last close / the forecast's close), and the summed squared

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nextbar_models.compiled import Float64s, Integers, Row, Rows, dense, kernel, struct
+from nextbar_models.config import LogReturns
 from nextbar_models.evaluation import atr
 from nextbar_models.evaluation.outcomes import OUTCOME, SIDE_LEVELS
 from nextbar_models.evaluation.scores import (
@@ -27,7 +28,6 @@ from nextbar_models.evaluation.scores import (
     score_outcome,
 )
 from nextbar_models.forecast.prediction import PREDICTION
-from nextbar_models.series import LogReturns
 
 _VERSION = 3
 _WIDTH = SUMS.itemsize // 8

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from nextbar_models.compiled import Float64s, Row, kernel, struct
+from nextbar_models.config import CLOSE, HIGH, LOW, OPEN
 from nextbar_models.evaluation.atr import OUTLIER
 from nextbar_models.evaluation.outcomes import (
     SIDE_LEVELS,
@@ -13,7 +14,6 @@ from nextbar_models.evaluation.outcomes import (
     volatility_loss,
 )
 from nextbar_models.forecast.distribution import HIGH_QUANTILES, LOW_QUANTILES, QUANTILES
-from nextbar_models.series import CLOSE, HIGH, LOW, OPEN
 
 TOUCH_RATES = {f"low_q{level * 100:02.0f}": level for level in LOW_QUANTILES} | {
     f"high_q{level * 100:.0f}": round(1 - level, 2) for level in HIGH_QUANTILES

@@ -10,11 +10,11 @@ import math
 import numpy as np
 
 from nextbar_models.compiled import Float64s, Row, clip, kernel, struct
+from nextbar_models.config import CLOSE, HIGH, LOW, OPEN
 from nextbar_models.features import flat_bars, variance
 from nextbar_models.features import seasonal_ewma as ewma
 from nextbar_models.features.seasonal_ewma import FAST, SLOW, SLOWEST
 from nextbar_models.features.session_gaps import DAY, FINEST_SLOT
-from nextbar_models.series import CLOSE, HIGH, LOW, OPEN
 
 SCALED_BAR = struct(
     # The bar that has just closed; scaled by what was expected of it.

@@ -9,13 +9,13 @@ import math
 import numpy as np
 
 from nextbar_models.compiled import Float32s, Float64s, Integers, Row, Rows, clip, kernel, struct
+from nextbar_models.config import LADDER, LOW, ModelConfig
 from nextbar_models.features import seasonal_ewma as ewma
 from nextbar_models.features.baseline import log_ratio, sane
 from nextbar_models.features.ranks import FEATURE_COLUMNS
 from nextbar_models.features.seasonal_ewma import FACTORS, SLOW, SPAN_COUNT, SPANS
 from nextbar_models.features.session_gaps import DAY, HOUR, WEEK
 from nextbar_models.features.traits import TRAIT_COLUMNS
-from nextbar_models.series import LADDER, LOW, ModelConfig
 
 # Each column's name and the gain that it is multiplied by; a list declares a column for each span
 # or factor. Weight decay holds back a small feature more than a large one. A slow feature takes

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar_models.compiled import Float32s, Float64s, Integers, Rows, kernel, struct
+from nextbar_models.config import LADDER, LogReturns, ModelConfig
 from nextbar_models.features import baseline, columns, flags, flat_bars, ranks, traits
 from nextbar_models.features import session_gaps as gaps
 from nextbar_models.features.baseline import BASELINE, SCALED_BAR
@@ -17,7 +18,6 @@ from nextbar_models.features.horizon_baseline import (
 )
 from nextbar_models.features.seasonal_ewma import CALENDAR, advance_calendar
 from nextbar_models.features.session_gaps import HOUR
-from nextbar_models.series import LADDER, LogReturns, ModelConfig
 
 _STATE = struct(
     baseline=BASELINE,

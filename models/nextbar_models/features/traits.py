@@ -8,12 +8,12 @@ import math
 import numpy as np
 
 from nextbar_models.compiled import Float32s, Row, clip, kernel, struct
+from nextbar_models.config import LADDER
 from nextbar_models.features import baseline as scales
 from nextbar_models.features import seasonal_ewma as ewma
 from nextbar_models.features import variance
 from nextbar_models.features.baseline import log_ratio
 from nextbar_models.features.session_gaps import DAY, HOUR
-from nextbar_models.series import LADDER
 
 _MEANS = ("skew", "leverage", "reversal", "kurtosis", "gap_share", "wick_skew", "trend")
 _SPANS = np.array([60.0, 1_000.0])

@@ -12,12 +12,12 @@ from importlib import resources
 import numpy as np
 
 from nextbar_models.compiled import Float32s, Integers
+from nextbar_models.config import BASE_LADDER, ModelConfig, Stage
 from nextbar_models.features.columns import base_columns
 from nextbar_models.features.session_gaps import DAY
 from nextbar_models.forecast.distribution import output_count
 from nextbar_models.forecast.training import blank_network
 from nextbar_models.nn.network import Perceptron
-from nextbar_models.series import BASE_LADDER, ModelConfig, Stage
 
 FILE = "base_models.npz"
 SIZES = (base_columns(), 96, 32, output_count(BASE_LADDER))

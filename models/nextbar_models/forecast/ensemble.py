@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nextbar_models.compiled import Float32s, Float64s, Integers, dense, kernel
+from nextbar_models.config import LADDER, LogReturns, ModelConfig
 from nextbar_models.features.columns import feature_count
 from nextbar_models.features.targets import WEIGHT
 from nextbar_models.forecast.distribution import FIRST_SHAPE, OUTPUTS, loss, output_count
 from nextbar_models.forecast.examples import Examples, examples
 from nextbar_models.forecast.training import DistributionTrainer, blank_network
 from nextbar_models.nn.network import Perceptron
-from nextbar_models.series import LADDER, LogReturns, ModelConfig
 
 MEMBERS = 3
 

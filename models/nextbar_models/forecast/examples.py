@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nextbar_models.compiled import Float32s, Float64s, Integers
+from nextbar_models.config import LADDER, LogReturns, ModelConfig
 from nextbar_models.features.columns import feature_count
 from nextbar_models.features.extractor import Features
 from nextbar_models.features.targets import horizon_targets
 from nextbar_models.forecast.base import base_outputs
 from nextbar_models.forecast.distribution import OUTPUTS
-from nextbar_models.series import LADDER, LogReturns, ModelConfig
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import math
 
 from nextbar_models.compiled import Row, clip, kernel, struct
+from nextbar_models.config import FIRST_FORECAST
 from nextbar_models.evaluation.signal_test import E_PROCESS, EDGE, open_trade, reason, score_trade
 from nextbar_models.forecast.calibration import SAID, SAID_HEIGHT
 from nextbar_models.forecast.distribution import HEIGHT, LOCATION_GAIN, SPREAD, growth
 from nextbar_models.forecast.stacking import STACKING, blend, refit
-from nextbar_models.series import FIRST_FORECAST
 
 NEXT_BAR = struct(
     # What the networks said of the bar that is awaited.

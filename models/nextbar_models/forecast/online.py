@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 
 from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel, struct
+from nextbar_models.config import ModelConfig
 from nextbar_models.evaluation import feasibility
 from nextbar_models.evaluation.feasibility import FEASIBILITY_TEST, MEMORY_BARS, Verdicts
 from nextbar_models.features.columns import window_columns
 from nextbar_models.nn.fast import DRAWS, SIGNALS, SUMS, correct, draw, shrinking_step
 from nextbar_models.nn.network import Activation, Perceptron, forward, outputs_of
-from nextbar_models.series import ModelConfig
 
 WIDTH = 16
 

@@ -14,6 +14,7 @@ from functools import cache
 import numpy as np
 
 from nextbar_models.compiled import Float32s, Row, Rows, clip, kernel, struct
+from nextbar_models.config import BASE_LADDER, LADDER, Stage
 from nextbar_models.evaluation.signal_test import NEXT_BAR_ONLY
 from nextbar_models.features import targets as target
 from nextbar_models.features.horizon_baseline import HORIZON_SCALES
@@ -30,7 +31,6 @@ from nextbar_models.forecast.distribution import (
 )
 from nextbar_models.forecast.next_bar import NEXT_BAR
 from nextbar_models.forecast.promotion import LOSSES, add_bar, record_loss
-from nextbar_models.series import BASE_LADDER, LADDER, Stage
 
 PREDICTION = np.dtype(
     [

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextbar_models.compiled import Float32s, Row, kernel, struct
+from nextbar_models.config import LADDER
 from nextbar_models.forecast.ensemble import HELD_OUT_BARS, Challenger
-from nextbar_models.series import LADDER
 
 _KEPT_BARS = HELD_OUT_BARS + 120  # a takeover may come this long after the training's last bar
 LOSSES = struct(count="i8", minute=("i4", _KEPT_BARS), loss=("f4", (_KEPT_BARS, len(LADDER))))

@@ -3,13 +3,13 @@
 import numpy as np
 
 from nextbar_models.compiled import Float32s, Integers, Rows, aligned_zeros, kernel, view
+from nextbar_models.config import BASE_LADDER
 from nextbar_models.features.targets import TARGETS
 from nextbar_models.forecast.distribution import OUTPUTS, SCRATCH_ROWS, loss_slopes
 from nextbar_models.nn.backprop import Workspace, backward_batch, block, forward_batch
 from nextbar_models.nn.matmul import transpose
 from nextbar_models.nn.network import Activation, Perceptron
 from nextbar_models.nn.optimisers import adam_step, next_batch
-from nextbar_models.series import BASE_LADDER
 
 _HORIZONS = np.array(BASE_LADDER)
 

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nextbar.errors import NextbarError
 from nextbar_models import LogReturns
 from nextbar_models.compiled import Float64s, dense
-from nextbar_models.series import CLOSE, HIGH, LOW
+from nextbar_models.config import CLOSE, HIGH, LOW
 
 Target = Literal["return", "height"]
 TARGETS: tuple[Target, ...] = ("return", "height")

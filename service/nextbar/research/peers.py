@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from nextbar.bars import Float64s, Times
 from nextbar.timeframes import DAY
 from nextbar_models import LogReturns
-from nextbar_models.series import HIGH, LOW
+from nextbar_models.config import HIGH, LOW
 
 _SPAN = 14
 _SMALLEST = 1e-9

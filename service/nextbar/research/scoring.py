@@ -17,7 +17,7 @@ from nextbar_models import (
     peer_forecasts,
 )
 from nextbar_models.compiled import Rows
-from nextbar_models.series import CLOSE
+from nextbar_models.config import CLOSE
 
 PEERS = ("ATR", "EWMA", "constant")
 LEVELS = np.array([*LOW_QUANTILES, *HIGH_QUANTILES])
