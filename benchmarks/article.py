@@ -11,10 +11,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from nextbar.article.comparison import Comparison, compare
-from nextbar.article.examples import TARGETS, Target, parts_of
+from nextbar.article.methods import BACKPROP, LITERAL, STABLE, Method, Task, TrainingRun
 from nextbar.article.summary import Summary, setting, spread, summarise, tables
-from nextbar.article.training import BACKPROP, LITERAL, STABLE, Method, Run, Task
+from nextbar.article.tuning import Comparison, compare
+from nextbar.article.windows import TARGETS, Target, parts_of
 from nextbar.research.dataset import load_dataset
 from nextbar_models import LogReturns
 
@@ -166,11 +166,11 @@ def _entropy(found: Comparison) -> Iterator[Row]:
         yield form.label, *validation, *_paired(_unseen(truly), _unseen(seeded))
 
 
-def _validation(runs: list[Run]) -> np.ndarray:
+def _validation(runs: list[TrainingRun]) -> np.ndarray:
     return np.array([run.validation_error for run in runs])
 
 
-def _unseen(runs: list[Run]) -> np.ndarray:
+def _unseen(runs: list[TrainingRun]) -> np.ndarray:
     return np.array([run.unseen_error for run in runs])
 
 

@@ -4,11 +4,11 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 
-from nextbar.article.comparison import compare
-from nextbar.article.examples import Part, parts_of
+from nextbar.article.methods import BACKPROP, METHODS, STABLE, Task, TrainingRun
 from nextbar.article.report import comparison_report
 from nextbar.article.summary import Spread, spread, summarise, tables
-from nextbar.article.training import BACKPROP, METHODS, STABLE, Run, Task
+from nextbar.article.tuning import compare
+from nextbar.article.windows import Part, parts_of
 from nextbar.errors import NextbarError
 from nextbar_models import LogReturns
 
@@ -110,7 +110,7 @@ def test_an_overflow_is_reported_as_divergence_and_never_as_nan(found):
 
 
 def test_overshoot_is_the_largest_rise_above_the_lowest_error_so_far():
-    assert Run(np.array([4.0, 1.0, 1.5, 0.5, 0.6]), 0.5, diverged=False).overshoot == 0.5
+    assert TrainingRun(np.array([4.0, 1.0, 1.5, 0.5, 0.6]), 0.5, diverged=False).overshoot == 0.5
 
 
 def test_seeds_that_never_arrive_count_against_the_median():

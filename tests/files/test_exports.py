@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from nextbar.errors import NextbarError
-from nextbar.files import formats, read_bars, table
+from nextbar.files import loading, read_bars, table
 from nextbar.settings import Input, SeriesSettings
 from nextbar.sources.file import options_of
 from tests.files.samples import HEADER, HOURS, assert_bars, plain, values, written
@@ -38,7 +38,7 @@ def test_they_keep_to_the_limits(refusal, monkeypatch):
     monkeypatch.setattr(table, "MAX_CELLS", 100)
     assert "cells" in refusal(workbook())
     assert "cells" in refusal(json.dumps([{str(key): 1} for key in range(20)]))
-    bomb = pa.compress(b"0" * 2**24, "zstd", asbytes=True) * (formats.MAX_BYTES // 2**24 + 1)
+    bomb = pa.compress(b"0" * 2**24, "zstd", asbytes=True) * (loading.MAX_BYTES // 2**24 + 1)
     assert "512 MiB" in refusal(bomb)
 
 

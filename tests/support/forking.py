@@ -29,7 +29,10 @@ PLACES = {
     "rebuild after a correction": ["nextbar.live.rebuild:Rebuild._start_anew"],
     "PUT": ["nextbar.live.service:Service.add_series"],
     "DELETE": ["nextbar.live.service:Service.remove_series"],
-    "commit": ["nextbar.store.store:Store.commit", "nextbar.store.watchlist:StoredWatchlist.write"],
+    "commit": [
+        "nextbar.store.store:Store.commit",
+        "nextbar.store.added_series:StoredWatchlist.write",
+    ],
     "migration": ["nextbar.store.opening:_migrate"],
     "backup copy": ["nextbar.store.opening:_copy"],
     "new tables": ["alembic.command:upgrade"],

@@ -14,7 +14,7 @@ from fastapi.responses import FileResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
-from nextbar.api import bars, forecasts, monitoring, stream, watchlist
+from nextbar.api import bar_routes, forecasts, monitoring, stream, watchlist_routes
 from nextbar.api.auth import BEARER, AuthMiddleware
 from nextbar.api.responses import error_response, errors
 from nextbar.errors import NextbarError
@@ -52,11 +52,11 @@ def create_app(service: Service, token: str) -> ASGIApp:
     )
     app.state.service = service
     for router in (
-        bars.router,
+        bar_routes.router,
         forecasts.router,
         stream.router,
         monitoring.router,
-        watchlist.router,
+        watchlist_routes.router,
     ):
         app.include_router(router, dependencies=[Security(BEARER)], responses=errors(401))
     app.include_router(monitoring.probes)

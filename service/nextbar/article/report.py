@@ -5,8 +5,8 @@ from html import escape
 
 import plotly.graph_objects as go
 
-from nextbar.article.examples import Target
 from nextbar.article.summary import LEGEND, Summary, setting, tables
+from nextbar.article.windows import Target
 from nextbar.research import reports
 
 _COLOURS = (*reports.COLOURS, "#0f172a")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nextbar.article.comparison import Comparison, Outcome
+from nextbar.article.tuning import Comparison, Outcome
 
 LEGEND = (
     "Errors are squared errors over those of forecasting the training mean: below 1 is better."
@@ -118,7 +118,7 @@ def _race(comparison: Comparison, outcome: Outcome) -> Race:
 
 
 @dataclass(frozen=True)
-class Table:
+class SummaryTable:
     """Formatted cells, the same for the terminal and the report."""
 
     title: str
@@ -132,16 +132,16 @@ def setting(summary: Summary) -> str:
     return f"Examples: {examples}. Network: {network}. Seeds: {summary.seeds}."
 
 
-def tables(summary: Summary) -> tuple[Table, Table]:
+def tables(summary: Summary) -> tuple[SummaryTable, SummaryTable]:
     results = summary.methods.values()
     trivial = ", no better than the naive forecast" if summary.level >= 1 else ""
     return (
-        Table(
+        SummaryTable(
             f"Accuracy within {summary.iterations:,} iterations",
             ("Method", "Rate", "Validation error", "Unseen error", "Overshoot", "Diverged"),
             [_accuracy_row(result) for result in results],
         ),
-        Table(
+        SummaryTable(
             f"Race to a validation error of {summary.level:.3f}{trivial}",
             ("Method", "Rate", "Reached", "Iterations", "Time, ms", "ns each", "Unseen"),
             [_race_row(result) for result in results],

@@ -92,7 +92,7 @@ def status(
     ] = None,
 ) -> None:
     """Show a running service's watchlist. A token, if needed, comes from NEXTBAR_TOKEN."""
-    from nextbar.cli.status import show_status
+    from nextbar.cli.status_command import show_status
 
     show_status(url)
 
@@ -130,7 +130,7 @@ def check(
     with_delay: WithDelay = 0,
 ) -> None:
     """Say whether the next bar's return and height can be learned."""
-    from nextbar.cli.check import show_check
+    from nextbar.cli.check_command import show_check
 
     show_check(_dataset(context), as_json=json)
 
@@ -168,7 +168,7 @@ def replay(
     with_delay: WithDelay = 0,
 ) -> None:
     """Walk forward through history with the live engine, and print the scores."""
-    from nextbar.cli.replay import run_replay
+    from nextbar.cli.replay_command import run_replay
 
     run_replay(
         _dataset(context),

@@ -8,10 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 from textwrap import fill
 
-from nextbar.article.comparison import compare, rounds
-from nextbar.article.examples import TARGETS, ConstantTargetError, Parts, Target, parts_of
+from nextbar.article.methods import Task
 from nextbar.article.summary import LEGEND, Summary, Table, setting, summarise, tables
-from nextbar.article.training import Task
+from nextbar.article.tuning import compare, rounds
+from nextbar.article.windows import TARGETS, ConstantTargetError, Parts, Target, parts_of
 from nextbar.errors import NextbarError
 from nextbar.research.dataset import Dataset
 from nextbar.system.output import output_file, progress_bar

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from nextbar.files.columns import is_symbol, mixed_symbols, price_names, time_columns
 from nextbar.files.dates import looks_like_stamp
+from nextbar.files.roles import is_symbol, mixed_symbols, price_names, time_columns
 from nextbar.files.table import (
     Column,
     FileError,

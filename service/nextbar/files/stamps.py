@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextbar.errors import NextbarError
-from nextbar.files.columns import Roles, is_utc
 from nextbar.files.dates import YEARS, read_dates
+from nextbar.files.roles import Roles, is_utc
 from nextbar.files.table import Column, FileError, Integers, Table, distinct, first, matches, quoted
 from nextbar.markets.zones import check_zone, to_local
 from nextbar.timeframes import DAY, HOUR, MINUTE

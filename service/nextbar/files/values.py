@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextbar.bars import CLOSE, COLUMNS, VOLUME, Float64s, widened
-from nextbar.files.columns import PRICES, Roles, price_names
+from nextbar.files.roles import PRICES, Roles, price_names
 from nextbar.files.table import Column, Table, counted, distinct, first, matches, quoted
 from nextbar.ingest import sanity
 

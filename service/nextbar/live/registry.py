@@ -15,9 +15,9 @@ from nextbar.live.metrics import Metrics
 from nextbar.live.nightly import NightlyTrainer
 from nextbar.live.series import LiveSeries
 from nextbar.markets import Market
+from nextbar.store.added_series import SeriesName
 from nextbar.store.records import WriteBatch
 from nextbar.store.store import Store
-from nextbar.store.watchlist import SeriesName
 
 
 class Registry:

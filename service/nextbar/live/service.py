@@ -39,10 +39,10 @@ from nextbar.markets.expectation import certain_days
 from nextbar.schema import Cells
 from nextbar.settings import Settings
 from nextbar.sources.protocol import Source
+from nextbar.store.added_series import SeriesName
 from nextbar.store.opening import open_store
 from nextbar.store.records import Promotion
 from nextbar.store.store import Store
-from nextbar.store.watchlist import SeriesName
 from nextbar.system.pool import CORES
 from nextbar.timeframes import DAY
 from nextbar_models import TRAINING_BARS

@@ -16,8 +16,8 @@ from nextbar.live.watchlist import Watchlist, watchlist_of
 from nextbar.markets import Market
 from nextbar.settings import SeriesSettings, Settings, checked
 from nextbar.sources.protocol import Source, set_instruments
+from nextbar.store.added_series import SeriesName
 from nextbar.store.database import StoreError
-from nextbar.store.watchlist import SeriesName
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ from nextbar.bars import Bars, Feed
 from nextbar.markets import Market
 from nextbar.schema import FIELDS, Cells, Forecast, cells_of
 from nextbar.store import retention
+from nextbar.store.added_series import SeriesName, StoredWatchlist
 from nextbar.store.database import Database, StoreError, run, run_each, scalar
 from nextbar.store.handover import handovers
 from nextbar.store.pages import UNBOUNDED, Pages
 from nextbar.store.records import Checkpoint, Checksummed, Event, Promotion, WriteBatch
-from nextbar.store.watchlist import SeriesName, StoredWatchlist
 from nextbar.timeframes import Timeframe
 
 log = logging.getLogger(__name__)

@@ -9,9 +9,16 @@ import numpy as np
 
 from nextbar.bars import COLUMNS, OPEN, VOLUME, Bars, Float64s
 from nextbar.errors import NextbarError
-from nextbar.files import columns
-from nextbar.files.formats import frame_table, load_table
-from nextbar.files.labels import Labels, check_opens, label_bars, unknown_timeframe
+from nextbar.files.bar_times import Labels, check_opens, label_bars, unknown_timeframe
+from nextbar.files.loading import frame_table, load_table
+from nextbar.files.roles import (
+    Roles,
+    column_of,
+    find_roles,
+    mixed_symbols,
+    price_order,
+    time_columns,
+)
 from nextbar.files.stamps import read_stamps
 from nextbar.files.table import FileError, Table, counted, distinct, first, quoted, time_text
 from nextbar.files.values import enclosed, read_values
@@ -103,8 +110,8 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
     nothing = LooseBarFile(Bars.empty(), options.timeframe, table.symbol, zoned=True, notes=())
     if not len(table):
         return nothing
-    features = [columns.column_of(table, name) for name in options.features]
-    roles = columns.find_roles(table, options.columns, features, closes_only=options.closes_only)
+    features = [column_of(table, name) for name in options.features]
+    roles = find_roles(table, options.columns, features, closes_only=options.closes_only)
     table, values, dropped = read_values(table, roles, features, options.decimal)
     if not len(table):
         return nothing
@@ -112,7 +119,7 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
     symbol = only_symbol(table, roles.symbol)
     if not table.names:
         wall = read_stamps(table, roles, options.dates).wall
-        if (order := columns.price_order(table, values[:, :VOLUME], wall)) != sorted(order):
+        if (order := price_order(table, values[:, :VOLUME], wall)) != sorted(order):
             values = values[:, [*order, VOLUME]]
             found = ", ".join(COLUMNS[order.index(column)] for column in range(VOLUME))
             notes.append(f"The file has no header; its prices show that the order is {found}.")
@@ -130,9 +137,9 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
     return LooseBarFile(bars, labels.timeframe, symbol, stamps.zoned, tuple(notes))
 
 
-def unused_notes(table: Table, roles: columns.Roles, features: list[int]) -> list[str]:
+def unused_notes(table: Table, roles: Roles, features: list[int]) -> list[str]:
     used = {roles.stamp, roles.symbol, *roles.prices, *features}
-    used = used.union(columns.time_columns(table.names), *roles.volumes)
+    used = used.union(time_columns(table.names), *roles.volumes)
     unused = [quoted(name) for c, name in enumerate(table.names) if name and c not in used]
     listed = ", ".join(unused[:20]) + (", ..." if unused[20:] else "")
     return [f"Not used: {listed}. To learn from a column, give --feature NAME."] if unused else []
@@ -145,7 +152,7 @@ def only_symbol(table: Table, column: int | None) -> str | None:
     symbols = [text for text in texts if text]
     for symbol in symbols:
         if symbol.casefold() != symbols[0].casefold():
-            cause = columns.mixed_symbols(symbols[0], symbol)
+            cause = mixed_symbols(symbols[0], symbol)
             raise table.error(first(rows == texts.index(symbol)), cause)
     return symbols[0] if symbols else table.symbol
 

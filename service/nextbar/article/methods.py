@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nextbar.article.examples import Part, Parts
+from nextbar.article.windows import Part, Parts
 from nextbar_models import SGD, Activation, Adam, Fast, LiteralFast, Perceptron, RProp, Trainer
 from nextbar_models.compiled import Float64s, Integers
 
@@ -58,7 +58,7 @@ METHODS = (
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainingRun:
     """The errors of one training run."""
 
     errors: Float64s
@@ -102,7 +102,7 @@ class Task:
         count = 1 + round(_CHECKS_A_DECADE * math.log10(self.iterations / 10))
         return np.unique(np.geomspace(10, self.iterations, count).round().astype(np.int64))
 
-    def run(self, method: Method, rate: float, seed: int, level: float = 0.0) -> Run:
+    def run(self, method: Method, rate: float, seed: int, level: float = 0.0) -> TrainingRun:
         """Train until the iterations are spent or the validation error is down to `level`."""
         trainer, order = self._start(method, rate, seed, self.iterations)
         weights = trainer.network.weights
@@ -117,9 +117,11 @@ class Task:
             if not level < error < math.inf:
                 break
         weights[:] = best
-        return Run(errors, _error(trainer, self.parts.unseen), error > max(2 * untrained, level))
+        return TrainingRun(
+            errors, _error(trainer, self.parts.unseen), error > max(2 * untrained, level)
+        )
 
-    def iterations_to(self, level: float, run: Run) -> float:
+    def iterations_to(self, level: float, run: TrainingRun) -> float:
         """Infinite if the run never got there."""
         reached = self.checks[run.errors <= level]
         return float(reached[0]) if len(reached) else math.inf

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from nextbar.article.training import METHODS, Method, Run, Task
+from nextbar.article.methods import METHODS, Method, Task, TrainingRun
 
 _FEWEST_TUNING_SEEDS = 3
 _SEEDS_APART = 1_000_000
 
-Trials = dict[float, list[Run]]
+Trials = dict[float, list[TrainingRun]]
 """A method's tuning runs, by rate."""
 
 
@@ -23,9 +23,9 @@ class Outcome:
 
     method: Method
     rate: float
-    runs: list[Run]
+    runs: list[TrainingRun]
     race_rate: float
-    races: list[Run]
+    races: list[TrainingRun]
     """Runs that stop at the common level."""
     iteration_seconds: list[float]
 
@@ -73,7 +73,7 @@ def compare(
 def _trials(
     task: Task, seeds: Sequence[int], progress: Callable[[int], None]
 ) -> dict[Method, Trials]:
-    done: dict[tuple[object, float], list[Run]] = {}
+    done: dict[tuple[object, float], list[TrainingRun]] = {}
     for method in METHODS:
         seeded = replace(method, entropy=False)
         for rate in method.rates:
@@ -83,7 +83,7 @@ def _trials(
     return {item: {rate: done[item.trainer, rate] for rate in item.rates} for item in METHODS}
 
 
-def _error(runs: list[Run]) -> float:
+def _error(runs: list[TrainingRun]) -> float:
     return median(run.validation_error for run in runs)
 
 
