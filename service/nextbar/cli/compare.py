@@ -9,7 +9,7 @@ from pathlib import Path
 from textwrap import fill
 
 from nextbar.article.methods import Task
-from nextbar.article.summary import LEGEND, Summary, Table, setting, summarise, tables
+from nextbar.article.summary import LEGEND, Summary, SummaryTable, setting, summarise, tables
 from nextbar.article.tuning import compare, rounds
 from nextbar.article.windows import TARGETS, ConstantTargetError, Parts, Target, parts_of
 from nextbar.errors import NextbarError
@@ -75,7 +75,7 @@ def _print_tables(title: str, summaries: Mapping[Target, Summary]) -> None:
             print(f"\n{table.title}\n{_aligned(table)}")
 
 
-def _aligned(table: Table) -> str:
+def _aligned(table: SummaryTable) -> str:
     """Padded rather than fitted to the terminal, so that no figure is ever cut short."""
     rows = [table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
