@@ -11,8 +11,8 @@ import pytest
 
 from nextbar.bars import Bars
 from nextbar.errors import NextbarError
+from nextbar.ingest.fetching.grouping import Watch
 from nextbar.ingest.fetching.health import FeedHealth
-from nextbar.ingest.fetching.registry import Watch
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply, SourceError
 from tests.support.collecting import Rig, feed

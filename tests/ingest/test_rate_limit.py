@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from nextbar.ingest.fetching.registry import Watch
+from nextbar.ingest.fetching.grouping import Watch
 from nextbar.settings import Settings
 from nextbar.sources import exchange as exchange_source
 from nextbar.sources.catalogue import sources_of

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nextbar.ingest.fetching.registry import Watch
+from nextbar.ingest.fetching.grouping import Watch
 from nextbar.ingest.fetching.subscription import fetch_history
 from nextbar.markets import Market
 from nextbar.sources.yahoo import YahooSource

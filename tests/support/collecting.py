@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from nextbar.bars import Bars, Feed
 from nextbar.ingest.fetching.collector import Collector
-from nextbar.ingest.fetching.registry import Watch
+from nextbar.ingest.fetching.grouping import Watch
 from nextbar.timeframes import Timeframe
 from tests.support.clock import at
 

@@ -9,7 +9,7 @@ from typing import Any
 from nextbar.bars import Feed
 from nextbar.errors import NextbarError
 from nextbar.ingest.fetching.collector import Collector
-from nextbar.ingest.fetching.registry import Watch
+from nextbar.ingest.fetching.grouping import Watch
 from nextbar.live.jobs import Jobs
 from nextbar.live.registry import Registry
 from nextbar.live.watchlist import Watchlist, watchlist_of

@@ -66,7 +66,7 @@ class SourceState:
     def note_queued(self, subscription: Subscription, seconds: float, now: int) -> None:
         """Records a wait for the rate limit, and warns once an hour of those that are too long."""
         subscription.queued_seconds = seconds
-        finest = min((c.feed.timeframe for c in subscription.cursors), key=attrgetter("seconds"))
+        finest = min((p.feed.timeframe for p in subscription.positions), key=attrgetter("seconds"))
         if (note := rate_limit_note(subscription, finest)) and now - self._warned_at >= HOUR:
             self._warned_at = now
             log.warning("%s: %s", subscription, note)

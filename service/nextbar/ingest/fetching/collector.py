@@ -11,8 +11,8 @@ from nextbar.bars import Feed
 from nextbar.clock import Clock
 from nextbar.errors import NextbarError
 from nextbar.ingest.fetching.backoff import SourceState
+from nextbar.ingest.fetching.grouping import Subscriptions, Watch
 from nextbar.ingest.fetching.health import FeedHealth, SourceStats, health_of
-from nextbar.ingest.fetching.registry import SubscriptionRegistry, Watch
 from nextbar.ingest.fetching.subscription import Subscription
 from nextbar.ingest.fetching.writer import BarStore, BatchWriter, PendingWrite
 from nextbar.ingest.update import BarUpdate
@@ -65,7 +65,7 @@ class Collector:
         self._deadline_seconds = deadline_seconds
         self._states = {name: SourceState(name, source) for name, source in sources.items()}
         self._sources = sources
-        self._registry = SubscriptionRegistry(sources)
+        self._subscriptions = Subscriptions(sources)
         self._writer = BatchWriter(store, hold_seconds)
         self._lock = threading.Condition()
         self._jobs: set[Job] = set()
@@ -76,14 +76,14 @@ class Collector:
 
     def check(self, watches: Sequence[Watch]) -> None:
         """Raises whatever `follow` would, and changes nothing."""
-        SubscriptionRegistry(self._sources).follow(watches)
+        Subscriptions(self._sources).follow(watches)
 
     def follow(self, watches: Sequence[Watch]) -> None:
         """Replaces the watchlist. Inputs are fetched and stored as feeds; pushed feeds not."""
         with self._lock:
-            self._registry.follow(watches)
+            self._subscriptions.follow(watches)
             # A source may have been made just now.
-            for name in {feed.source for feed in self._registry.by_feed} - self._states.keys():
+            for name in {feed.source for feed in self._subscriptions.by_feed} - self._states.keys():
                 self._states[name] = SourceState(name, self._sources[name])
             self._writer.inputs = {watch.feed: watch.inputs for watch in watches}
             self._inputs = {feed for watch in watches for feed in watch.inputs}
@@ -113,14 +113,14 @@ class Collector:
 
     def health(self, feed: Feed) -> FeedHealth:
         with self._lock:
-            if feed not in self._registry.by_feed:
+            if feed not in self._subscriptions.by_feed:
                 return _NOT_FETCHED
-            subscription, cursor = self._registry.by_feed[feed]
+            subscription, position = self._subscriptions.by_feed[feed]
             now = self._clock()
             error = subscription.error or (
                 self._states[feed.source].throttle if subscription.due <= now else None
             )
-        return health_of(subscription, cursor, error, int(now))
+        return health_of(subscription, position, error, int(now))
 
     def stats(self) -> Mapping[str, SourceStats]:
         with self._lock:
@@ -141,13 +141,17 @@ class Collector:
 
     def _earliest(self) -> float:
         return min(
-            (self._due(subscription) for subscription in self._registry if not subscription.busy),
+            (
+                self._due(subscription)
+                for subscription in self._subscriptions
+                if not subscription.busy
+            ),
             default=math.inf,
         )
 
     def _rewind(self, now: float) -> None:
         """Plans made before the clock jumped back lie too far ahead, so all is fetched anew."""
-        for subscription in self._registry:
+        for subscription in self._subscriptions:
             subscription.due = min(subscription.due, now)
         for state in self._states.values():
             state.resume_at = min(state.resume_at, math.floor(now))
@@ -175,7 +179,7 @@ class Collector:
     def _dispatch(self, now: float) -> None:
         due = [
             subscription
-            for subscription in self._registry
+            for subscription in self._subscriptions
             if not subscription.busy and self._due(subscription) <= now
         ]
         due.sort(key=lambda subscription: (subscription.failures, not self._is_input(subscription)))
@@ -185,7 +189,7 @@ class Collector:
         jobs = []
         for subscription in due:
             state = self._states[subscription.source]
-            feeds = [cursor.feed for cursor in subscription.cursors]
+            feeds = [position.feed for position in subscription.positions]
             job = Job(subscription, state, feeds, state.spent_seconds)
             probing = job.state.throttle is not None and job.state in occupied
             if not probing and unsettled.isdisjoint(job.feeds):
@@ -199,7 +203,7 @@ class Collector:
         self._next_check = self._earliest()
 
     def _is_input(self, subscription: Subscription) -> bool:
-        return any(cursor.feed in self._inputs for cursor in subscription.cursors)
+        return any(position.feed in self._inputs for position in subscription.positions)
 
     def _run(self, job: Job, *, history: bool = False) -> None:
         subscription = job.subscription
@@ -246,7 +250,7 @@ class Collector:
 
     def _is_wanted(self, job: Job) -> bool:
         with self._lock:
-            return job.subscription in self._registry and not self._closed
+            return job.subscription in self._subscriptions and not self._closed
 
     def _write(self, job: Job, updates: list[BarUpdate]) -> None:
         if not self._is_wanted(job):
@@ -290,7 +294,7 @@ class Collector:
             job.subscription.busy = False
             due = -math.inf if job.subscription.unreached else job.subscription.due
             self._next_check = min(self._next_check, due)
-            self._registry.regroup(job.subscription)
+            self._subscriptions.regroup(job.subscription)
             self._writer.release(job.feeds)
             if not self._jobs:
                 self._lock.notify_all()

@@ -8,7 +8,7 @@ import numpy as np
 from nextbar.bars import Bars
 from nextbar.clock import iso
 from nextbar.ingest.closing import PATIENCE_SECONDS
-from nextbar.ingest.fetching.cursor import GRACE_SECONDS, STALE_SECONDS, Cursor
+from nextbar.ingest.fetching.position import GRACE_SECONDS, STALE_SECONDS, FeedPosition
 from nextbar.ingest.fetching.subscription import Subscription
 from nextbar.markets import Market
 from nextbar.markets.expectation import certain_days, has_stopped
@@ -41,19 +41,19 @@ class SourceStats:
 
 
 def health_of(
-    subscription: Subscription, cursor: Cursor, error: str | None, now: int
+    subscription: Subscription, position: FeedPosition, error: str | None, now: int
 ) -> FeedHealth:
-    market, delay, known = subscription.market, subscription.delay, cursor.known
+    market, delay, known = subscription.market, subscription.delay, position.known
     seconds = delay.seconds if delay.known else None
     if market is None or not len(known):
         return FeedHealth(error, delay_seconds=seconds)
-    overdue = now - delay.ready(market, cursor.awaited_close(market))
-    behind = overdue > PATIENCE_SECONDS and _is_behind(subscription, cursor, market, now)
+    overdue = now - delay.ready(market, position.awaited_close(market))
+    behind = overdue > PATIENCE_SECONDS and _is_behind(subscription, position, market, now)
     notes = [
-        *_delay_notes(delay.seconds, cursor.feed.timeframe),
-        *_gap_notes(cursor, known, certain_days(market)),
+        *_delay_notes(delay.seconds, position.feed.timeframe),
+        *_gap_notes(position, known, certain_days(market)),
     ]
-    if limited := rate_limit_note(subscription, cursor.feed.timeframe):
+    if limited := rate_limit_note(subscription, position.feed.timeframe):
         notes.append(limited)
     if overdue > STALE_SECONDS:
         notes.append(f"Stale: there has been no bar since {iso(known.time[-1])}.")
@@ -74,15 +74,17 @@ def rate_limit_note(subscription: Subscription, timeframe: Timeframe) -> str | N
     )
 
 
-def _is_behind(subscription: Subscription, cursor: Cursor, market: Market, now: int) -> bool:
+def _is_behind(
+    subscription: Subscription, position: FeedPosition, market: Market, now: int
+) -> bool:
     """Whether an overdue bar is missing though the market trades, and not for a closed day."""
-    delay, timeframe = subscription.delay, cursor.feed.timeframe
+    delay, timeframe = subscription.delay, position.feed.timeframe
     if market.calendar is None:
         complete = int(now - max(delay.waits) - PATIENCE_SECONDS)
-        return not subscription.whole and has_stopped(market, cursor.labels, timeframe, complete)
-    if not cursor.has_bar_on_day_of(now, market):
+        return not subscription.whole and has_stopped(market, position.labels, timeframe, complete)
+    if not position.has_bar_on_day_of(now, market):
         market = certain_days(market)
-    overdue = now - delay.ready(market, cursor.awaited_close(market))
+    overdue = now - delay.ready(market, position.awaited_close(market))
     return overdue > PATIENCE_SECONDS and market.trades_at(now)
 
 
@@ -98,14 +100,14 @@ def _delay_notes(seconds: float, timeframe: Timeframe) -> Iterator[str]:
     )
 
 
-def _gap_notes(cursor: Cursor, known: Bars, market: Market) -> Iterator[str]:
-    if cursor.lost is not None:
+def _gap_notes(position: FeedPosition, known: Bars, market: Market) -> Iterator[str]:
+    if position.lost is not None:
         yield "The bars between {} and {} are beyond the source's reach.".format(
-            *map(iso, cursor.lost)
+            *map(iso, position.lost)
         )
     if market.calendar is None:
         return
-    timeframe = cursor.feed.timeframe
+    timeframe = position.feed.timeframe
     expected = market.next_bars(known.time[:-1], timeframe)[0]
     gaps = np.flatnonzero(expected < market.open_times(known.time[1:], timeframe))
     if len(gaps):

@@ -10,7 +10,7 @@ from nextbar.bars import VOLUME, Bars, Feed
 from nextbar.ingest.check import sound_bars
 from nextbar.ingest.cleaning import cleaned
 from nextbar.ingest.closing import FeedDelay, closed_bars, resampled
-from nextbar.ingest.fetching.cursor import KEPT_BARS, Cursor
+from nextbar.ingest.fetching.position import KEPT_BARS, FeedPosition
 from nextbar.ingest.fetching.writer import BarStore
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
@@ -29,7 +29,7 @@ class NoBars(SourceError):  # noqa: N818
 
 
 class Subscription:
-    """A symbol and timeframe that a source is asked for, with a cursor for each feed it serves.
+    """A symbol and timeframe that a source is asked for, with a position for each feed it serves.
 
     While `busy`, only the job at work on it may change it.
     """
@@ -39,8 +39,10 @@ class Subscription:
     ) -> None:
         self.source, self.symbol, self.timeframe = source, symbol, timeframe
         self.override = override
-        self.cursors: list[Cursor] = []
-        self.unreached: list[Cursor] = []  # cursors that these finer bars do not reach back to
+        self.positions: list[FeedPosition] = []
+        self.unreached: list[
+            FeedPosition
+        ] = []  # positions that these finer bars do not reach back to
         self.market: Market | None = None
         self.delay = FeedDelay()
         self.sampled = False  # whether to keep bars to compare with the symbol's other timeframes
@@ -71,19 +73,19 @@ class Subscription:
         """Reads what is stored, the first time. True if that leaves nothing to fetch yet."""
         if self._loaded:
             return False
-        for cursor in self.cursors:
-            cursor.known = store.bars(cursor.feed, last=KEPT_BARS)
-            cursor.market = store.market(cursor.feed)
-            if cursor.market and not cursor.market.calendar:
-                count = LEARNED_SECONDS // cursor.feed.timeframe.seconds + 1
-                cursor.labels = recent(store.bars(cursor.feed, last=count).time.copy())
-            self.market = self._overridden(cursor.market) if cursor.market else self.market
+        for position in self.positions:
+            position.known = store.bars(position.feed, last=KEPT_BARS)
+            position.market = store.market(position.feed)
+            if position.market and not position.market.calendar:
+                count = LEARNED_SECONDS // position.feed.timeframe.seconds + 1
+                position.labels = recent(store.bars(position.feed, last=count).time.copy())
+            self.market = self._overridden(position.market) if position.market else self.market
         self._loaded = True
         return self.market is not None and all(
-            not cursor.wants_history
-            and cursor.market == self.market
-            and cursor.last_close(self.market) <= now < cursor.awaited_close(self.market)
-            for cursor in self.cursors
+            not position.wants_history
+            and position.market == self.market
+            and position.last_close(self.market) <= now < position.awaited_close(self.market)
+            for position in self.positions
         )
 
     def forget(self) -> None:
@@ -91,7 +93,7 @@ class Subscription:
         self._loaded, self._history = False, None
 
     def start(self) -> int | None:
-        starts = [cursor.start(self.timeframe) for cursor in self.cursors]
+        starts = [position.start(self.timeframe) for position in self.positions]
         return None if None in starts else min(start for start in starts if start is not None)
 
     def updates_from(self, reply: Reply, now: int, read: Callable[[Feed], Bars]) -> list[BarUpdate]:
@@ -102,7 +104,7 @@ class Subscription:
         if reply.whole and not rewritten and (first := self.start()) is not None:
             # A day's first bars may open on its eve.
             reply = replace(reply, bars=reply.bars.between(first - DAY, None))
-        known = max((cursor.known for cursor in self.cursors), key=len)
+        known = max((position.known for position in self.positions), key=len)
         bars = sound_bars(cleaned(reply, given, known), given)
         reply = replace(reply, market=self._overridden(reply.market))
         self.market = market = reply.market.fitted(bars.time, given)
@@ -113,15 +115,15 @@ class Subscription:
                 "Check the symbol: it may no longer be quoted there."
             )
         updates = []
-        for cursor in self.cursors:
-            closed = closed_bars(bars, given, cursor.feed.timeframe, market, self.delay, now)
-            if cursor.out_of_reach(closed.bars):
-                if cursor.native is not self.timeframe:
-                    self.unreached.append(cursor)
+        for position in self.positions:
+            closed = closed_bars(bars, given, position.feed.timeframe, market, self.delay, now)
+            if position.out_of_reach(closed.bars):
+                if position.native is not self.timeframe:
+                    self.unreached.append(position)
                     continue
-                cursor.note_loss(closed.bars, market)
-            start = None if rewritten else cursor.start(self.timeframe)
-            if update := cursor.new_update(closed, reply, start, read):
+                position.note_loss(closed.bars, market)
+            start = None if rewritten else position.start(self.timeframe)
+            if update := position.new_update(closed, reply, start, read):
                 updates.append(update)
         if self.sampled and given is self.timeframe:
             latest = closed_bars(bars[-SAMPLE_BARS:], given, given, market, self.delay, now).bars
@@ -130,17 +132,19 @@ class Subscription:
         return updates
 
     def record(self, updates: list[BarUpdate]) -> None:
-        cursors = {cursor.feed: cursor for cursor in self.cursors}
+        positions = {position.feed: position for position in self.positions}
         for update in updates:
-            cursors[update.feed].record(update)
+            positions[update.feed].record(update)
         self._history = self._received
 
     def next_fetch(self, poll_seconds: float | None) -> float:
         assert self.market is not None
         market, now = self.market, self.asked_at
         if poll_seconds is None:
-            return min(cursor.due(market, self.delay, now) for cursor in self.cursors)
-        closes = [cursor.awaited_close(market) for cursor in self.cursors if len(cursor.known)]
+            return min(position.due(market, self.delay, now) for position in self.positions)
+        closes = [
+            position.awaited_close(market) for position in self.positions if len(position.known)
+        ]
         ready = [self.delay.ready(market, close) for close in closes]
         return min([now + poll_seconds, *(instant for instant in ready if instant > now)])
 
@@ -150,7 +154,7 @@ class Subscription:
             self.market is None
             or (self.market, self.override) != (coarse.market, coarse.override)
             or coarse.timeframe.seconds % self.timeframe.seconds
-            or any(cursor.wants_history for cursor in coarse.cursors)
+            or any(position.wants_history for position in coarse.positions)
             or not len(self._sample)
         ):
             return False
@@ -202,7 +206,7 @@ def fetch_history(
     """The closed bars that a collector would first store. `market` is as in `Watch`."""
     native = native_timeframe(source, timeframe)
     subscription = Subscription("", symbol, native, market)
-    subscription.cursors.append(Cursor(Feed("", symbol, timeframe), native))
+    subscription.positions.append(FeedPosition(Feed("", symbol, timeframe), native))
     updates = subscription.updates_from(
         source.fetch(symbol, native, None, now), now, lambda feed: Bars.empty()
     )

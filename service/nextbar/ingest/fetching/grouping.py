@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nextbar.bars import Feed
 from nextbar.errors import NextbarError
-from nextbar.ingest.fetching.cursor import Cursor
+from nextbar.ingest.fetching.position import FeedPosition
 from nextbar.ingest.fetching.subscription import Subscription
 from nextbar.markets import Market
 from nextbar.sources.protocol import Source, native_timeframe, poll_seconds_of
@@ -30,26 +30,24 @@ class Watch:
     market: Market | None = None
 
 
-class SubscriptionRegistry:
+class Subscriptions:
     """The subscriptions of a watchlist. Not thread-safe: the collector's lock guards it."""
 
     def __init__(self, sources: Mapping[str, Source]) -> None:
-        self.by_feed: dict[Feed, tuple[Subscription, Cursor]] = {}
+        self.by_feed: dict[Feed, tuple[Subscription, FeedPosition]] = {}
         self._sources = sources
         self._wanted: dict[SourceSymbol, Wanted] = {}
-        self._subscriptions: dict[SourceSymbol, list[Subscription]] = {}
+        self._by_symbol: dict[SourceSymbol, list[Subscription]] = {}
 
     def __iter__(self) -> Iterator[Subscription]:
         return (
             subscription
-            for subscriptions in self._subscriptions.values()
+            for subscriptions in self._by_symbol.values()
             for subscription in subscriptions
         )
 
     def __contains__(self, subscription: Subscription) -> bool:
-        return subscription in self._subscriptions.get(
-            (subscription.source, subscription.symbol), ()
-        )
+        return subscription in self._by_symbol.get((subscription.source, subscription.symbol), ())
 
     def follow(self, watches: Sequence[Watch]) -> None:
         """Unchanged symbols keep their subscriptions. A refused list changes nothing."""
@@ -59,8 +57,8 @@ class SubscriptionRegistry:
         for feed, override in overrides.items():
             if feed.source != PUSH:
                 wanted[feed.source, feed.symbol][feed] = override
-        self._subscriptions = {
-            key: self._subscriptions[key] if self._wanted.get(key) == feeds else self._new(feeds)
+        self._by_symbol = {
+            key: self._by_symbol[key] if self._wanted.get(key) == feeds else self._new(feeds)
             for key, feeds in wanted.items()
         }
         self._wanted = dict(wanted)
@@ -72,13 +70,15 @@ class SubscriptionRegistry:
         """Moves feeds onto a finer subscription where that saves requests, or back off it."""
         if subscription not in self:
             return
-        subscriptions = self._subscriptions[subscription.source, subscription.symbol]
+        subscriptions = self._by_symbol[subscription.source, subscription.symbol]
         if subscription.unreached:
-            subscription.cursors = [
-                cursor for cursor in subscription.cursors if cursor not in subscription.unreached
+            subscription.positions = [
+                position
+                for position in subscription.positions
+                if position not in subscription.unreached
             ]
             for own in self._new(
-                {cursor.feed: subscription.override for cursor in subscription.unreached}
+                {position.feed: subscription.override for position in subscription.unreached}
             ):
                 own.sampled = True
                 subscriptions.append(own)
@@ -91,7 +91,7 @@ class SubscriptionRegistry:
         for rank, coarse in enumerate(idle):
             finer = (other for other in idle[:rank] if other in subscriptions)
             if fine := next((other for other in finer if other.can_build(coarse)), None):
-                fine.cursors = fine.cursors + coarse.cursors
+                fine.positions = fine.positions + coarse.positions
                 fine.due = min(fine.due, coarse.due)
                 subscriptions.remove(coarse)
                 self._index(fine)
@@ -107,8 +107,8 @@ class SubscriptionRegistry:
                 ) from None
             native = native_timeframe(source, feed.timeframe)
             subscription = Subscription(feed.source, feed.symbol, native, override)
-            subscriptions.setdefault((native, override), subscription).cursors.append(
-                Cursor(feed, native)
+            subscriptions.setdefault((native, override), subscription).positions.append(
+                FeedPosition(feed, native)
             )
         # Daily bars hold auctions and trades that intraday ones lack, so are never built live.
         intraday = [
@@ -122,5 +122,5 @@ class SubscriptionRegistry:
 
     def _index(self, subscription: Subscription) -> None:
         self.by_feed.update(
-            (cursor.feed, (subscription, cursor)) for cursor in subscription.cursors
+            (position.feed, (subscription, position)) for position in subscription.positions
         )

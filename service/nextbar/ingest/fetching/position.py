@@ -40,7 +40,7 @@ FILE_REMEDY = (
 SOURCE_REMEDY = "Nothing was stored. Check the source, or follow it under a new `symbol`."
 
 
-class Cursor:
+class FeedPosition:
     """A feed's position in its source: its newest stored bars, and any gap after them.
 
     `native` is the timeframe that the source is asked for, unless a finer one is at hand.
