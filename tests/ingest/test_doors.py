@@ -12,7 +12,7 @@ from nextbar.clock import iso
 from nextbar.errors import NextbarError
 from nextbar.files import read_bars
 from nextbar.ingest.fetching.subscription import fetch_history
-from nextbar.ingest.sanity import first_sound
+from nextbar.ingest.sanity import stale_runs
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.status import condition
 from nextbar.markets import Market
@@ -193,7 +193,7 @@ def test_stale_closes_are_refused_by_every_door(served, tmp_path, clock):
 def test_an_open_copied_from_the_close_is_not_a_stale_close():
     values = DAYS.values * [1, 1.003, 0.997, 1, 1]
     values[:, OPEN] = values[:, CLOSE]
-    assert first_sound(Bars(DAYS.time, values), Timeframe.D1) == 0
+    assert stale_runs(Bars(DAYS.time, values), Timeframe.D1) == []
 
 
 def file_series(path, timeframe="1h", symbol="X", **more):

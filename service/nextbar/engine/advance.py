@@ -143,7 +143,7 @@ def _relearned(
 ) -> State:
     """The state as if the series had always had that market. Its record stays."""
     old, fresh = state.cursor, State.new(state.series, state.cursor.live_from)
-    fresh.cursor.inferred_market, fresh.cursor.first_bar = market, old.first_bar
+    fresh.cursor.inferred_market, fresh.cursor.left_out = market, old.left_out
     bars = fresh.view(reader).bars(state.series.feed, end=old.bar_time)
     fresh = _advance(fresh, bars, reader, start_training).state
     kept = {name: vars(old)[name] for name in ("markets", "first_row", "expires_at", "revisions")}

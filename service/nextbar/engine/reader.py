@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from nextbar.bars import Bars, Feed
+from nextbar.ingest.sanity import stale_runs
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
+from nextbar.timeframes import Timeframe
 
 
 class BarReader(Protocol):
@@ -22,6 +24,15 @@ class BarReader(Protocol):
     ) -> Bars: ...
 
     def market(self, feed: Feed) -> Market | None: ...
+
+
+def stale_spans(
+    bars: Bars, timeframe: Timeframe, through: int | None
+) -> tuple[tuple[int, int], ...]:
+    """The spans of stale closes in a series' bars. Those up to `through` are known to be stale."""
+    known = bars.between(None, through) if through is not None else bars[:0]
+    runs = [known, *(bars[run] for run in stale_runs(bars, timeframe))]
+    return tuple((int(run.time[0]), int(run.time[-1])) for run in runs if len(run))
 
 
 def market_in(reader: BarReader, feed: Feed) -> Market:
@@ -59,11 +70,11 @@ class PendingBars:
 
 @dataclass(frozen=True)
 class SeriesBars:
-    """A reader in which one feed starts at `first_bar` and has the market that its bars showed."""
+    """A reader in which one feed lacks the spans `left_out`, and has its inferred market."""
 
     reader: BarReader
     feed: Feed
-    first_bar: int | None
+    left_out: tuple[tuple[int, int], ...]
     inferred_market: Market | None
 
     def bars(
@@ -74,8 +85,12 @@ class SeriesBars:
         end: int | None = None,
         last: int | None = None,
     ) -> Bars:
-        bars = self.reader.bars(feed, start=start, end=end, last=last)
-        return bars.between(self.first_bar, None) if self.first_bar and feed == self.feed else bars
+        if feed != self.feed or not self.left_out:
+            return self.reader.bars(feed, start=start, end=end, last=last)
+        bars = self.reader.bars(feed, start=start, end=end)
+        for span in self.left_out:
+            bars = bars.without(*span)
+        return bars.between(None, None, last)
 
     def market(self, feed: Feed) -> Market | None:
         return (feed == self.feed and self.inferred_market) or self.reader.market(feed)

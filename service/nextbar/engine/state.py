@@ -77,7 +77,7 @@ class Cursor:
     format: int = FORMAT
     markets: tuple[Market | None, ...] = ()  # as stored for the series and its inputs, back then
     inferred_market: Market | None = None
-    first_bar: int | None = None  # earlier ones are unsound
+    left_out: tuple[tuple[int, int], ...] = ()  # the first and last bar of each stale run
     first_row: int | None = None  # earlier ones were pruned, and are not made again
     bars: int = 0
     bar_time: int | None = None
@@ -147,7 +147,7 @@ class State:
     def view(self, reader: BarReader) -> BarReader:
         """The bars as this state learns from them."""
         cursor = self.cursor
-        return SeriesBars(reader, self.series.feed, cursor.first_bar, cursor.inferred_market)
+        return SeriesBars(reader, self.series.feed, cursor.left_out, cursor.inferred_market)
 
     def copy(self) -> "State":
         return State(

@@ -7,7 +7,7 @@ import numpy as np
 from nextbar.bars import Float64s
 from nextbar.files.stamps import Stamps, checked_zone
 from nextbar.files.table import FileError, Integers, Table, commonest, counted, first, time_text
-from nextbar.ingest.labels import week_labels
+from nextbar.ingest.grid import week_labels
 from nextbar.markets import Market
 from nextbar.markets.zones import to_instants, to_local
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Float64s, PriceAdjustment, widened
-from nextbar.ingest.labels import week_labels
+from nextbar.ingest.grid import week_labels
 from nextbar.ingest.sanity import outside_range, priced
 from nextbar.sources.protocol import Reply, SourceError, Split
 from nextbar.timeframes import Timeframe

@@ -13,6 +13,8 @@ MAX_WIDENING = 0.05
 # Closes are stale where so many bars of a window look so. Of sound bars, about one in ten does.
 STALE_WINDOW, STALE_COUNT = 30, 21
 STALE_LEAD = 5  # how many more of the window's ranges hold the next open than the last close
+# The log-likelihood ratio of a bar that looks stale, log(0.7 / 0.1), in those of one that does not.
+STALE_WEIGHT = 2
 
 
 class BarError(NextbarError):
@@ -90,8 +92,8 @@ def closes_at_open(bars: Bars) -> NDArray[np.bool_]:
 
 
 def check_closes(bars: Bars, timeframe: Timeframe) -> None:
-    if end := first_sound(bars, timeframe):
-        raise stale_error(bars, end - 1)
+    if runs := stale_runs(bars, timeframe):
+        raise stale_error(bars, runs[-1].stop - 1)
 
 
 def stale_error(bars: Bars, row: int) -> BarError:
@@ -104,20 +106,28 @@ def stale_error(bars: Bars, row: int) -> BarError:
     )
 
 
-def first_sound(bars: Bars, timeframe: Timeframe) -> int:
-    """The index just after the last run of bars whose close is really their first price, or 0.
+def sound_rows(bars: Bars, timeframe: Timeframe) -> NDArray[np.bool_]:
+    """The bars that are in no run of stale closes."""
+    sound = np.ones(len(bars), np.bool_)
+    for run in stale_runs(bars, timeframe):
+        sound[run] = False
+    return sound
+
+
+def stale_runs(bars: Bars, timeframe: Timeframe) -> list[slice]:
+    """The rows of each run of bars whose close is really their first price, oldest first.
 
     Such a bar closes where it opened, and the next opens elsewhere within its range, at the true
     close. So its high and low give away the next close-to-close return. A bar whose open is a
     copy of its true close differs: its range holds the close before it, rather than the one after.
     """
     if timeframe.intraday or len(bars) <= STALE_COUNT:
-        return 0
+        return []
     opens, high, low, close = (bars.values[:, column] for column in (OPEN, HIGH, LOW, CLOSE))
     body, margin = np.abs(close - opens), (high - low) / 10
     bodiless = closes_at_open(bars)
     if np.count_nonzero(bodiless) < STALE_COUNT:
-        return 0
+        return []
     holds_next = (opens[1:] < (high + margin)[:-1]) & (opens[1:] > (low - margin)[:-1])
     holds_last = (close[:-1] < (high + margin)[1:]) & (close[:-1] > (low - margin)[1:])
     stale = bodiless[:-1] & holds_next & (np.abs(opens[1:] - close[:-1]) > body[:-1])
@@ -127,6 +137,16 @@ def first_sound(bars: Bars, timeframe: Timeframe) -> int:
     )
     ends = np.flatnonzero(stale & (counts >= STALE_COUNT) & (nexts >= lasts + STALE_LEAD))
     if not len(ends):
-        return 0
-    end = int(ends[-1]) + 1
-    return end + int(np.append(bodiless[end:], False).argmin())
+        return []
+    runs: list[slice] = []
+    for found in np.split(ends, np.flatnonzero(np.diff(ends) > STALE_WINDOW) + 1):
+        # A run shows only after 21 bars. It began where the evidence, summed backwards, peaks.
+        floor = min(runs[-1].stop, found[0]) if runs else 0
+        evidence = np.where(bodiless[floor : found[0] + 1], STALE_WEIGHT, -1)
+        start = floor + int(evidence[::-1].cumsum()[::-1].argmax())
+        stop = int(found[-1]) + 1
+        stop += int(np.append(bodiless[stop:], False).argmin())
+        if runs and start - floor < STALE_WINDOW:  # too few bars lie between to show as sound
+            start = runs.pop().start
+        runs.append(slice(int(start), stop))
+    return runs

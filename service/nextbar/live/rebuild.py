@@ -9,11 +9,10 @@ from operator import attrgetter
 
 from nextbar.bars import Bars
 from nextbar.engine import BarReader, Series, State, Step, Training, advance
-from nextbar.engine.reader import market_in
+from nextbar.engine.reader import market_in, stale_spans
 from nextbar.engine.retraining import Started
 from nextbar.engine.schedule import nightly_members
 from nextbar.engine.scoring import retested
-from nextbar.ingest.sanity import first_sound
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.registry import Registry
 from nextbar.live.series import EVERY_BAR, LiveSeries
@@ -68,10 +67,9 @@ class Rebuild:
             state.cursor.markets, state.cursor.revisions = live.markets(self.store), live.revisions
             end = self._served() or live.newest_bar
             self.trainer.forget(live.feed)
-        bars = self.store.bars(live.feed)
-        unsound = bars.time[: first_sound(bars, live.feed.timeframe)][-1:].tolist()
-        if unsound := [*unsound, *filter(None, [live.revisions.unsound_through])]:
-            state.cursor.first_bar = max(unsound) + 1
+        state.cursor.left_out = stale_spans(
+            self.store.bars(live.feed), live.feed.timeframe, live.revisions.unsound_through
+        )
         times = partial(self.store.forecast_times, live.feed, None, end, UNBOUNDED)
         counts = Counter({horizon: len(times(horizon)) for horizon in series.config.horizons})
         if old and counts[1] and old.record.has_pruned(counts[1]):
@@ -96,8 +94,8 @@ class Rebuild:
         live, state = self.live, self.live.state
         assert state is not None
         cursor = state.cursor
-        bars = self.store.bars(live.feed, end=cursor.bar_time)
-        rows = self._issued(cursor.first_bar, cursor.bar_time, [1])
+        bars = state.view(self.store).bars(live.feed, end=cursor.bar_time)
+        rows = self._issued(state, None, cursor.bar_time, [1])
         state = retested(state, live.configured.config.cost, bars, rows)
         with self._current():
             live.rebuild_tonight()  # rows from before an earlier rebuild are not this state's own
@@ -112,12 +110,11 @@ class Rebuild:
             newest = self.store.bars(live.feed, end=end, last=1).time
             cursor.bar_time = int(newest[0]) if len(newest) else cursor.bar_time
             return Step.empty(state)
-        start = max(start or EVERY_BAR, cursor.first_bar or EVERY_BAR)
         promotions: list[Promotion] = []
         for stop in reversed(range(len(bars), 0, -CHUNK_BARS)):
             chunk = bars[max(0, stop - CHUNK_BARS) : stop]
             last = int(chunk.time[-1])
-            issued = self._issued(start, last, state.series.config.horizons)
+            issued = self._issued(state, start, last, state.series.config.horizons)
             clock = self.clock if last == live.newest_bar else None
             step = advance(state, chunk, self.store, self._training, clock, issued)
             news = self._news(step) if stop == len(bars) else []
@@ -149,7 +146,7 @@ class Rebuild:
         return Started(training, challenger)
 
     def _issued(
-        self, start: int | None, end: int | None, horizons: Sequence[int]
+        self, state: State, start: int | None, end: int | None, horizons: Sequence[int]
     ) -> list[Forecast]:
         rows: list[Forecast] = []
         for horizon in horizons:
@@ -159,6 +156,8 @@ class Rebuild:
             rows += (page := read(start))
             while len(page) == PAGE_ROWS:
                 rows += (page := read(rows[-1].bar_time + 1))
+        for first, last in state.cursor.left_out:
+            rows = [row for row in rows if not first <= row.bar_time <= last]
         return sorted(rows, key=attrgetter("bar_time"))
 
     def _batch(self, forecasts: Sequence[Forecast], step: Step | None = None) -> WriteBatch:

@@ -13,9 +13,9 @@ from prometheus_client import generate_latest
 
 from nextbar.bars import Bars, Feed
 from nextbar.clock import Clock
-from nextbar.ingest.check import batch_update
 from nextbar.ingest.closing import PATIENCE_SECONDS
 from nextbar.ingest.fetching.collector import Collector
+from nextbar.ingest.gate import batch_update
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.cache import CachedForecast
 from nextbar.live.jobs import Jobs

@@ -197,9 +197,9 @@ def _notes(live: LiveSeries, market: Market | None) -> Iterator[str]:
     if market and cursor.markets[:1] == (Market(),) and (market.calendar or market.zone != "UTC"):
         hours = f"{market.calendar} in {market.zone}" if market.calendar else market.zone
         yield f"Its hours were recognised from its bars as those of {hours}."
-    if cursor.first_bar is not None:
+    for first, last in cursor.left_out:
         yield (
-            f"Up to {iso(cursor.first_bar - 1)}, the bars' closes are really a day's first price."
+            f"From {iso(first)} to {iso(last)}, the bars' closes are really a day's first price."
             " Those bars are neither learned from nor counted in the record."
         )
 

@@ -15,7 +15,7 @@ import requests
 
 from nextbar.bars import Bars
 from nextbar.errors import NextbarError
-from nextbar.ingest.labels import FRIDAY, weekdays
+from nextbar.ingest.grid import FRIDAY, weekdays
 from nextbar.markets import Market
 from nextbar.markets.calendars import ALWAYS
 from nextbar.sources.protocol import (

@@ -9,10 +9,10 @@ import numpy as np
 
 from nextbar.bars import Bars, Feed
 from nextbar.clock import iso
-from nextbar.ingest.check import fetched_update, history_update
 from nextbar.ingest.closing import PATIENCE_SECONDS, Closed, FeedDelay
-from nextbar.ingest.revisions import ConflictError
-from nextbar.ingest.sanity import first_sound
+from nextbar.ingest.comparison import ConflictError
+from nextbar.ingest.gate import fetched_update, history_update
+from nextbar.ingest.sanity import stale_runs
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.markets.expectation import certain_days, recent, usual_hours
@@ -61,7 +61,7 @@ class FeedPosition:
         """After a split, so that old volumes and roundings become the source's too; and to
         replace as many bars with false closes as the source can.
         """
-        unsound = first_sound(self.known, self.feed.timeframe) > 0
+        unsound = bool(stale_runs(self.known, self.feed.timeframe))
         return self._restated or len(self.known) < KEPT_BARS or unsound
 
     def start(self, fetched: Timeframe) -> int | None:

@@ -7,11 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from nextbar.bars import VOLUME, Bars, Feed
-from nextbar.ingest.check import sound_bars
-from nextbar.ingest.cleaning import cleaned
 from nextbar.ingest.closing import FeedDelay, closed_bars, resampled
 from nextbar.ingest.fetching.position import KEPT_BARS, FeedPosition
 from nextbar.ingest.fetching.writer import BarStore
+from nextbar.ingest.gate import reply_bars
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.markets.expectation import LEARNED_SECONDS, recent
@@ -105,7 +104,7 @@ class Subscription:
             # A day's first bars may open on its eve.
             reply = replace(reply, bars=reply.bars.between(first - DAY, None))
         known = max((position.known for position in self.positions), key=len)
-        bars = sound_bars(cleaned(reply, given, known), given)
+        bars = reply_bars(reply, given, known)
         reply = replace(reply, market=self._overridden(reply.market))
         self.market = market = reply.market.fitted(bars.time, given)
         self.delay.note_reply(reply, now)

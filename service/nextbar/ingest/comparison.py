@@ -8,7 +8,7 @@ import numpy as np
 from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Float64s, PriceAdjustment
 from nextbar.clock import iso
 from nextbar.errors import NextbarError
-from nextbar.ingest.sanity import first_sound
+from nextbar.ingest.sanity import sound_rows
 from nextbar.markets import Market
 from nextbar.sources.protocol import Split
 from nextbar.timeframes import DAY, Timeframe
@@ -66,7 +66,7 @@ def check_agreement(stored: Bars, fresh: Bars, timeframe: Timeframe) -> None:
     if min(len(stored), len(fresh)) < SHIFTED_BARS:
         return
     _check_times(stored, fresh)
-    old, new = _shared(stored[first_sound(stored, timeframe) :], fresh)
+    old, new = _shared(stored[sound_rows(stored, timeframe)], fresh)
     if len(old) <= FEW_BARS:
         return
     ratios = _log_ratios(old, new)

@@ -1,7 +1,7 @@
 """From arriving bars to the update that stores them.
 
 A batch adds to the stored bars, a fetch restates the latest of them, and a whole history, such as
-a file's, stands for all in its span. The rules are those of `sanity`, `labels` and `revisions`.
+a file's, stands for all in its span. The rules are those of `sanity`, `labels` and `comparison`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from nextbar.bars import Bars, Feed, Float64s, Times, widened
-from nextbar.ingest import revisions, sanity
-from nextbar.ingest.labels import check_grid, session_dates, week_labels
+from nextbar.ingest import comparison, sanity
+from nextbar.ingest.cleaning import cleaned
+from nextbar.ingest.grid import check_grid, session_dates, week_labels
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.markets.calendars import FX
-from nextbar.sources.protocol import Split
+from nextbar.sources.protocol import Reply, Split
 from nextbar.timeframes import WEEK, Timeframe
 
 CONTEXT_BARS = 60  # the stored bars before a batch that it is judged with
@@ -62,19 +63,19 @@ def batch_update(
         stored = stored.without(*deleted)
     try:
         _check_closes(stored, bars, timeframe)
-        revisions.check_agreement(stored, bars, timeframe)
+        comparison.check_agreement(stored, bars, timeframe)
         check_grid(bars.time, stored.time, timeframe, market)
     except sanity.BarError as error:
         raise sanity.BarError(str(error), int(rows[error.row])) from None
-    return BarUpdate(feed, market, revisions.changed(stored, bars), deleted=deleted)
+    return BarUpdate(feed, market, comparison.changed(stored, bars), deleted=deleted)
 
 
 def fetched_update(
     feed: Feed, market: Market, bars: Bars, stored: Bars, splits: Sequence[Split] = ()
 ) -> BarUpdate:
     """The stored bars before those that were fetched are brought to the same basis."""
-    revisions.check_agreement(stored, bars, feed.timeframe)
-    if sanity.first_sound(stored, feed.timeframe):
+    comparison.check_agreement(stored, bars, feed.timeframe)
+    if sanity.stale_runs(stored, feed.timeframe):
         return _mirrored(feed, market, bars, stored, splits)
     return _restated(feed, market, bars, stored, splits)
 
@@ -82,34 +83,35 @@ def fetched_update(
 def history_update(feed: Feed, market: Market, bars: Bars, stored: Bars, parts: Bars) -> BarUpdate:
     """`bars` are a whole history, built from `parts`. Under new times, it replaces the old."""
     try:
-        revisions.check_agreement(stored, bars, feed.timeframe)
-        revisions.check_continuity(stored, bars, feed.timeframe, market)
-    except revisions.ConflictError:
-        if not revisions.is_built_from(stored, parts, feed.timeframe):
+        comparison.check_agreement(stored, bars, feed.timeframe)
+        comparison.check_continuity(stored, bars, feed.timeframe, market)
+    except comparison.ConflictError:
+        if not comparison.is_built_from(stored, parts, feed.timeframe):
             raise
-        newest = stored[-revisions.MATCHED_BARS :]
-        if len(revisions.changed(bars, newest)):
+        newest = stored[-comparison.MATCHED_BARS :]
+        if len(comparison.changed(bars, newest)):
             return BarUpdate(
                 feed, market, bars, deleted=(int(stored.time[0]), int(stored.time[-1]))
             )
     return _mirrored(feed, market, bars, stored, ())
 
 
-def sound_bars(bars: Bars, timeframe: Timeframe) -> Bars:
-    """A source's bars after any stale closes, which cannot be edited out as a file's can."""
-    start = sanity.first_sound(bars, timeframe)
-    if start and len(bars) - start < sanity.STALE_WINDOW:
-        raise sanity.stale_error(bars, start - 1)
-    return bars[start:]
+def reply_bars(reply: Reply, timeframe: Timeframe, known: Bars) -> Bars:
+    """A source's bars without any stale closes, which cannot be edited out as a file's can."""
+    bars = cleaned(reply, timeframe, known)
+    runs = sanity.stale_runs(bars, timeframe)
+    if runs and len(bars) - runs[-1].stop < sanity.STALE_WINDOW:
+        raise sanity.stale_error(bars, runs[-1].stop - 1)
+    return bars[sanity.sound_rows(bars, timeframe)]
 
 
 def _restated(
     feed: Feed, market: Market, bars: Bars, stored: Bars, splits: Sequence[Split]
 ) -> BarUpdate:
-    changed = revisions.changed(stored, bars)
-    adjustment = revisions.restatement(stored, bars, splits) if len(changed) else None
+    changed = comparison.changed(stored, bars)
+    adjustment = comparison.restatement(stored, bars, splits) if len(changed) else None
     if adjustment is not None:
-        changed = revisions.changed(stored.adjusted(adjustment), bars)
+        changed = comparison.changed(stored.adjusted(adjustment), bars)
     return BarUpdate(feed, market, changed, adjustment)
 
 
@@ -118,7 +120,7 @@ def _mirrored(
 ) -> BarUpdate:
     """Also deletes the stored bars that `bars` skip, and the features' values that they blank."""
     update = _restated(feed, market, bars, stored, splits)
-    update = replace(update, bars=update.bars.merged(revisions.blanked(stored, bars)))
+    update = replace(update, bars=update.bars.merged(comparison.blanked(stored, bars)))
     within = stored.between(bars.time[0], bars.time[-1]) if len(bars) else bars
     gone = np.setdiff1d(within.time, bars.time, assume_unique=True)
     if not len(gone):
@@ -144,7 +146,7 @@ def _check_closes(stored: Bars, bars: Bars, timeframe: Timeframe) -> None:
     if timeframe.intraday or len(bars) > sanity.STALE_WINDOW:
         return
     before = stored.between(None, int(bars.time[0]) - 1)
-    end = sanity.first_sound(before, timeframe)
+    runs = sanity.stale_runs(before, timeframe)
     alike = sanity.closes_at_open(bars)
-    if end and len(before) - end <= STRAY_BARS and alike.mean() > 0.5:
+    if runs and len(before) - runs[-1].stop <= STRAY_BARS and alike.mean() > 0.5:
         raise sanity.stale_error(bars, int(np.flatnonzero(alike)[-1]))
