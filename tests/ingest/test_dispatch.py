@@ -13,9 +13,12 @@ from nextbar.bars import Bars
 from nextbar.errors import NextbarError
 from nextbar.ingest.fetching.grouping import Watch
 from nextbar.ingest.fetching.health import FeedHealth
+from nextbar.ingest.fetching.writer import BatchWriter
+from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.sources.protocol import Reply, SourceError
-from tests.support.collecting import Rig, feed
+from tests.support.collecting import MemoryBarStore, Rig, feed
+from tests.support.running import eventually
 
 A, B, C = (feed(symbol, "5m", "own") for symbol in "ABC")
 SOON = 20  # seconds; only ever waited out by a failing test
@@ -125,17 +128,40 @@ def test_a_fetch_that_never_ends_is_given_up_and_takes_few_threads(make, source,
     assert rig.collector.health(A).behind
 
 
-def test_a_slow_load_of_history_does_not_delay_live_bars(make, gate):
-    rig, loading, stored = make(), threading.Event(), threading.Event()
-    rig.follow(A)
-    rig.store.before_storing = lambda batch: (
-        loading.set() or gate.wait() if batch[0].feed == B else stored.set()
-    )
-    rig.collector.follow([Watch(A), Watch(B)])
+def test_a_hung_source_takes_no_thread_from_another(source, clock, gate):
+    other, hung = Own(), [feed(f"H{number}", "5m", "hung") for number in range(100)]
+    other.hooks.update({each.symbol: gate.wait for each in hung})
+    rig = Rig({"hung": other, "own": source}, clock)
+    stored = on_write(rig, A)
+    rig.collector.follow([Watch(each) for each in (*hung, A)])
     rig.collector.poll()
-    assert loading.wait(SOON)
-    start_next_bar(rig)
     assert stored.wait(SOON)
+    rig.collector.close()
+
+
+def test_a_new_bar_waits_for_no_history_but_the_one_being_written(clock, gate):
+    store, done = MemoryBarStore(clock), []
+    writer, loading = BatchWriter(store, SOON), threading.Event()
+    store.before_storing = lambda _: loading.set() or gate.wait()
+    reply = Own().fetch("", A.timeframe, int(clock.now) - 5000 * 300, int(clock.now))
+    histories = [feed(f"H{number}", "5m", "own") for number in range(3)]
+    for each in histories:
+        writer.submit([BarUpdate(each, reply.market, reply.bars)], done.append)
+    assert loading.wait(SOON)
+    writer.submit([BarUpdate(A, reply.market, reply.bars[-1:])], done.append)
+    gate.set()
+    eventually(lambda: done == [None] * 4)
+    writer.close()
+    written = [[update.feed for update in call] for call in store.calls]
+    assert written == [[histories[0]], [A], [histories[1]], [histories[2]]]
+
+
+def test_closing_ends_the_threads(make):
+    before, rig = set(threading.enumerate()), make()
+    rig.follow(A, B, C)
+    assert set(threading.enumerate()) - before
+    rig.collector.close()
+    eventually(lambda: set(threading.enumerate()) <= before)
 
 
 def test_feeds_that_finish_together_share_updates_and_fail_alone(make, gate):
@@ -216,9 +242,9 @@ def test_with_one_fetch_in_ten_failing_no_bar_is_lost_and_nothing_grows(make, so
     for hours in (2, 26):
         rig.run_until(began + hours * 3600 + 180)
         gc.collect()
-        ours = tracemalloc.Filter(True, "*/nextbar/collector/*")
+        ours = tracemalloc.Filter(True, "*/nextbar/ingest/*")
         sizes.append(sum(t.size for t in tracemalloc.take_snapshot().filter_traces([ours]).traces))
     tracemalloc.stop()
     assert counts == {A: 26 * 12, B: 26 * 12}
-    assert sizes[1] < sizes[0] + 50_000
+    assert 0 < sizes[1] < sizes[0] + 50_000
     assert threading.active_count() <= threads + 3

@@ -7,6 +7,7 @@ from collections import Counter
 from operator import attrgetter
 
 from nextbar.errors import NextbarError
+from nextbar.ingest.fetching.fetch_pool import Quota
 from nextbar.ingest.fetching.health import SourceStats, rate_limit_note
 from nextbar.ingest.fetching.subscription import NoBars, Subscription
 from nextbar.sources.protocol import (
@@ -18,7 +19,6 @@ from nextbar.sources.protocol import (
     poll_seconds_of,
     rate_limiter_of,
 )
-from nextbar.system.pool import Pool
 from nextbar.timeframes import DAY, HOUR, MINUTE
 
 log = logging.getLogger(__name__)
@@ -29,11 +29,13 @@ ABSENT_WAITS = (MINUTE, HOUR)
 FAILED_WAITS = (4, 5 * MINUTE)
 LONGEST_ASKED_WAIT = 3 * DAY  # Binance's longest ban
 
-HISTORY_THREADS = 2
+FETCHES_AT_ONCE = 8
+HISTORIES_AT_ONCE = 2  # besides those, of a source that has a rate limit
+STALLED_SECONDS = 1.5
 
 
 class SourceState:
-    """A source's fetch pool, back-off and error counts.
+    """A source's quotas of the fetch pool, back-off and error counts.
 
     Not thread-safe: the collector's lock guards it.
     """
@@ -44,8 +46,8 @@ class SourceState:
         self.poll_seconds = poll_seconds_of(source)
         self.limiter = rate_limiter_of(source)
         # Waiting for a rate limit is no stall: more threads would only lengthen the wait.
-        self.pool = Pool(f"fetch-{name}", stalled_seconds=MINUTE if self.limiter else None)
-        self.history_pool = Pool(f"history-{name}", HISTORY_THREADS, stalled_seconds=5 * MINUTE)
+        self.quota = Quota(FETCHES_AT_ONCE, MINUTE if self.limiter else STALLED_SECONDS)
+        self.history_quota = Quota(HISTORIES_AT_ONCE, 5 * MINUTE)
         self.fetches = 0
         self.throttle: str | None = None  # the source's refusal, until it answers again
         self.resume_at = -math.inf

@@ -1,4 +1,8 @@
-"""Schedules fetches and stores their bars."""
+"""Schedules fetches and stores their bars.
+
+`poll` makes a `Job` of each subscription that is due. The job runs on the one `FetchPool`, hands
+its bars to the one `BatchWriter`, and ends in `_finish`, which frees its subscription again.
+"""
 
 import math
 import threading
@@ -11,10 +15,11 @@ from nextbar.bars import Feed
 from nextbar.clock import Clock
 from nextbar.errors import NextbarError
 from nextbar.ingest.fetching.backoff import SourceState
+from nextbar.ingest.fetching.fetch_pool import FetchPool
 from nextbar.ingest.fetching.grouping import Subscriptions, Watch
 from nextbar.ingest.fetching.health import FeedHealth, SourceStats, health_of
 from nextbar.ingest.fetching.subscription import Subscription
-from nextbar.ingest.fetching.writer import BarStore, BatchWriter, PendingWrite
+from nextbar.ingest.fetching.writer import BarStore, BatchWriter
 from nextbar.ingest.update import BarUpdate
 from nextbar.sources.protocol import Reply, Source, Unreachable
 
@@ -41,9 +46,6 @@ class Job:
     deadline: float = math.inf  # by time.monotonic(), while the source is being waited for
 
 
-_NOT_FETCHED = FeedHealth()
-
-
 class Collector:
     """Fetches the closed bars of a watchlist, and writes them to a bar store.
 
@@ -66,11 +68,11 @@ class Collector:
         self._states = {name: SourceState(name, source) for name, source in sources.items()}
         self._sources = sources
         self._subscriptions = Subscriptions(sources)
+        self._pool = FetchPool()
         self._writer = BatchWriter(store, hold_seconds)
         self._lock = threading.Condition()
         self._jobs: set[Job] = set()
         self._inputs: set[Feed] = set()
-        self._next_check = -math.inf  # nothing is due before then
         self._latest = -math.inf  # the latest reading of the clock that a plan rests on
         self._closed = False
 
@@ -87,7 +89,6 @@ class Collector:
                 self._states[name] = SourceState(name, self._sources[name])
             self._writer.inputs = {watch.feed: watch.inputs for watch in watches}
             self._inputs = {feed for watch in watches for feed in watch.inputs}
-            self._next_check = -math.inf
 
     def poll(self) -> None:
         """Starts whatever is due, and returns at once. Call it about every second."""
@@ -96,7 +97,7 @@ class Collector:
             if now < self._latest - CLOCK_SLACK_SECONDS:
                 self._rewind(now)
             self._supervise()
-            if now >= self._next_check and not self._closed:
+            if not self._closed:
                 self._dispatch(now)
 
     def wait(self) -> None:
@@ -109,12 +110,13 @@ class Collector:
     def next_due(self) -> float:
         """When `poll` next has something to do: never before now, and infinity if not at all."""
         with self._lock:
-            return max(self._clock(), self._earliest())
+            idle = (subscription for subscription in self._subscriptions if not subscription.busy)
+            return max(self._clock(), min(map(self._due, idle), default=math.inf))
 
     def health(self, feed: Feed) -> FeedHealth:
         with self._lock:
             if feed not in self._subscriptions.by_feed:
-                return _NOT_FETCHED
+                return FeedHealth()
             subscription, position = self._subscriptions.by_feed[feed]
             now = self._clock()
             error = subscription.error or (
@@ -131,23 +133,11 @@ class Collector:
         with self._lock:
             self._closed = True
             self._lock.notify_all()
-            for state in self._states.values():
-                state.pool.close()
-                state.history_pool.close()
+        self._pool.close()
         self._writer.close()
 
     def _due(self, subscription: Subscription) -> float:
         return max(subscription.due, self._states[subscription.source].resume_at)
-
-    def _earliest(self) -> float:
-        return min(
-            (
-                self._due(subscription)
-                for subscription in self._subscriptions
-                if not subscription.busy
-            ),
-            default=math.inf,
-        )
 
     def _rewind(self, now: float) -> None:
         """Plans made before the clock jumped back lie too far ahead, so all is fetched anew."""
@@ -155,18 +145,14 @@ class Collector:
             subscription.due = min(subscription.due, now)
         for state in self._states.values():
             state.resume_at = min(state.resume_at, math.floor(now))
-        self._latest = self._next_check = now
+        self._latest = now
 
     def _supervise(self) -> None:
-        if not self._jobs:
-            return
         moment = time.monotonic()
         for job in [job for job in self._jobs if job.deadline < moment]:
             job.subscription.hung_fetches += 1
             self._finish(job, self._no_answer(job))
-        for state in self._states.values():
-            state.pool.add_threads()
-            state.history_pool.add_threads()
+        self._pool.admit()
 
     def _patience(self, state: SourceState) -> float:
         return self._deadline_seconds * (RATE_LIMITED_DEADLINES if state.limiter else 1)
@@ -199,8 +185,7 @@ class Collector:
         self._jobs.update(jobs)
         self._writer.expect(feed for job in jobs for feed in job.feeds)
         for job in jobs:
-            job.state.pool.submit(partial(self._run, job))
-        self._next_check = self._earliest()
+            self._pool.submit(job.state.quota, partial(self._run, job))
 
     def _is_input(self, subscription: Subscription) -> bool:
         return any(position.feed in self._inputs for position in subscription.positions)
@@ -215,7 +200,7 @@ class Collector:
             elif subscription.resume(self._store, now) and job.state.poll_seconds is None:
                 self._stored(job, [], None)
             elif job.state.limiter and not history and subscription.start() is None:
-                job.state.history_pool.submit(partial(self._run, job, history=True))
+                self._pool.submit(job.state.history_quota, partial(self._run, job, history=True))
             elif reply := self._fetch(job, now):
                 read = partial(self._store.bars, last=ALL_BARS)
                 self._write(job, subscription.updates_from(reply, now, read))
@@ -258,7 +243,7 @@ class Collector:
         elif updates:
             # No series need wait for a feed that has no update.
             self._writer.release(set(job.feeds) - {update.feed for update in updates})
-            self._writer.submit(PendingWrite(updates, partial(self._stored, job, updates)))
+            self._writer.submit(updates, partial(self._stored, job, updates))
         else:
             self._stored(job, [], None)
 
@@ -292,8 +277,6 @@ class Collector:
         with self._lock:
             self._jobs.discard(job)
             job.subscription.busy = False
-            due = -math.inf if job.subscription.unreached else job.subscription.due
-            self._next_check = min(self._next_check, due)
             self._subscriptions.regroup(job.subscription)
             self._writer.release(job.feeds)
             if not self._jobs:

@@ -1,4 +1,4 @@
-"""Writes fetched bars to the store in batches: inputs first, and history in its own thread."""
+"""Writes fetched bars to the store in batches: new bars before history, inputs before series."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ from nextbar.bars import Bars, Feed
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 
-LIVE_BARS = 64  # a longer write is history, which is slow to store and has its own queue
+LIVE_BARS = 64  # a longer write is history, which is slow to store and so goes last
 BATCH_BARS = 2_000
 HISTORY_HOLDS = 5  # history is learned from only once, so it waits longer for its inputs
 
@@ -37,10 +37,8 @@ class PendingWrite:
 
     updates: Sequence[BarUpdate]
     done: Callable[[Exception | None], None]
-
-    @property
-    def size(self) -> int:
-        return sum(len(update.bars) for update in self.updates)
+    size: int  # in bars
+    held_until: float  # by time.monotonic(); it waits no longer for its inputs
 
     @property
     def adjusts(self) -> bool:
@@ -48,11 +46,12 @@ class PendingWrite:
         return any(update.adjustment for update in self.updates)
 
 
-WriteQueue = dict[PendingWrite, float]  # each with the time.monotonic() when it stops waiting
-
-
 class BatchWriter:
-    """Writes to a bar store whatever gathered during its last write, so batching adds no delay."""
+    """Writes to a bar store whatever gathered during its last write, so batching adds no delay.
+
+    History is written only while no new bar is ready, and in batches of about `BATCH_BARS`, so a
+    new bar waits for one such batch at most.
+    """
 
     def __init__(self, store: BarStore, hold_seconds: float) -> None:
         self.inputs: Mapping[Feed, Sequence[Feed]] = {}
@@ -60,8 +59,8 @@ class BatchWriter:
         self._hold_seconds = hold_seconds
         self._changed = threading.Condition()
         self._expected: set[Feed] = set()
-        self._queues: dict[str, WriteQueue] = {}
-        self._threads: list[threading.Thread] = []
+        self._queue: list[PendingWrite] = []
+        self._thread = threading.Thread(target=self._run, name="write", daemon=True)
         self._closed = False
 
     def expect(self, feeds: Iterable[Feed]) -> None:
@@ -72,20 +71,18 @@ class BatchWriter:
     def release(self, feeds: Iterable[Feed]) -> None:
         with self._changed:
             self._expected.difference_update(feeds)
-            if any(self._queues.values()):
+            if self._queue:
                 self._changed.notify_all()
 
-    def submit(self, pending: PendingWrite) -> None:
-        live = pending.size <= LIVE_BARS
-        name = "write-live" if live else "write-history"
-        hold = self._hold_seconds * (1 if live else HISTORY_HOLDS)
+    def submit(
+        self, updates: Sequence[BarUpdate], done: Callable[[Exception | None], None]
+    ) -> None:
+        size = sum(len(update.bars) for update in updates)
+        hold = self._hold_seconds * (HISTORY_HOLDS if size > LIVE_BARS else 1)
         with self._changed:
-            if name not in self._queues:
-                queue = self._queues[name] = {}
-                thread = threading.Thread(target=self._run, args=[queue], name=name, daemon=True)
-                thread.start()
-                self._threads.append(thread)
-            self._queues[name][pending] = time.monotonic() + hold
+            if self._thread.ident is None:
+                self._thread.start()
+            self._queue.append(PendingWrite(updates, done, size, time.monotonic() + hold))
             self._changed.notify_all()
 
     def close(self) -> None:
@@ -93,37 +90,37 @@ class BatchWriter:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        for thread in self._threads:
-            thread.join(1.5)
+        if self._thread.is_alive():
+            self._thread.join(1.5)
 
-    def _run(self, queue: WriteQueue) -> None:
-        while batch := self._next(queue):
+    def _run(self) -> None:
+        while batch := self._next():
             self._write(batch)
 
-    def _next(self, queue: WriteQueue) -> list[PendingWrite]:
+    def _next(self) -> list[PendingWrite]:
         with self._changed:
             while not self._closed:
-                if batch := self._batch(queue):
-                    for pending in batch:
-                        del queue[pending]
-                    return batch
-                self._changed.wait(min(queue.values()) - time.monotonic() if queue else None)
+                if batch := self._batch(history=False) or self._batch(history=True):
+                    self._queue = [pending for pending in self._queue if pending not in batch]
+                    return list(batch)
+                holds = (pending.held_until - time.monotonic() for pending in self._queue)
+                self._changed.wait(min(holds, default=None))
         return []
 
-    def _batch(self, queue: WriteQueue) -> list[PendingWrite]:
-        """Writes that need wait no longer, with those of their inputs."""
-        here = {update.feed: pending for pending in queue for update in pending.updates}
+    def _batch(self, *, history: bool) -> dict[PendingWrite, None]:
+        """The writes of one kind that need wait no longer, with those of their inputs."""
+        here = {update.feed: pending for pending in self._queue for update in pending.updates}
         batch: dict[PendingWrite, None] = {}
         size = 0
-        for pending, limit in queue.items():
+        for pending in (each for each in self._queue if (each.size > LIVE_BARS) == history):
             feeds = self._inputs_first(update.feed for update in pending.updates)
             awaited = any(feed in self._expected and feed not in here for feed in feeds)
-            if not awaited or limit <= time.monotonic():
+            if not awaited or pending.held_until <= time.monotonic():
                 batch.update(dict.fromkeys(here[feed] for feed in feeds if feed in here))
                 size += pending.size
                 if size >= BATCH_BARS:
                     break
-        return list(batch)
+        return batch
 
     def _inputs_first(self, feeds: Iterable[Feed]) -> list[Feed]:
         """The feeds and all that they use, each after its inputs unless those use it in turn."""
