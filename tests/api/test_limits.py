@@ -2,12 +2,15 @@ import re
 import socket
 import sys
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from nextbar.api import server
+from nextbar.sources.simulated import simulated_bars
 from nextbar.system.limits import raise_file_limit
 from tests.support.running import BEARER, NEXTBAR, eventually, started
 
@@ -94,3 +97,60 @@ def test_a_request_that_comes_only_in_part_has_a_deadline_and_a_stream_has_none(
             assert client.recv(4096).startswith(b"HTTP/1.1 408")
             assert client.recv(4096) == b""
         assert served.service.listeners == 1
+
+
+HISTORY = "/v1/forecasts/X/1h/history?limit=10000"
+
+
+def ask(stack, served, path):
+    """A client with a small buffer, which has read the start of a 200."""
+    client = stack.enter_context(socket.socket())
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**13)
+    client.settimeout(60)
+    client.connect(("127.0.0.1", httpx.URL(served.url).port))
+    client.sendall(f"GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n".encode())
+    assert client.recv(12) == b"HTTP/1.1 200"
+    return client
+
+
+@pytest.fixture
+def long_history(served, monkeypatch):
+    monkeypatch.setattr(server, "SEND_BUFFER_BYTES", 2**13)
+    served.push(simulated_bars(1_200)).raise_for_status()
+    served.service.jobs.wait()
+
+
+def test_clients_that_stop_reading_are_dropped_and_make_room(served, long_history, monkeypatch):
+    def health():
+        with ExitStack() as stack:
+            return connect(stack, served.url, b"GET /healthz HTTP/1.1\r\n\r\n").recv(12)[-3:]
+
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(server, "time", clock)
+    with ExitStack() as stack:
+        # History is sent in chunks. Bars go in one write, after which the connection is closing.
+        paths = (HISTORY, "/v1/bars/X/1h?limit=10000")
+        clients = [ask(stack, served, path) for path in paths]
+        served.http.close()
+        monkeypatch.setattr(server, "most_connections", lambda: 2)
+        eventually(lambda: health() == b"429")
+        monkeypatch.setattr(server, "most_connections", lambda: 1)
+        monkeypatch.setattr(server, "REQUEST_SECONDS", 10**9)
+        clock.monotonic = count(step=server.STALLED_SECONDS).__next__
+        eventually(lambda: health() == b"200")
+        for client in clients:
+            assert b"]" not in client.makefile("rb").read()
+
+
+def test_a_slow_but_steady_reader_gets_the_whole_answer(served, long_history, monkeypatch):
+    now, checks = 0, []
+    monkeypatch.setattr(
+        server, "time", SimpleNamespace(monotonic=lambda: checks.append(now) or now)
+    )
+    with ExitStack() as stack:
+        answer = ask(stack, served, HISTORY).makefile("rb")
+        for _ in range(3):
+            assert len(answer.read(2**17)) == 2**17
+            now += 0.9 * server.STALLED_SECONDS
+            eventually(lambda now=now: now in checks)
+        assert answer.read().endswith(b"]\r\n0\r\n\r\n")

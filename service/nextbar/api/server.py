@@ -7,6 +7,7 @@ import math
 import secrets
 import socket
 import time
+from contextlib import suppress
 from http import HTTPStatus
 from operator import attrgetter
 from typing import Any, cast
@@ -27,6 +28,9 @@ STOP_SECONDS = 5
 MAX_HEAD_BYTES = 2**18
 REQUEST_SECONDS = 10  # for a request to arrive, and longer by what its body takes at this rate:
 SLOWEST_UPLOAD = 2**14  # bytes a second
+STALLED_SECONDS = 60  # for a client to take any more of an answer
+# The system's own buffer would grow to megabytes, and hide a slow reader's progress for minutes.
+SEND_BUFFER_BYTES = 2**17
 
 
 def listening_socket(settings: Settings) -> socket.socket:
@@ -49,6 +53,8 @@ class _PairedWrites:
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport, self._loop, self._held = transport, loop, b""
         self.is_closing = transport.is_closing  # asked for each request, and __getattr__ is slow
+        self.written = 0
+        """How many bytes were handed to the real transport."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
@@ -56,6 +62,7 @@ class _PairedWrites:
     def write(self, data: bytes) -> None:
         if self._held:
             held, self._held = self._held, b""
+            self.written += len(held) + len(data)
             self._transport.writelines((held, data))
         else:
             self._held = data
@@ -71,14 +78,18 @@ class _PairedWrites:
 
 
 class _Protocol(HttpToolsProtocol):
-    """HTTP with limits that uvicorn lacks: on headers, on connections and on a request's time."""
+    """HTTP with limits that uvicorn lacks: on headers, on connections and on stalled clients."""
 
-    _head_bytes = 0
+    _head_bytes = _sent_bytes = 0
+    _sent_at = math.inf
     due = math.inf
     """When the request that is awaited must have come in full, by `time.monotonic`."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, _PairedWrites(transport, self.loop)))
+        self._writes = _PairedWrites(transport, self.loop)
+        self._socket = transport.get_extra_info("socket")
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
+        super().connection_made(cast(asyncio.Transport, self._writes))
         self.due = time.monotonic() + REQUEST_SECONDS
         if len(self.connections) > most_connections():
             # The one that has kept us waiting longest makes room; this one, if no other does.
@@ -104,7 +115,9 @@ class _Protocol(HttpToolsProtocol):
 
     def check_deadline(self, now: float) -> None:
         """Called every second, which costs a request nothing, unlike a timer of its own."""
-        if now > self.due:
+        if unsent := self.transport.get_write_buffer_size():
+            self._check_reading(now, self._writes.written - unsent)
+        elif now > self.due:
             self.refuse(HTTPStatus.REQUEST_TIMEOUT, "the request did not arrive in time")
         elif self.due == math.inf and self._awaits_request():
             self.due = now + REQUEST_SECONDS
@@ -116,11 +129,20 @@ class _Protocol(HttpToolsProtocol):
                 f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\n"
                 f"content-length: {len(body)}\r\nconnection: close\r\n\r\n{body}".encode()
             )
-        self.connections.discard(self)
         self.transport.close()
+
+    def _check_reading(self, now: float, sent_bytes: int) -> None:
+        if sent_bytes > self._sent_bytes:
+            self._sent_bytes, self._sent_at = sent_bytes, now
+        elif now > self._sent_at + STALLED_SECONDS:
+            # close() waits for the unsent bytes, and uvloop ignores an abort() that follows it.
+            with suppress(OSError), self._socket.dup() as duplicate:
+                duplicate.shutdown(socket.SHUT_RDWR)
 
     def _awaits_request(self) -> bool:
         """False while a whole request is being answered, as a stream's is for hours."""
+        if self.transport.is_closing() or self.transport.get_write_buffer_size():
+            return False
         return not self.cycle or self.cycle.response_complete or self.cycle.more_body
 
 

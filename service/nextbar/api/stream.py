@@ -19,7 +19,6 @@ from nextbar.timeframes import Timeframe
 router = APIRouter()
 
 PING_SECONDS = 15
-STALLED_SECONDS = 30  # a listener that takes nothing for so long is dropped, and may resume
 
 
 @router.get(
@@ -41,7 +40,7 @@ async def stream(
             raise HTTPException(400, "Last-Event-ID must be the id of an event")
         start = min(start, int(last_event_id))
     events = _events(service, query, removed, start)
-    return EventSourceResponse(events, ping=PING_SECONDS, send_timeout=STALLED_SECONDS, sep="\n")
+    return EventSourceResponse(events, ping=PING_SECONDS, sep="\n")
 
 
 def _matches(query: StreamQuery) -> Callable[[Feed], bool]:
