@@ -4,14 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from itertools import islice
 
-import httpx
 import pandas as pd
 import pytest
 
-from nextbar.api import schemas
+from nextbar.api import bar_routes, schemas
 from nextbar.client import Client, Row, ServiceError, client
-from nextbar.client.row import HISTORY_FIELDS
-from nextbar.errors import NextbarError
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import HOUR
 from tests.support.market import as_frame, as_json
@@ -79,23 +76,27 @@ def test_every_call_that_gives_rows_takes_a_horizon(settings, clock):
             service.latest(*SERIES, horizon=0)
 
 
-def test_an_older_services_rows_are_for_the_next_bar_alone(settings, clock, monkeypatch):
-    with serving(settings, clock) as served:
-        sent = served.push(BARS, "BTC/USDT").json()
-    old = {name: sent[name] for name in HISTORY_FIELDS[: HISTORY_FIELDS.index("horizon")]}
+def test_a_push_is_cut_into_batches_that_the_service_takes(tmp_path, clock):
+    names = [f"feature_{n}" for n in range(64)]
+    bars = simulated_bars(9_999)
+    clock.now = int(bars.time[-1]) + HOUR + 1
+    frame = as_frame(bars).assign(**dict.fromkeys(names, 1 / 3))
+    with serving(settings_for(tmp_path), clock) as served, Client(served.url, TOKEN) as service:
+        service.push("X", "1h", frame, features=names)
+        assert service.bars("X", "1h")["close"].tolist() == bars.close.tolist()
 
-    def answer(_, request):
-        listed = request.url.path.endswith("history")
-        return httpx.Response(200, json=[old] if listed else old | {"status": "ok"})
 
-    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", answer)
-    with Client(served.url) as service:
-        row, history = service.latest(*SERIES), service.history(*SERIES)
-        for call in (service.latest, service.history):
-            with pytest.raises(NextbarError, match="upgrade it for horizon 5"):
-                call(*SERIES, horizon=5)
-    assert (row.horizon, row.ends_at, row.volatility) == (1, row.expires_at, None)
-    assert history[["horizon", "ends_at"]].to_numpy().tolist() == [[1, row.expires_at]]
+def test_batches_that_replace_leave_no_stored_bar_between_them(settings, clock, monkeypatch):
+    with serving(settings, clock) as served, Client(served.url, TOKEN) as service:
+        served.push(BARS[:41], SERIES[0])
+        monkeypatch.setattr(bar_routes, "MAX_BODY_BYTES", 1_000)
+        kept = [bar for n, bar in enumerate(as_json(BARS[:41])) if n % 3 != 2]
+        service.push(*SERIES, kept, replace=True)
+        assert service.bars(*SERIES)["close"].tolist() == [bar["close"] for bar in kept]
+        monkeypatch.setattr(bar_routes, "MAX_BODY_BYTES", 10)
+        for replace in (False, True):
+            with pytest.raises(ServiceError, match="413"):
+                service.push(*SERIES, as_json(BARS[:41]), replace=replace)
 
 
 def test_refusals_carry_the_services_reason(settings, clock):

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import httpx
 
 from nextbar.client.frames import Candles, as_bars, bars_frame, history_frame
-from nextbar.client.row import Row, completed
+from nextbar.client.row import Row
 from nextbar.errors import NextbarError
 from nextbar.system.hosts import is_loopback
 
@@ -93,12 +93,12 @@ class Client:
             if error.status == 503:
                 return None
             raise
-        row = _row(reply.json(), horizon)
+        row = Row.from_json(reply.json())
         return None if seen and row.bar_time <= seen else row
 
     def forecasts(self, *, horizon: int = 1) -> list[Row]:
         """The latest row of every series that has one for the horizon."""
-        return [_row(row, horizon) for row in self._send("v1/forecasts", _query(horizon)).json()]
+        return [Row.from_json(row) for row in self._send("v1/forecasts", _query(horizon)).json()]
 
     def series(self) -> list[dict[str, Any]]:
         """Each series' state and record."""
@@ -116,7 +116,7 @@ class Client:
         """All rows as issued with a `bar_time` from `start` to `end`, both included."""
         path = f"v1/forecasts/{_name(symbol, timeframe)}/history"
         rows = self._rows(path, _query(horizon, start=start, end=end, limit=BATCH_ROWS))
-        return history_frame([_fields(row, horizon) for row in rows])
+        return history_frame(list(rows))
 
     def bars(
         self,
@@ -150,17 +150,27 @@ class Client:
 
         `bars` is a DataFrame, a list of dicts, or ccxt's list of candles. `features` names the
         frame's columns, or the cells after a candle's volume, that are sent along.
-        Bars that contradict many stored ones need `replace`. Each 10,000 are stored all or none.
+        Bars that contradict many stored ones need `replace`. Each batch is stored all or none.
+        A batch has 10,000 bars, and is halved for as long as the service finds it too large.
         """
         path = f"v1/bars/{_name(symbol, timeframe)}"
         query = _query(horizon, replace=replace and "true")
-        rows, latest = as_bars(bars, features), None
+        rows = as_bars(bars, features)
         # Batches that replace share a bar, so that no stored bar lies between their spans.
-        shared = int(replace)
-        for start in range(0, max(len(rows) - shared, 1), BATCH_ROWS - shared):
-            body = json.dumps(rows[start : start + BATCH_ROWS], default=str)
-            latest = self._send(path, query, method="POST", body=body).json()
-        return _row(latest, horizon) if latest else None
+        start, size, shared = 0, BATCH_ROWS, int(replace)
+        while True:
+            batch = rows[start : start + size]
+            body = json.dumps(batch, default=str)
+            try:
+                latest = self._send(path, query, method="POST", body=body).json()
+            except ServiceError as error:
+                size = (len(batch) + 1) // 2
+                if error.status != 413 or size <= shared or size == len(batch):
+                    raise
+                continue
+            if start + size >= len(rows):
+                return Row.from_json(latest) if latest else None
+            start += size - shared
 
     def delete_bars(
         self, symbol: str, timeframe: str, start: datetime | str, end: datetime | str
@@ -195,7 +205,7 @@ class Client:
                 for event in self._events(query, resume):
                     resume, pause = {"Last-Event-ID": event["id"]}, 0.1
                     if "data" in event:
-                        yield _row(json.loads(event["data"]), horizon)
+                        yield Row.from_json(json.loads(event["data"]))
             except ServiceError as error:
                 if not error.passing:
                     raise
@@ -268,17 +278,6 @@ def _name(symbol: str, timeframe: str) -> str:
 
 
 def _query(horizon: int = 1, **values: object) -> dict[str, str]:
-    """Defaults are left out, so an older service is sent nothing that it does not know."""
+    """Defaults are left out, since the service answers a plain query fastest."""
     query = {name: str(value) for name, value in values.items() if value}
     return query if horizon == 1 else query | {"horizon": str(horizon)}
-
-
-def _fields(sent: Mapping[str, Any], horizon: int) -> dict[str, Any]:
-    """An older service may ignore `horizon`, and its row must not pass for a longer one."""
-    if "horizon" not in sent and horizon != 1:
-        raise NextbarError(f"this nextbar forecasts one bar only; upgrade it for horizon {horizon}")
-    return completed(sent)
-
-
-def _row(sent: Mapping[str, Any], horizon: int) -> Row:
-    return Row.from_json(_fields(sent, horizon))

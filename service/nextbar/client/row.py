@@ -15,12 +15,6 @@ if TYPE_CHECKING:
 
 HISTORY_FIELDS = ["symbol", "timeframe", *FIELDS]
 NUMBERS = [name for name, field in FIELDS.items() if field.kind is float]
-_NULLS = {name: None for name, field in FIELDS.items() if field.optional}
-
-
-def completed(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A row with the fields that an older service lacks. All its rows are for the next bar."""
-    return {**_NULLS, "horizon": 1, "ends_at": values["expires_at"], **values}
 
 
 @dataclass
@@ -43,7 +37,6 @@ class Row(GenericForecast[datetime], _Series, RiskMethods[float]):
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         """Fields that a newer service adds are left out."""
-        values = completed(values)
         known = {name: values[name] for name in (*HISTORY_FIELDS, "status")}
         known |= {name: datetime.fromisoformat(values[name]) for name in TIMES}
         return cls(**known)
