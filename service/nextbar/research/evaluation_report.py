@@ -1,25 +1,41 @@
 """An evaluation as HTML: a whole report with charts, or tables for a notebook."""
 
+from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
 from nextbar.bars import Float64s, Times
 from nextbar.clock import iso
-from nextbar.research.comparison import BASKET, LOSSES, MEASURES, OURS
+from nextbar.research.comparison import BASKET, LOSSES, MEASURES, OURS, Scored
 from nextbar.research.reports import POINTS, chart, document, table
 from nextbar.research.scoring import PEERS
 from nextbar_models import TOUCH_RATES
 
-if TYPE_CHECKING:
-    from nextbar.research.evaluation import Evaluation
-
 _GREY = "#94a3b8"
 
 
-def report(result: "Evaluation") -> str:
+class Reportable(Protocol):
+    """What the report reads of an evaluation."""
+
+    basket: dict[str, Scored]
+    findings: dict[str, str]
+    verdict: str
+    table: pd.DataFrame
+    touch_rates: pd.DataFrame
+
+    @property
+    def title(self) -> str: ...
+
+    def notes(self) -> list[str]: ...
+
+    def sections(self) -> Sequence[tuple[str, list[list[str]]]]: ...
+
+
+def report(result: Reportable) -> str:
     by_rival = {rival: (BASKET, rival) for rival in result.findings}
     charts = [_ratios(result, "Losses over each rival's", by_rival)]
     if len(result.basket) > 1:
@@ -29,21 +45,21 @@ def report(result: "Evaluation") -> str:
     return document(result.title, [_verdict(result), *charts, _tables(result)])
 
 
-def notebook_view(result: "Evaluation") -> str:
+def notebook_view(result: Reportable) -> str:
     return f"<div><h1>{escape(result.title)}</h1>{_verdict(result)}{_tables(result)}</div>"
 
 
-def _verdict(result: "Evaluation") -> str:
+def _verdict(result: Reportable) -> str:
     notes = escape(" ".join(result.notes()))
     return f"<p><strong>{escape(result.verdict)}</strong></p><p>{notes}</p>"
 
 
-def _tables(result: "Evaluation") -> str:
+def _tables(result: Reportable) -> str:
     sections = result.sections()
     return "".join(f"<h2>{escape(name)}</h2>{table(rows[1:], rows[0])}" for name, rows in sections)
 
 
-def _ratios(result: "Evaluation", heading: str, lines: dict[str, tuple[str, str]]) -> str:
+def _ratios(result: Reportable, heading: str, lines: dict[str, tuple[str, str]]) -> str:
     """`lines` gives the series and the rival for each label."""
     figure, indexed = go.Figure(), result.table.set_index(["series", "rival", "measure"])
     for offset, loss in zip((-0.12, 0.12), LOSSES, strict=True):
@@ -59,7 +75,7 @@ def _ratios(result: "Evaluation", heading: str, lines: dict[str, tuple[str, str]
     return chart(heading, caption, figure, 110 + 44 * len(lines))
 
 
-def _touches(result: "Evaluation") -> str:
+def _touches(result: Reportable) -> str:
     figure, rates = go.Figure(), result.touch_rates
     for row in rates[rates["series"] == BASKET].to_dict("records"):
         excess = [row[name] / ideal for name, ideal in TOUCH_RATES.items()]
@@ -70,7 +86,7 @@ def _touches(result: "Evaluation") -> str:
     return chart("Touch rates over the ideal", caption, figure)
 
 
-def _stop_loss_saved(result: "Evaluation") -> str:
+def _stop_loss_saved(result: Reportable) -> str:
     figure = go.Figure()
     for rival in result.findings:
         pairs = [s.pair(rival, "stop_loss") for s in result.basket.values() if rival in s.runs]
@@ -81,7 +97,7 @@ def _stop_loss_saved(result: "Evaluation") -> str:
     return chart("Stop loss saved against each rival", caption, figure)
 
 
-def _equity(result: "Evaluation") -> str:
+def _equity(result: Reportable) -> str:
     figure = go.Figure()
     for side in (OURS, *PEERS):
         gains = [
