@@ -11,7 +11,7 @@ import pandas as pd
 from nextbar_models.compiled import Float32s, Integers
 from nextbar_models.config import BASE_LADDER
 from nextbar_models.forecast.base import SIZES
-from nextbar_models.forecast.distribution import OUTPUTS
+from nextbar_models.forecast.distribution import OUTPUTS, VOLATILITY
 from nextbar_models.forecast.training import DistributionTrainer, blank_network
 from pretraining.examples import SIMULATED, TrainingSet
 
@@ -19,7 +19,8 @@ PRESENTED = 5_000_000
 _BATCH, _RATE, _DECAY = 512, 0.0015, 0.6
 _SIMULATED_SHARE = 0.1
 _MOST_EPOCHS = 4
-_PRIOR_OUTCOMES = 100  # with so many independent outcomes, half of an output is used
+# With so many independent outcomes, half of an output is used. A few crises rule the volatility.
+_PRIOR_OUTCOMES = np.where(np.arange(OUTPUTS) == VOLATILITY, 100, 30)
 _RANGE_SAMPLE = 200_000
 
 
@@ -43,8 +44,8 @@ def trust(known: TrainingSet, closed_by: int) -> Float32s:
     shares = np.zeros((2, SIZES[-1]), np.float32)
     for row, kinds in zip(shares, (intraday, ~intraday & (names != SIMULATED)), strict=True):
         seen = known.closed_by[kinds[known.kinds.codes] & (known.closed_by <= closed_by)]
-        outcomes = len(pd.unique(seen)) / np.array(BASE_LADDER)
-        row[:-1] = np.repeat(outcomes / (outcomes + _PRIOR_OUTCOMES), OUTPUTS)
+        outcomes = len(pd.unique(seen)) / np.array(BASE_LADDER)[:, None]
+        row[:-1] = np.ravel(outcomes / (outcomes + _PRIOR_OUTCOMES))
     return shares
 
 

@@ -85,6 +85,8 @@ class LogReturns:
     the market's calendar. It is empty without one, and the pauses learned from the bars serve."""
     features: Float64s = field(default_factory=lambda: np.empty((0, 0)))
     """[n, f] The user's own features at the bar's close, on any scale; NaN if missing."""
+    lacking: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, np.bool_))
+    """[n] Whether an input or a feature was due and absent. Such a bar is forecast without any."""
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -96,7 +98,9 @@ class LogReturns:
         for name, kind in (("upcoming", np.int32), ("features", np.float64)):
             given = np.shape(fields[name])[-1]
             fields[name] = dense(fields[name] if given else np.empty((n, 0)), kind)
-        flat = self.time.shape == self.local_time.shape == self.volume.shape == (n,)
+        fields["lacking"] = dense(self.lacking if len(self.lacking) else np.zeros(n), np.bool_)
+        columns = self.time, self.local_time, self.volume, self.lacking
+        flat = all(column.shape == (n,) for column in columns)
         tables = all(fields[name].shape[:-1] == (n,) for name in ("inputs", "upcoming", "features"))
         if not (flat and self.prices.shape == (n, 4) and tables):
             shapes = {name: array.shape for name, array in fields.items()}

@@ -104,6 +104,7 @@ class Forecaster:
         outputs = base_outputs(config, log_returns.time, features)
         if ensemble is not None and Stage.NIGHTLY in config.stages:
             nightly = ensemble.predict(features)
+            nightly[log_returns.lacking] = 0
             outputs[:, : nightly.shape[1] - 1] += nightly[:, :-1]
             outputs[:, -1] = nightly[:, -1]
         said = (bars, scales, outputs, online, config.stages, float(config.cost))

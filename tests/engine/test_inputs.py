@@ -74,7 +74,9 @@ def days(*dates):
 
 def last_days_seen(own, own_market, other, other_market, *timeframes):
     series, reader = setting(own, own_market, other, other_market, *timeframes)
-    seen = [log_returns_of(series, own[: row + 1], reader)[1][0] for row in range(len(own))]
+    seen = [
+        log_returns_of(series, own[: row + 1], reader)[1].inputs[0].seen for row in range(len(own))
+    ]
     return [time and (time - at("2024-06-30T00:00Z")) // DAY for time in seen]
 
 
@@ -104,12 +106,23 @@ def test_hourly_bars_see_a_daily_input_from_its_close():
     assert last_days_seen(hours, ALWAYS, JULY, new_york, Timeframe.H1, Timeframe.D1) == [1, 2, 2]
 
 
-def test_the_change_of_an_input_that_came_late_joins_the_next_bar():
-    own, other = simulated_bars(3), simulated_bars(3, seed=1)
-    series, behind = setting(own, ALWAYS, other[:1], ALWAYS)
-    log_returns, seen = log_returns_of(series, own[:2], behind)
-    assert np.isnan(log_returns.inputs).all()
+def test_a_late_bar_is_not_taken_for_part_of_the_next_change():
+    own, other = simulated_bars(5), simulated_bars(5, seed=1)
+    series, behind = setting(own, ALWAYS, other[:2], ALWAYS)
+    log_returns, extras = log_returns_of(series, own[:3], behind)
+    assert np.isnan(log_returns.inputs[2, 0])
     caught_up = setting(own, ALWAYS, other, ALWAYS)[1]
-    log_returns, seen = log_returns_of(series, own[2:], caught_up, own[1:2], seen)
-    assert log_returns.inputs[0, 0] == pytest.approx(np.log(other.close[2] / other.close[0]))
-    assert seen == (other.time[0] + 2 * HOUR,)
+    log_returns, extras = log_returns_of(series, own[3:], caught_up, own[2:3], extras)
+    assert log_returns.inputs[:, 0] == pytest.approx(np.diff(np.log(other.close[2:])))
+    assert log_returns.lacking.tolist() == [True, False]
+    assert extras.inputs[0].delay_needed == HOUR
+
+
+@pytest.mark.parametrize("calendar", [None, "24/5"])
+def test_an_input_is_not_due_while_its_market_is_closed_and_stays_due_once_it_stops(calendar):
+    own = simulated_bars(2_000, start=at("2024-01-01T00:00Z"))
+    other = own[:700][np.arange(700) % 168 < 120]
+    series, reader = setting(own, ALWAYS, other, market_of(zone=None, calendar=calendar))
+    lacking = log_returns_of(series, own, reader)[0].lacking
+    assert not lacking[170:700].any()
+    assert lacking[700:].all()

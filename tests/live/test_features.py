@@ -8,7 +8,7 @@ import pytest
 
 from nextbar.bars import Bars, Feed
 from nextbar.engine import PendingBars, State, advance, parallel_training
-from nextbar.engine.state import Gaps
+from nextbar.engine.arrivals import FeatureArrivals
 from nextbar.ingest.fetching.subscription import fetch_history
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
@@ -136,13 +136,17 @@ def test_a_feature_that_never_came_or_has_stopped_is_shown(served):
     assert served.push(PLAIN[380:410]).json()["q90"] > 0
     assert "feature funding: the last 30 bars" in notes(served)
     served.push(BARS[410:411])
-    assert "funding" not in notes(served)
+    assert "funding: a recent bar came without its value" in notes(served)
 
 
-def test_gaps_do_not_depend_on_batches_and_leave_out_the_first():
-    column = np.array([np.nan] * 5 + [1, np.nan, np.nan, 1, np.nan])
+def test_a_feature_is_due_once_most_bars_have_had_it_however_they_are_batched():
+    column = np.array([np.nan] * 2 + [1, np.nan, np.nan, 1, np.nan, 1, 1, np.nan])
+    times = np.arange(len(column))
     for cut in range(1, len(column)):
-        assert Gaps().extended(column[:cut], 0).extended(column[cut:], cut) == Gaps(1, 2)
+        first, early = FeatureArrivals().extended(times[:cut], column[:cut])
+        whole, late = first.extended(times[cut:], column[cut:])
+        assert np.flatnonzero(np.append(early, late)).tolist() == [3, 4, 9]
+        assert whole == FeatureArrivals(2, 4, 3, 1, 2, 0)
 
 
 def test_an_input_of_closes_alone_is_shown_until_it_comes_and_once_it_stops(tmp_path):
@@ -156,7 +160,7 @@ def test_an_input_of_closes_alone_is_shown_until_it_comes_and_once_it_stops(tmp_
         assert post(served, closes, "/v1/bars/Y/1h").status_code == 200
         served.service.jobs.wait()
         served.push(PLAIN[380:395])
-        assert "input" not in notes(served)
+        assert "if it comes late, set its delay_seconds" in notes(served)
         assert gauge(served, "input", input="push:Y 1h") == 0
         served.push(PLAIN[395:])
         assert f"no bar since that of {closes[-1]['time']}" in notes(served)

@@ -222,26 +222,6 @@ def test_a_new_cost_retrains_nothing_and_redoes_the_test_of_the_signal(tmp_path)
     assert row["reason"] in ("edge", "below_cost")
 
 
-def test_an_input_that_always_comes_late_earns_no_signal_and_no_record(tmp_path, clock):
-    leader = simulated_bars(2_560, seed=2, clustering=0)
-    own, series = led_by(leader, 1), (pushed("X", inputs=["push:Y"], cost_bps=2), pushed("Y"))
-    with serving(settings_for(tmp_path, *series), clock) as served:
-        served.push(leader[:2_500], "Y")
-        served.push(own[:2_500])
-        assert status(served)["record"]["replay"]["overall"]["hit_rate"] > 0.6
-        rows = []
-        for row in range(2_500, 2_560):
-            rows.append(served.push(own[row : row + 1]).json())
-            served.push(leader[row : row + 1], "Y")
-            served.service.jobs.wait()
-    with serving(settings_for(tmp_path, *series), clock) as served:
-        found = status(served)
-    assert not any(row["signal"] for row in rows)
-    assert found["input_delay_seconds"] == [1]
-    assert found["record"]["replay"]["overall"]["hit_rate"] < 0.53
-    assert found["record"]["replay"]["overall"]["signals"] == 0
-
-
 class Delayed:
     timeframes = ("1h",)
     leader = simulated_bars(2_500, seed=2, clustering=0)

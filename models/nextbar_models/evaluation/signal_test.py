@@ -24,8 +24,17 @@ import math
 from nextbar_models.compiled import Float64s, Row, Rows, clip, kernel, struct
 from nextbar_models.forecast.distribution import QUANTILES, SHAPE
 
-REASONS = ("edge", "return_not_feasible", "no_proven_edge", "below_cost", "next_bar_only")
-EDGE, RETURN_NOT_FEASIBLE, NO_PROVEN_EDGE, BELOW_COST, NEXT_BAR_ONLY = range(len(REASONS))
+REASONS = (
+    "edge",
+    "return_not_feasible",
+    "no_proven_edge",
+    "below_cost",
+    "next_bar_only",
+    "input_missing",
+)
+EDGE, RETURN_NOT_FEASIBLE, NO_PROVEN_EDGE, BELOW_COST, NEXT_BAR_ONLY, INPUT_MISSING = range(
+    len(REASONS)
+)
 
 E_PROCESS = struct(
     trades="i8",

@@ -32,6 +32,7 @@ SCALED_BAR = struct(
     halted="?",  # flat, in a run too long to be thin trading
     rebound="?",  # it undid a bad tick
     # What is known of the next one, should it move.
+    lacking="?",  # an input or a feature that was due
     range_scale="f8",  # its height, should it have more than one price
     return_scale="f8",
     height_scale="f8",

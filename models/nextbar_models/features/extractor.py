@@ -105,6 +105,7 @@ class Features:
             log_returns.volume,
             log_returns.inputs,
             log_returns.features,
+            log_returns.lacking,
             log_returns.upcoming,
             features,
             bars,
@@ -138,6 +139,7 @@ def _extract(
     volume: Float64s,
     inputs: Float64s,
     own: Float64s,
+    lacking: NDArray[np.bool_],
     upcoming: NDArray[np.int32],
     features: Float32s,
     bars: Rows,
@@ -148,7 +150,7 @@ def _extract(
     trait_state, trait_row = states[0].traits, trait_columns[0]
     for n in range(len(time)):
         bar = bars[n]
-        bar.time = time[n]
+        bar.time, bar.lacking = time[n], lacking[n]
         baseline.scale_bar(state, local_time[n], prices[n], bar)
         if bar.informative and state.bars:
             state.waited = max(0, local_time[n] - state.traded_time - step)
@@ -175,7 +177,8 @@ def _extract(
             columns.forget_candle(named)
         columns.write_inputs(input_states, inputs[n], input_columns)
         ranks.write_features(own_states, own[n], own_columns)
-        flags.set_factors(own_states, states[0].unflagged, state)
+        heeded = own_states[: 0 if lacking[n] else len(own_states)]
+        flags.set_factors(heeded, states[0].unflagged, state)
 
         # Through a halt the last forecast stands, unless a session ends and a gap is to come.
         renewed = not bar.halted or pause > 0

@@ -8,7 +8,7 @@ from nextbar_models.compiled import Float32s, Float64s, Integers
 from nextbar_models.config import LADDER, LogReturns, ModelConfig
 from nextbar_models.features.columns import feature_count
 from nextbar_models.features.extractor import Features
-from nextbar_models.features.targets import horizon_targets
+from nextbar_models.features.targets import WEIGHT, horizon_targets
 from nextbar_models.forecast.base import base_outputs
 from nextbar_models.forecast.distribution import OUTPUTS
 
@@ -42,10 +42,12 @@ def examples(config: ModelConfig, log_returns: LogReturns) -> Examples:
     """The training set of these bars, for any other learner to be given too."""
     features, bars, scales = Features(replace(config, horizons=LADDER)).advance(log_returns)
     base = base_outputs(config, log_returns.time, features)[:-1, : len(LADDER) * OUTPUTS]
+    targets = horizon_targets(LADDER, bars, scales)
+    targets[log_returns.lacking, :, WEIGHT] = 0  # the nightly networks never forecast such a bar
     return Examples(
         np.ascontiguousarray(features[:-1, : feature_count(config)]),
         base.reshape(-1, len(LADDER), OUTPUTS),
-        horizon_targets(LADDER, bars, scales)[:-1],
+        targets[:-1],
         scales["return_scale"][:-1],
         log_returns.time[1:],
     )

@@ -4,13 +4,21 @@ import math
 
 from nextbar_models.compiled import Row, clip, kernel, struct
 from nextbar_models.config import FIRST_FORECAST
-from nextbar_models.evaluation.signal_test import E_PROCESS, EDGE, open_trade, reason, score_trade
+from nextbar_models.evaluation.signal_test import (
+    E_PROCESS,
+    EDGE,
+    INPUT_MISSING,
+    open_trade,
+    reason,
+    score_trade,
+)
 from nextbar_models.forecast.calibration import SAID, SAID_HEIGHT
 from nextbar_models.forecast.distribution import HEIGHT, LOCATION_GAIN, SPREAD, growth
 from nextbar_models.forecast.stacking import STACKING, blend, refit
 
 NEXT_BAR = struct(
     # What the networks said of the bar that is awaited.
+    lacking="?",
     drift="f8",
     spread="f8",  # in log units
     log_height="f8",
@@ -36,7 +44,7 @@ _ODDS_SLOPE, _LARGEST_ODDS = 1.35, 5.0  # four times the density of the close's 
 def learn(state: Row, bar: Row, cost: float) -> None:
     """Score the pending trade, and refit how far each expert is believed."""
     score_trade(state.e_process, bar.change - bar.gap, cost)
-    if bar.halted or bar.rebound:
+    if bar.halted or bar.rebound or state.lacking:
         return
     change = clip((bar.change - state.drift) / state.spread, -_LARGEST_RETURN, _LARGEST_RETURN)
     refit(state.mean_stacking, change, _MEAN_MEMORY, _MEAN_PENALTY, _NIGHTLY_PRIOR)
@@ -53,6 +61,9 @@ def correct(state: Row, bar: Row, online: Row, fast: bool, made: Row) -> None:
     """Give a forecast its location, and scale it as the online model suggests."""
     spread = growth(made.outputs[SPREAD])
     state.drift, state.spread = made.scales.drift, made.scales.return_scale * spread
+    state.lacking = bar.lacking
+    if bar.lacking:
+        return
     nightly_mean, online_mean = LOCATION_GAIN * made.nightly_location, fast * online.scaled_return
     made.location = spread * blend(state.mean_stacking, nightly_mean / spread, online_mean / spread)
 
@@ -73,6 +84,9 @@ def write_direction(state: Row, bars: int, made: Row, cost: float, forecast: Row
         _ODDS_SLOPE * forecast.expected_return / state.spread, -_LARGEST_ODDS, _LARGEST_ODDS
     )
     forecast.p_up = 1 / (1 + math.exp(-odds))
+    if state.lacking:
+        state.e_process.side, forecast.reason = 0, INPUT_MISSING
+        return
     if bars >= FIRST_FORECAST:
         open_trade(state.e_process, forecast.expected_return, forecast.quantiles[:], cost)
     forecast.reason = reason(state.e_process, forecast.return_feasible)

@@ -61,10 +61,11 @@ _PENDING = struct(
     nightly_location="f4",
     location="f4",
     uncalibrated=("f4", SAID),
+    lacking="u1",
     open="?",
 )
 HORIZON = struct(
-    calibration=CALIBRATION,
+    calibrations=(CALIBRATION, 2),  # of forecasts with their extras, and of those without
     pending=(_PENDING, _PENDING_COUNT),
     volatility_factor="f8",  # smoothed
     volatility="f8",  # the last one
@@ -144,9 +145,12 @@ def _predict(
             if state.bars >= _BURN_IN_BARS and state.bars % spacing == 0:
                 made = horizon.pending[state.bars // spacing % min(place.bars, _PENDING_COUNT)]
             _open(place, scales[n, h], outputs[n], made)
+            made.lacking = bar.lacking
             if h == 0:
                 next_bar.correct(state.next_bar, bar, online[n], fast, made)
-            calibration.calibrate(horizon.calibration, made.uncalibrated[:], scratch.said[:])
+            calibration.calibrate(
+                horizon.calibrations[made.lacking], made.uncalibrated[:], scratch.said[:]
+            )
             _write(made, place.bars, scratch.said[:], forecast)
             _write_naive(bar, online[n], place.bars, forecast)
             if h == 0:
@@ -181,12 +185,14 @@ def _learn(
         target.write_targets(pending.run, pending.scales, targets)
         if not targets[target.WEIGHT]:
             continue
-        if place.rung >= 0:
+        if place.rung >= 0 and not pending.lacking:
             loss = dist.loss(place.bars, pending.outputs[:], pending.nightly_location, targets)
             record_loss(state.losses, place.rung, pending.scales.return_scale * loss)
         if calibrates:
             worth, said = _spacing(place.bars) / place.bars, pending.uncalibrated[:]
-            calibration.learn(horizon.calibration, said, pending.location, targets, worth)
+            calibration.learn(
+                horizon.calibrations[pending.lacking], said, pending.location, targets, worth
+            )
 
 
 @kernel

@@ -11,8 +11,8 @@ from nextbar.clock import Clock
 from nextbar.engine.inputs import log_returns_of
 from nextbar.engine.reader import BarReader, market_in
 from nextbar.engine.retraining import StartTraining, apply_change, model_changes
-from nextbar.engine.rows import issue_rows
-from nextbar.engine.state import Gaps, State
+from nextbar.engine.rows import MISSING, issue_rows
+from nextbar.engine.state import State
 from nextbar.markets import Market, recognise
 from nextbar.schema import Forecast
 from nextbar.store.records import Promotion
@@ -94,9 +94,11 @@ def _advance(
     market = market_in(reader, feed)
     closes = market.close_times(bars.time, feed.timeframe)
     previous = None if cursor.bar_time is None else reader.bars(feed, end=cursor.bar_time, last=1)
-    log_returns, cursor.inputs_seen = log_returns_of(
-        state.series, bars, reader, previous, cursor.inputs_seen
-    )
+    log_returns, cursor.extras = log_returns_of(state.series, bars, reader, previous, cursor.extras)
+    if lacked := [
+        row.bar_time for row in issued if row.origin != "replay" and row.reason == MISSING
+    ]:
+        log_returns.lacking[np.isin(bars.time, lacked)] = True  # what came later was not there then
 
     parts, models, promotions, start = [], [], [], 0
     for change in (*model_changes(state, bars, closes, reader, start_training), None):
@@ -113,11 +115,6 @@ def _advance(
     now = clock() if clock else None  # only now, since training may have taken a while
     forecasts, scored = issue_rows(
         state, market, bars, closes, log_returns, predictions, models, issued, now, horizon
-    )
-    so_far = cursor.feature_gaps or [Gaps()] * len(state.series.features)
-    cursor.feature_gaps = tuple(
-        gaps.extended(column, cursor.bars)
-        for gaps, column in zip(so_far, log_returns.features.T, strict=True)
     )
     cursor.bars, cursor.bar_time = cursor.bars + len(bars), int(bars.time[-1])
     cursor.closed_at = int(closes[-1])
@@ -146,5 +143,8 @@ def _relearned(
     fresh.cursor.inferred_market, fresh.cursor.left_out = market, old.left_out
     bars = fresh.view(reader).bars(state.series.feed, end=old.bar_time)
     fresh = _advance(fresh, bars, reader, start_training).state
-    kept = {name: vars(old)[name] for name in ("markets", "first_row", "expires_at", "revisions")}
+    kept = {
+        name: vars(old)[name]
+        for name in ("markets", "first_row", "first_live", "expires_at", "revisions")
+    }
     return replace(fresh, cursor=replace(fresh.cursor, **kept), record=state.record)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nextbar.bars import Bars, Times
 from nextbar.engine.scoring import Scored, with_issued
-from nextbar.engine.state import Cursor, State
+from nextbar.engine.state import State
 from nextbar.markets import Market
 from nextbar.markets.zones import to_instants
 from nextbar.schema import FIELDS, QUANTILE_FIELDS, Forecast
@@ -17,6 +17,7 @@ from nextbar_models import FIRST_FORECAST, PREDICTION, REASONS, LogReturns
 
 DECIMALS = 10  # more than float32 models know, even of a one-minute currency bar
 LATE_SHARE = 0.1
+MISSING = "input_missing"
 _SAME_NAME = [name for name in PREDICTION.names or () if name in FIELDS]
 _ROUNDED = [*QUANTILE_FIELDS, *(name for name in _SAME_NAME if FIELDS[name].kind is float)]
 _REASONS = np.array(REASONS, object)
@@ -44,8 +45,6 @@ def issue_rows(
     expiries, next_bar = ends[:, 0], predictions[:, 0]
     for name in _ROUNDED:
         predictions[name] = predictions[name].round(DECIMALS)
-    if log_returns.inputs.size:
-        _flatten_without_inputs(cursor, log_returns, next_bar)
 
     # Only the newest bar can be live: the others' successors are in hand already.
     live = np.zeros(ends.shape, np.bool_)
@@ -63,6 +62,8 @@ def issue_rows(
         exist = _issued_mask(bars, horizons, issued)
         scored, new = with_issued(scored, state, bars, issued), new & ~exist
         _keep_between(predictions, scored.predictions, exist)
+    if cursor.first_live is None and scored.live.any():
+        cursor.first_live = int(bars.time[scored.live.any(axis=1).argmax()])
     follows = scored.add_to(state, log_returns, market.open_times(bars.time, timeframe))
 
     bar, column = np.nonzero(new if horizon is None else new & (horizons == horizon))
@@ -79,7 +80,7 @@ def issue_rows(
     if now is not None and is_live:
         for row in rows[bar.searchsorted(len(bars) - 1) :]:
             row.issued_at, row.origin = int(now), "late" if late else "live"
-            if late and row.horizon == 1:
+            if late and row.horizon == 1 and row.reason != MISSING:
                 row.reason = "late"
     return rows, follows
 
@@ -142,15 +143,3 @@ def _keep_between(
     closes[partly, :, :4] = np.maximum(closes[partly, :, :4], lows[partly, :, 1:])
     closes[partly, :, 3:] = np.minimum(closes[partly, :, 3:], highs[partly, :, :-1])
     closes[partly] = np.sort(closes[partly])
-
-
-def _flatten_without_inputs(
-    cursor: Cursor, log_returns: LogReturns, predictions: NDArray[np.void]
-) -> None:
-    """An edge that was proved with an input is not proved for a bar that suddenly lacks it."""
-    present = ~np.isnan(log_returns.inputs)
-    before = np.vstack([cursor.inputs_present or present[0], present[:-1]])
-    lacking = (before & ~present).any(axis=1) & (predictions["signal"] != 0)
-    predictions["signal"][lacking] = 0
-    predictions["reason"][lacking] = REASONS.index("no_proven_edge")
-    cursor.inputs_present = tuple(present[-1].tolist())

@@ -10,7 +10,8 @@ import numpy as np
 import orjson
 from pydantic import TypeAdapter
 
-from nextbar.bars import Feed, Float64s, Times
+from nextbar.bars import Feed, Times
+from nextbar.engine.arrivals import Extras
 from nextbar.engine.reader import BarReader, SeriesBars
 from nextbar.engine.series import Series
 from nextbar.markets import Market
@@ -42,29 +43,6 @@ class Arrivals:
 
     delay: float | None = None
     """The least that its source has declared."""
-    lags: tuple[int, ...] = ()
-    """For an input's latest bars, the least lag that would have hidden each; 0 if in time."""
-    lag: int = 0
-    """The lag that those call for."""
-    counted_at: int | None = None
-    """The series' newest bar when the last of them came."""
-
-
-@dataclass(frozen=True)
-class Gaps:
-    """For how many bars in a row a feature has been missing."""
-
-    current: int = 0
-    longest: int = 0
-    """Of the gaps between two values."""
-
-    def extended(self, column: Float64s, earlier_bars: int) -> "Gaps":
-        known = np.flatnonzero(~np.isnan(column))
-        if not len(known):
-            return Gaps(self.current + len(column), self.longest)
-        gaps = np.diff(known, prepend=-1 - self.current) - 1
-        closed = gaps[1:] if self.current == earlier_bars else gaps
-        return Gaps(len(column) - 1 - int(known[-1]), int(closed.max(initial=self.longest)))
 
 
 @dataclass
@@ -79,13 +57,12 @@ class Cursor:
     inferred_market: Market | None = None
     left_out: tuple[tuple[int, int], ...] = ()  # the first and last bar of each stale run
     first_row: int | None = None  # earlier ones were pruned, and are not made again
+    first_live: int | None = None  # the first bar that was forecast live
     bars: int = 0
     bar_time: int | None = None
     closed_at: int | None = None
     expires_at: int | None = None
-    inputs_seen: tuple[int | None, ...] = ()
-    inputs_present: tuple[bool, ...] = ()  # whether each had a new bar for the last one
-    feature_gaps: tuple[Gaps, ...] = ()
+    extras: Extras = field(default_factory=Extras)
     trained_through: int | None = None
     model: str | None = None
     revisions: Revisions = field(default_factory=Revisions)

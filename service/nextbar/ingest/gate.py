@@ -67,7 +67,8 @@ def batch_update(
         check_grid(bars.time, stored.time, timeframe, market)
     except sanity.BarError as error:
         raise sanity.BarError(str(error), int(rows[error.row])) from None
-    return BarUpdate(feed, market, comparison.changed(stored, bars), deleted=deleted)
+    span = int(bars.time[0]), int(bars.time[-1])
+    return BarUpdate(feed, market, comparison.changed(stored, bars), deleted=deleted, pushed=span)
 
 
 def fetched_update(

@@ -19,6 +19,8 @@ class BarUpdate:
     """The span of stored bars to remove, both ends included."""
     delay_seconds: float | None = None
     """How far the source says that it runs behind its market."""
+    pushed: tuple[int, int] | None = None
+    """The span of the batch that a push brought, its unchanged bars included."""
 
     def applied(self, stored: Bars) -> Bars:
         """The stored bars after the adjustment and the deletion."""

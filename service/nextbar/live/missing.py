@@ -1,12 +1,13 @@
 """Which of a series' inputs and features its forecasts are doing without."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from nextbar.bars import Feed
 from nextbar.clock import iso
 from nextbar.engine import State
+from nextbar.engine.arrivals import NOTED_BARS
 from nextbar.markets import Market
 from nextbar.markets.expectation import certain_days
 from nextbar.timeframes import DAY
@@ -14,6 +15,32 @@ from nextbar.timeframes import DAY
 MISSED_INTRADAY_BARS, MISSED_DAILY_BARS = 20, 3
 LONG_WEEKEND = 4 * DAY  # allowed on top where the input's hours are not known
 MISSED_VALUES = 20
+
+
+def absence_notes(state: State | None, market_of: Callable[[Feed], Market | None]) -> Iterator[str]:
+    """A note for each input and feature that has stopped, or that a recent bar lacked."""
+    if state is None:
+        return
+    extras = state.cursor.extras
+    outcome = "Such a bar is forecast without inputs and features, and gives no signal."
+    for (feed, how), came in zip(
+        missing_inputs(state, market_of).items(), extras.inputs, strict=False
+    ):
+        if how:
+            yield f"input {feed}: {how}, so the forecasts do without it."
+        elif came.bars_since_absent < NOTED_BARS and came.delay_needed:
+            yield (
+                f"input {feed}: a bar that was due had not come when the series' own did. {outcome}"
+                f" Send it first or, if it comes late, set its delay_seconds = {came.delay_needed}."
+            )
+    for (name, how), given in zip(missing_features(state).items(), extras.features, strict=False):
+        if how:
+            yield f"feature {name}: {how}, so the forecasts do without it."
+        elif given.bars_since_absent < NOTED_BARS:
+            yield (
+                f"feature {name}: a recent bar came without its value. {outcome}"
+                " Send it with its bar or, if it is not known by then, with the next bar."
+            )
 
 
 def missing_inputs(
@@ -24,8 +51,8 @@ def missing_inputs(
         return {}
     series, cursor = state.series, state.cursor
     found: dict[Feed, str | None] = dict.fromkeys(series.inputs)
-    for column, (feed, seen) in enumerate(zip(series.inputs, cursor.inputs_seen, strict=True)):
-        if seen is None:
+    for column, feed in enumerate(series.inputs):
+        if (seen := cursor.extras.inputs[column].seen) is None:
             found[feed] = "it has had no bar that the series could use"
             continue
         market = market_of(feed) or cursor.markets[column + 1] or Market()
@@ -39,11 +66,11 @@ def missing_features(state: State | None) -> dict[str, str | None]:
     if state is None or not state.usable or not state.cursor.bars:
         return {}
     found: dict[str, str | None] = dict.fromkeys(state.series.features)
-    for name, gaps in zip(state.series.features, state.cursor.feature_gaps, strict=True):
-        if gaps.current == state.cursor.bars:
+    for name, arrivals in zip(state.series.features, state.cursor.extras.features, strict=True):
+        if arrivals.first is None:
             found[name] = "no bar has had a value for it"
-        elif gaps.current >= max(MISSED_VALUES, 2 * gaps.longest):
-            found[name] = f"the last {gaps.current:,} bars have had no value for it"
+        elif arrivals.gap >= max(MISSED_VALUES, 2 * arrivals.longest_gap):
+            found[name] = f"the last {arrivals.gap:,} bars have had no value for it"
     return found
 
 

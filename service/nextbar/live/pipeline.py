@@ -9,6 +9,7 @@ from nextbar.errors import NextbarError
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.jobs import Jobs
 from nextbar.live.registry import Registry
+from nextbar.live.revisions import as_learned
 from nextbar.live.series import LiveSeries
 from nextbar.markets import Market
 from nextbar.store.database import StoreError
@@ -29,6 +30,12 @@ class Pipeline:
         """
         with self._lock:
             self._registry.recover()
+            updates = [
+                as_learned(update, self._store, live.state)
+                if (live := self._registry.series.get(update.feed))
+                else update
+                for update in updates
+            ]
             reader = PendingBars(updates, self._store)
             batches = {update.feed: WriteBatch(update) for update in updates}
             noted: dict[LiveSeries, Revisions] = {}

@@ -1,6 +1,5 @@
-"""How much an update changes bars that have been learned, and how late an input's bars come."""
+"""What an update does to bars that a series has learned."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,28 +7,84 @@ from typing import NamedTuple
 import numpy as np
 
 from nextbar.bars import HIGH, LOW, VOLUME, Bars
-from nextbar.engine import BarReader
+from nextbar.engine import BarReader, State
+from nextbar.engine.arrivals import earliest_closes, latest_closes
 from nextbar.engine.inputs import log_prices
-from nextbar.engine.state import Arrivals
+from nextbar.engine.reader import market_in
 from nextbar.ingest.update import BarUpdate
 
 SLIGHT_SHARE = 0.25  # of the usual true range
 SLIGHT_BARS = 20
 CONTEXT_BARS = 30  # before a revision, to show the usual true range
 
-KEPT_ARRIVALS = 50
-# The share of an input's bars that must be late for a lag to be adopted, and for it to be kept.
-OFTEN_LATE, SELDOM_LATE = 0.1, 0.04
-
 
 class Revision(NamedTuple):
     since: int
-    """The time of the first bar that is affected."""
+    """The time of the series' first bar that is affected."""
     cause: str | None
     """In words; None if it is too slight to matter before the night."""
 
 
-def revision_of(
+def as_learned(update: BarUpdate, stored: BarReader, state: State | None) -> BarUpdate:
+    """A series' own update, without the feature values that come too late to change.
+
+    A bar that was forecast live keeps what it had then, or training would rely on values that
+    live work never gets. So do all learned bars of a pushed window of the latest ones, over which
+    a bot works out its indicators anew. A replacement changes any value, and a feature's history
+    may be added before its first value.
+    """
+    if not (state and state.usable and state.cursor.bar_time) or update.deleted:
+        return update
+    cursor, bars = state.cursor, update.bars
+    if not (bars.features and len(learned := bars.between(None, cursor.bar_time))):
+        return update
+    old = stored.bars(update.feed, start=int(learned.time[0]), end=int(learned.time[-1]))
+    fixed = np.isin(bars.time, old.time)
+    if not _is_window(update, stored, state):
+        fixed &= bars.time >= (cursor.first_live or np.inf)
+    features = dict(bars.features)
+    for name, arrivals in zip(state.series.features, cursor.extras.features, strict=True):
+        if name in features and arrivals.first is not None:
+            rows = fixed & (bars.time >= arrivals.first)
+            features[name] = features[name].copy()
+            features[name][rows] = old.feature(name)[old.time.searchsorted(bars.time[rows])]
+    return replace(update, bars=replace(bars, features=features))
+
+
+def revision_of(update: BarUpdate, stored: BarReader, state: State | None) -> Revision | None:
+    """What an update of the series, or of one of its inputs, does to what it has learned."""
+    if not (state and state.usable) or (learned := state.cursor.bar_time) is None:
+        return None
+    series = state.series
+    if update.feed == series.feed:
+        return _revision(update, stored, learned, series.features)
+    if update.feed not in series.inputs:
+        return None
+    timeframe, market = series.feed.timeframe, market_in(state.view(stored), series.feed)
+    deadline = int(earliest_closes(np.array([learned]), market, timeframe)[0])
+    deadline -= series.lag_of(series.inputs.index(update.feed))
+    bars = update.bars[
+        latest_closes(update.bars.time, update.market, update.feed.timeframe) <= deadline
+    ]
+    if len(bars):  # a bar that merely comes late changes nothing: its rows were made without it
+        known = stored.bars(update.feed, start=int(bars.time[0]), end=int(bars.time[-1])).time
+        closes = latest_closes(bars.time, update.market, update.feed.timeframe)
+        bars = bars[np.isin(bars.time, known) | (closes <= (state.cursor.first_live or np.inf))]
+    if not (revision := _revision(replace(update, bars=bars), stored, deadline)):
+        return None
+    # The series' first bar to have seen it opened no more than its own length before.
+    since = revision.since - timeframe.seconds
+    return Revision(since, revision.cause and f"input {update.feed}: {revision.cause}")
+
+
+def _is_window(update: BarUpdate, stored: BarReader, state: State) -> bool:
+    """Whether a push reached the newest learned bar, and did not start at the oldest."""
+    if update.pushed is None or update.pushed[1] < (state.cursor.bar_time or 0):
+        return False
+    return bool(len(stored.bars(update.feed, end=update.pushed[0] - 1, last=1)))
+
+
+def _revision(
     update: BarUpdate, stored: BarReader, until: int, features: Sequence[str] = ()
 ) -> Revision | None:
     """What the update does to the stored bars labelled up to `until`, as the models see them.
@@ -71,24 +126,3 @@ def _of_values(old: Bars, new: Bars) -> Revision | None:
     true_range = np.median(before[:, HIGH].clip(min=0) - before[:, LOW].clip(max=0))
     slight = len(changed) <= SLIGHT_BARS and sizes.max() <= SLIGHT_SHARE * true_range
     return Revision(int(old.time[changed[0]]), None if slight else "bars were corrected")
-
-
-def with_delay(arrivals: Arrivals, seconds: float | None) -> Arrivals:
-    """The least delay is kept, since some sources allow more for one bar than for the next."""
-    if seconds is None or (arrivals.delay is not None and arrivals.delay <= seconds):
-        return arrivals
-    return replace(arrivals, delay=seconds)
-
-
-def with_arrival(arrivals: Arrivals, lag: int, newest: int) -> Arrivals:
-    """Counts an input's bar that a lag of so many seconds would have hidden from the series.
-
-    Of the bars that come in time, one counts for each of the series' own, `newest` being its last.
-    """
-    if not lag and newest == arrivals.counted_at:
-        return arrivals
-    lags = (*arrivals.lags, lag)[-KEPT_ARRIVALS:]
-    needed = sorted(lags)[-math.ceil(OFTEN_LATE * len(lags))]
-    still_late = sum(each >= arrivals.lag for each in lags) >= SELDOM_LATE * len(lags)
-    kept = max(needed, arrivals.lag) if still_late else needed
-    return replace(arrivals, lags=lags, lag=kept, counted_at=newest)

@@ -6,18 +6,15 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
-
 from nextbar.bars import Feed
 from nextbar.clock import Clock
 from nextbar.engine import BarReader, Series, State, Step, Training, advance
-from nextbar.engine.inputs import earliest_closes, latest_closes
 from nextbar.engine.reader import market_in
 from nextbar.engine.retraining import Started, nightly_training
 from nextbar.engine.state import Arrivals, Revisions
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.nightly import NightlyTrainer
-from nextbar.live.revisions import Revision, revision_of, with_arrival, with_delay
+from nextbar.live.revisions import Revision, revision_of
 from nextbar.markets import Market
 from nextbar.settings import MAX_FEATURES
 from nextbar.store.records import Checkpoint
@@ -27,7 +24,6 @@ from nextbar.timeframes import DAY, Timeframe
 log = logging.getLogger(__name__)
 
 PROMPT_BARS = 64  # more new bars than this are learned in the background
-LIVE_INPUT_BARS = 3  # an input that sends more at once is catching up, and is not timed
 HOLD_SECONDS = 2.0  # how long new bars wait for a rebuild, before the old state forecasts them
 SHOWN_CHARACTERS = 64  # of a name in the log
 EVERY_BAR = -(2**62)
@@ -63,7 +59,7 @@ class LiveSeries:
         """As configured, with each input hidden for as long as it usually comes late."""
         own = self._arrivals(self.feed).delay or 0.0
         lags = [
-            max(self.configured.lag_of(column), math.ceil((known.delay or 0) - own), known.lag)
+            max(self.configured.lag_of(column), math.ceil((known.delay or 0) - own))
             for column, known in enumerate(map(self._arrivals, self.configured.inputs))
         ]
         return replace(self.configured, input_lags=tuple(lags))
@@ -132,16 +128,14 @@ class LiveSeries:
         """Notes what an update of the series or of an input does to what has been learned."""
         lags, known = self.configured.inputs and self.series.input_lags, self.arrivals
         if self.configured.inputs:
-            self._set(update.feed, with_delay(self._arrivals(update.feed), update.delay_seconds))
+            delays = self._arrivals(update.feed).delay, update.delay_seconds
+            least = min((delay for delay in delays if delay is not None), default=None)
+            self._set(update.feed, Arrivals(least))
         if update.feed == self.feed:
             self.note_offered(update.bars.features)
         if self.newest_bar is None:
             return
-        if update.feed == self.feed:
-            features = self.configured.features
-            self.revise(revision_of(update, self._store, self.newest_bar, features))
-        if update.feed in self.configured.inputs:
-            self._note_input(update, self.newest_bar)
+        self.revise(revision_of(update, self._store, self.state))
         lagged = known is not self.arrivals and lags != self.series.input_lags
         if lagged or update.market != self._store.market(update.feed):
             self.generation += 1
@@ -239,27 +233,6 @@ class LiveSeries:
         """Whether return can be learned, and whether height can."""
         verdicts = self.state.forecaster.verdicts() if self.state else None
         return (verdicts.returns.feasible, verdicts.height.feasible) if verdicts else (False, False)
-
-    def _note_input(self, update: BarUpdate, newest: int) -> None:
-        feed, column = update.feed, self.configured.inputs.index(update.feed)
-        inferred = self.state and self.state.cursor.inferred_market
-        market = inferred or market_in(self._store, self.feed)
-        deadline = int(earliest_closes(np.array([newest]), market, self.feed.timeframe)[0])
-        closes = latest_closes(update.bars.time, update.market, feed.timeframe)
-        missed = update.bars.time[closes <= deadline - self.series.input_lags[column]]
-        stored = self._store.bars(feed, last=1).time
-        fresh = int(np.count_nonzero(update.bars.time > stored[0])) if len(stored) else 0
-        if 0 < fresh <= LIVE_INPUT_BARS:
-            lag = max(0, deadline - int(closes[-1]) + 1)
-            self._set(feed, with_arrival(self._arrivals(feed), lag, newest))
-            if len(missed) and missed[-1] > stored[0]:  # its change joins the series' next bar
-                self.rebuild_tonight(newest)
-                missed = missed[missed <= stored[0]]
-        until = deadline if update.deleted or update.adjustment else missed.max(initial=EVERY_BAR)
-        if revision := revision_of(update, self._store, int(until)):
-            # The series' first bar to have seen it opened no more than its own length before.
-            since = revision.since - self.feed.timeframe.seconds
-            self.revise(Revision(since, revision.cause and f"input {feed}: {revision.cause}"))
 
     def _ask_rebuild(self, cause: str, since: int | None = None) -> None:
         if self.revisions.cause is None:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from nextbar.clock import iso
-from nextbar.live.missing import missing_features, missing_inputs
+from nextbar.live.missing import absence_notes
 from nextbar.live.series import LiveSeries
 from nextbar.markets import Market
 from nextbar_models import FIRST_FORECAST, HorizonScores, Record, Scores, Verdict
@@ -143,7 +143,12 @@ def series_status(service: Service, live: LiveSeries) -> SeriesStatus:
         last_error=summary.detail
         if summary.state == "failing"
         else service.trainer.error(series.feed),
-        notes=[*health.notes, *troubled_inputs, *_missing(service, live), *_notes(live, market)],
+        notes=[
+            *health.notes,
+            *troubled_inputs,
+            *absence_notes(state, service.market),
+            *_notes(live, market),
+        ],
         bars=state.cursor.bars if state else 0,
         bar_time=iso(state.cursor.bar_time) if state and state.cursor.bar_time else None,
         live_from=iso(state.cursor.live_from) if state else None,
@@ -176,15 +181,6 @@ def readiness(service: Service, *, causes: bool) -> Readiness:
         "series that were added over HTTP cannot be followed; see the log": service.manager.skipped,
     }
     return Readiness(not problems, problems, [text for text, holds in warnings.items() if holds])
-
-
-def _missing(service: Service, live: LiveSeries) -> Iterator[str]:
-    for feed, how in missing_inputs(live.state, service.market).items():
-        if how:
-            yield f"input {feed}: {how}, so the forecasts do without it."
-    for name, how in missing_features(live.state).items():
-        if how:
-            yield f"feature {name}: {how}, so the forecasts do without it."
 
 
 def _notes(live: LiveSeries, market: Market | None) -> Iterator[str]:

@@ -13,6 +13,7 @@ const SIGNALS = [["▼ short", "down"], ["no signal", "soft"], ["▲ long", "up"
 const REASONS = {
   edge: "Trading this series' forecasts has proved to pay after costs, and this move is expected to exceed the cost.",
   return_not_feasible: "The model has not learned this series' direction. The stops and targets still hold.",
+  input_missing: "An input or a feature that was due had not arrived, so this forecast does without them.",
   no_proven_edge: "Trading this series' direction has not proved to pay after costs.",
   below_cost: "The edge is proven, but this bar's expected move is below the cost.",
   late: "The bar arrived too late to trade on.",
