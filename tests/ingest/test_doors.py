@@ -196,6 +196,95 @@ def test_an_open_copied_from_the_close_is_not_a_stale_close():
     assert stale_runs(Bars(DAYS.time, values), Timeframe.D1) == []
 
 
+@pytest.mark.parametrize("runs", [[(100, 122)], [(40, 70), (130, 160)]])
+def test_a_stale_run_leaves_out_only_itself(served, clock, runs):
+    values = DAYS.values.copy()
+    for start, stop in runs:
+        values[start:stop] = stale(DAYS).values[start:stop]
+    bars, feed = Bars(DAYS.time, values), Feed("push", "D", Timeframe.D1)
+    sound = fetch_history(Memory("1d", X=bars), "X", Timeframe.D1, int(clock.now)).bars
+    lost = set(np.flatnonzero(~np.isin(DAYS.time, sound.time)))
+    assert lost >= {row for start, stop in runs for row in range(start, stop)}
+    assert lost <= {row for start, stop in runs for row in range(start - 3, stop + 3)}
+
+    # Pushed singly, the first bars of a run are stored before anything can tell.
+    served.service.change_bars(lambda: BarUpdate(feed, Market(), bars[1:]))
+    assert post(served, bars[:1], "D/1d").is_success  # an older bar sets off a rebuild
+    served.service.jobs.wait()
+    status = served.service.status(feed)
+    assert status.bars == len(sound)
+    assert sum("first price" in note for note in status.notes) == len(runs)
+    assert served.service.store.latest(feed)[0].bar_time == DAYS.time[-1]
+
+
+@pytest.mark.parametrize(("step", "status"), [(15, 409), (279, 409), (3, 409), (2, 200)])
+def test_a_replacement_may_not_delete_far_more_than_it_brings(served, step, status):
+    post(served, BARS)
+    corrections = scaled(BARS[::step], 1.0001)
+    reply = post(served, corrections, "X/1h?replace=true")
+    assert (reply.status_code, "DELETE" in reply.text) == (status, status == 409)
+    assert_same(stored(served), BARS if status == 409 else corrections.merged(BARS[-1:]))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        scaled(BARS[190:201], 220),
+        scaled(BARS[199:200], 1 / 220),
+        scaled(BARS[100:105], 2),
+        scaled(OTHER[189:230], 220),
+    ],
+)
+def test_a_correction_to_another_price_level_needs_replace(served, wrong):
+    post(served, BARS[:200])
+    reply = post(served, wrong)
+    assert (reply.status_code, "replace=true" in reply.text) == (409, True)
+    assert_same(stored(served), BARS[:200])
+    assert post(served, wrong, "X/1h?replace=true").is_success
+
+
+@pytest.mark.parametrize(
+    ("batch", "jump"),
+    [
+        (scaled(BARS[200:250], 220), 200),
+        (BARS[195:200].merged(scaled(BARS[200:201], 0.5)), 200),
+        (scaled(BARS[150:201], 0.25), 150),
+    ],
+)
+def test_what_may_be_a_split_is_taken_and_noted_until_history_is_restated(served, batch, jump):
+    def notes():
+        return " ".join(served.service.status(Feed("push", "X", Timeframe.H1)).notes)
+
+    post(served, BARS[:200])
+    assert post(served, batch).is_success
+    assert f"jumps on {iso(BARS.time[jump])[:16].replace('T', ' ')}" in notes()
+    factor = batch.close[-1] / BARS.between(None, batch.time[-1]).close[-1]
+    assert post(served, scaled(BARS[:200], factor)).is_success
+    assert "jumps" not in notes()
+
+
+@pytest.mark.parametrize("seconds", [HOUR // 2, 7])
+def test_a_row_inside_another_bar_passes_no_door(served, tmp_path, seconds):
+    bars = BARS[:100].merged(shifted(BARS[50:51], seconds))
+    reply = post(served, bars)
+    assert (reply.status_code, "index 51" in reply.text) == (422, True)
+    with pytest.raises(NextbarError, match=r"line 53.*inside another"):
+        read_bars(as_csv(bars, tmp_path / "x.csv"))
+    fetched = fetch_history(Memory("1h", X=bars), "X", Timeframe.H1, int(BARS.time[-1]))
+    assert_same(fetched.bars, BARS[:100])
+
+
+def test_a_bar_off_the_grid_passes_no_door(served, tmp_path):
+    sound = BARS[:100].without(BARS.time[50], BARS.time[52])
+    bars = sound.merged(shifted(BARS[51:52], 20 * 60))
+    assert "grid" in post(served, bars).json()["detail"]
+    found = read_bars(as_csv(bars, tmp_path / "x.csv"))
+    assert_same(found.bars, sound)
+    assert found.notes == ("Dropped 1 row off the grid of the other bars (the first at line 52).",)
+    fetched = fetch_history(Memory("1h", X=bars), "X", Timeframe.H1, int(BARS.time[-1]))
+    assert_same(fetched.bars, sound)
+
+
 def file_series(path, timeframe="1h", symbol="X", **more):
     return {"symbol": symbol, "source": "file", "path": path, "timeframes": [timeframe]} | more
 

@@ -124,6 +124,34 @@ def test_a_candle_is_not_taken_while_the_exchange_still_forms_it(exchange, rig):
     assert row.tolist() == candles(PAIR, [opens], MINUTE).values[0].tolist()
 
 
+@only(Binance, Kraken)
+@pytest.mark.parametrize(("timeframe", "ahead"), [("1m", 30), ("1m", 200), ("10m", 200)])
+def test_a_fast_clock_closes_no_candle_early(exchange, rig, clock, timeframe, ahead):
+    exchange.clock = lambda: clock() - ahead
+    series, length = feed(PAIR, timeframe, exchange.name), Timeframe(timeframe).seconds
+    rig.follow(series)
+    start = clock.now
+    rig.run_until(start + 3 * length + ahead)
+    live = {time: first for time, first in rig.store.first[series].items() if first[0] > start}
+    assert len(live) >= 3
+    for opens, (arrived, row) in live.items():
+        assert 0 <= arrived - ahead - (opens + length) <= 3
+        assert row[3] == candles(PAIR, [opens], length).close[0]
+
+
+@only(Binance)
+@pytest.mark.parametrize("ahead", [0, 30])
+def test_a_thin_pairs_last_candle_closes_by_the_exchanges_time(exchange, rig, clock, ahead):
+    opens, rows = at("2025-03-04T15:21Z"), exchange.rows
+    exchange.clock = lambda: clock() - ahead
+    exchange.rows = lambda *asked: [row for row in rows(*asked) if row[0] <= opens]
+    rig.follow(minutes := feed(PAIR, "1m", "binance"))
+    rig.run_until("2025-03-04T15:24Z")
+    arrived, row = rig.store.first[minutes][opens]
+    assert 20 <= arrived - ahead - (opens + MINUTE) <= 22
+    assert row.tolist() == candles(PAIR, [opens], MINUTE).values[0].tolist()
+
+
 @pytest.mark.parametrize(
     ("fault", "kind", "words"),
     [

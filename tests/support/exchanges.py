@@ -248,6 +248,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
+    def date_time_string(self, timestamp=None):
+        return super().date_time_string(self.server.clock())
+
     def log_message(self, *_):
         pass
 

@@ -155,6 +155,11 @@ def _store(service: Service, feed: Feed, body: bytes, *, replace: bool) -> None:
         raise _bad_row(error.row, f"{iso(instants[error.row])}: {error}") from None
     except ConflictError as error:
         remedy = "if the stored bars are the wrong ones, send these with ?replace=true"
+        if replace:
+            remedy = (
+                "to correct single bars, leave out ?replace=true; to remove the stored ones, "
+                "first DELETE their span"
+            )
         raise HTTPException(409, f"{error}; nothing was stored; {remedy}") from None
 
 

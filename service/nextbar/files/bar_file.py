@@ -1,15 +1,15 @@
 """Reads a file into one series: one symbol, one bar for each time, oldest first."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
 import numpy as np
 
-from nextbar.bars import COLUMNS, OPEN, VOLUME, Bars, Float64s
+from nextbar.bars import COLUMNS, VOLUME, Bars, Float64s
 from nextbar.errors import NextbarError
-from nextbar.files.bar_times import Labels, check_opens, label_bars, unknown_timeframe
+from nextbar.files.bar_times import check_opens, label_bars, unknown_timeframe
 from nextbar.files.loading import frame_table, load_table
 from nextbar.files.roles import (
     Roles,
@@ -20,9 +20,11 @@ from nextbar.files.roles import (
     time_columns,
 )
 from nextbar.files.stamps import read_stamps
-from nextbar.files.table import FileError, Table, counted, distinct, first, quoted, time_text
-from nextbar.files.values import enclosed, read_values
+from nextbar.files.table import FileError, Mask, Table, counted, distinct, first, quoted
+from nextbar.files.values import FEW, read_values
 from nextbar.ingest import sanity
+from nextbar.ingest.gate import admit
+from nextbar.ingest.sanity import Context, Fault, Kind
 from nextbar.markets import market_of
 from nextbar.timeframes import MINUTE, Timeframe
 
@@ -30,9 +32,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Source: TypeAlias = "Path | pd.DataFrame"
-# A three-for-two split, the smallest of the usual ones, is a little more than this.
-_JUMP = np.log(1.4)
-_JUMPS_LISTED = 10
 _CLOCK_HINT = " or, if the clocks went back then, give the file's zone with --timezone"
 
 
@@ -123,17 +122,21 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
             values = values[:, [*order, VOLUME]]
             found = ", ".join(COLUMNS[order.index(column)] for column in range(VOLUME))
             notes.append(f"The file has no header; its prices show that the order is {found}.")
-    table, values, widened = enclosed(table, values)
     stamps = read_stamps(table, roles, options.dates)
     closes = options.stamps == "close" if roles.closes is None else roles.closes
     labels = label_bars(table, stamps, values, options.timeframe, options.timezone, closes=closes)
+    market = market_of(zone=options.timezone, calendar=options.calendar)
     if options.calendar and labels.intraday and not closes and roles.closes is None:
-        check_opens(labels, market_of(zone=options.timezone, calendar=options.calendar))
-    zone_known = stamps.zoned or options.timezone is not None
-    bars, merged = in_order(table, roles.stamp, labels, values, options.features, zone_known)
+        check_opens(labels, market)
+    named = dict(zip(options.features, values.T[len(COLUMNS) :], strict=True))
+    given = Bars(labels.time, values[:, : len(COLUMNS)], named)
+    zone_known = stamps.zoned or options.timezone is not None or not labels.intraday
+    door = _Door(table, roles.stamp, given, labels.timeframe, zone_known)
+    bars = admit(given, Context(labels.timeframe, market, Bars.empty()), door.report)
+    notes += door.notes + _widening_notes(table, values)
     if infer and labels.timeframe is None:
         raise unknown_timeframe(labels.spacing)
-    notes += [*widened, *merged, *jump_notes(bars, intraday=labels.intraday)]
+    notes += sanity.jump_notes(bars, intraday=labels.intraday)
     return LooseBarFile(bars, labels.timeframe, symbol, stamps.zoned, tuple(notes))
 
 
@@ -157,58 +160,69 @@ def only_symbol(table: Table, column: int | None) -> str | None:
     return symbols[0] if symbols else table.symbol
 
 
-def in_order(
-    table: Table, stamp: int, labels: Labels, values: Float64s, names: Sequence[str], zoned: bool
-) -> tuple[Bars, list[str]]:
-    """The bars in order of time, with exact copies merged. `names` are those of the features."""
-    try:
-        rows = sanity.distinct_rows(labels.time, values)
-    except sanity.DuplicateError as error:
-        old, new = values[[error.earlier, error.row], error.column]
-        name = [*COLUMNS, *names][error.column]
-        hint = "" if zoned or not labels.intraday else _CLOCK_HINT
-        raise table.error(
-            error.row,
-            f"the bar of {table.quote(error.row, stamp)} is also at {table.place(error.earlier)}, "
+@dataclass
+class _Door:
+    """Reports the gate's faults by their place in the file: as a note, or as a refusal."""
+
+    table: Table
+    stamp: int
+    bars: Bars
+    timeframe: Timeframe | None
+    zone_known: bool
+    notes: list[str] = field(default_factory=list)
+
+    def report(self, fault: Fault) -> None:
+        table, row = self.table, fault.row
+        rows = np.isin(np.arange(len(table)), fault.rows)
+        match fault.kind:
+            case Kind.COPY:
+                self.notes.append(f"Merged {counted(len(fault.rows), 'repeated row')}.")
+            case Kind.OUTSIDE_RANGE if len(fault.rows) <= len(table) / FEW:
+                text = "Dropped {} whose high and low do not enclose open and close"
+                self.notes += table.note(rows, text)
+            case Kind.OUTSIDE_RANGE:
+                raise _range_error(table, self.bars.values, rows)
+            case Kind.OFF_GRID:
+                self.notes += table.note(rows, "Dropped {} off the grid of the other bars")
+            case Kind.SPARSE:
+                pass  # the timeframe was read from this spacing, or stated by the user
+            case Kind.DUPLICATE:
+                raise self._duplicate_error(int(fault.rows[0]), row)
+            case Kind.OVERLAP if self.timeframe:
+                raise table.error(
+                    row,
+                    f"the row of {table.quote(row, self.stamp)} falls inside another bar of "
+                    f"{counted(self.timeframe.seconds // MINUTE, 'minute')}. "
+                    "Keep whole bars of one timeframe in a file.",
+                )
+            case _:
+                raise table.error(row, f"{fault.cause}.")
+
+    def _duplicate_error(self, earlier: int, row: int) -> FileError:
+        table, pair = self.table, self.bars[np.array([earlier, row])]
+        both = np.column_stack([pair.values, *pair.features.values()])
+        column = first(~np.isclose(both[:1], both[1:], 0, 0, equal_nan=True)[0])
+        name, (old, new) = [*COLUMNS, *pair.features][column], both[:, column]
+        hint = "" if self.zone_known else _CLOCK_HINT
+        return table.error(
+            row,
+            f"the bar of {table.quote(row, self.stamp)} is also at {table.place(earlier)}, "
             f"with the {name} {old:.15g} there and {new:.15g} here. "
             f"Remove one of the conflicting duplicates{hint}.",
-        ) from None
-    features = dict(zip(names, values.T[len(COLUMNS) :], strict=True))
-    bars = Bars(labels.time, values[:, : len(COLUMNS)], features)
-    copies = len(table) - len(rows)
-    if copies or (rows[1:] < rows[:-1]).any():
-        bars = bars[rows]
-    if labels.timeframe and labels.intraday:
-        if (stray := sanity.inside_another(bars.time, labels.timeframe)).any():
-            row = rows[first(stray)]
-            raise table.error(
-                row,
-                f"the row of {table.quote(row, stamp)} falls inside another bar of "
-                f"{counted(labels.timeframe.seconds // MINUTE, 'minute')}. "
-                "Keep whole bars of one timeframe in a file.",
-            )
-    elif labels.timeframe:
-        try:
-            sanity.check_closes(bars, labels.timeframe)
-        except sanity.BarError as error:
-            raise table.error(rows[error.row], f"{error}.") from None
-    return bars, [f"Merged {counted(copies, 'repeated row')}."] if copies else []
+        )
 
 
-def jump_notes(bars: Bars, *, intraday: bool) -> list[str]:
-    """A split shows between one bar and the next, not within a bar; but so can a crash."""
-    close = np.log(bars.close)
-    moves = np.diff(close)
-    large = np.flatnonzero(np.abs(moves) > _JUMP)
-    jumps = large[np.abs(np.log(bars.values[large + 1, OPEN]) - close[large]) > 0.8 * _JUMP]
-    if not len(jumps):
+def _widening_notes(table: Table, values: Float64s) -> list[str]:
+    """Rounding apart, misses in many rows mean wrong columns, such as an adjusted close."""
+    if not (inside := sanity.outside_range(values, 0)).any():
         return []
-    listed = ", ".join(
-        f"{time_text(bars.time[jump + 1], timed=intraday)} ({np.expm1(min(moves[jump], 99)):+.0%})"
-        for jump in jumps[:_JUMPS_LISTED]
-    )
-    more = f" and {len(jumps) - _JUMPS_LISTED:,} more" if len(jumps) > _JUMPS_LISTED else ""
-    return [
-        f"The price jumps on {listed}{more}. Such a jump may be a real move or a split that the "
-        "file is not adjusted for; the prices are left as they are."
-    ]
+    missed = sanity.outside_range(values, 1e-6)
+    if missed.sum() > max(len(values) / 3, 5):
+        raise _range_error(table, values, missed)
+    text = "Widened the high or low of {} to enclose open and close"
+    return table.note(inside & ~sanity.outside_range(values), text, "bar")
+
+
+def _range_error(table: Table, values: Float64s, wrong: Mask) -> FileError:
+    cause = f"{sanity.range_cause(values[first(wrong)])} ({counted(wrong.sum(), 'row')} like it)"
+    return table.error(first(wrong), f"{cause}. Correct the row, or the columns' names.")

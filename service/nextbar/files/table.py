@@ -83,8 +83,8 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
-def time_text(seconds: int, *, timed: bool = True) -> str:
-    return str(np.int64(seconds).astype("M8[s]")).replace("T", " ")[: -3 if timed else -9]
+def time_text(seconds: int) -> str:
+    return str(np.int64(seconds).astype("M8[s]")).replace("T", " ")[:-3]
 
 
 def counted(count: int, noun: str) -> str:

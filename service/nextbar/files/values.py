@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextbar.bars import CLOSE, COLUMNS, VOLUME, Float64s, widened
+from nextbar.bars import CLOSE, COLUMNS, VOLUME, Float64s
 from nextbar.files.roles import PRICES, Roles, price_names
-from nextbar.files.table import Column, Table, counted, distinct, first, matches, quoted
+from nextbar.files.table import Column, Table, distinct, first, matches, quoted
 from nextbar.ingest import sanity
 
 _SAMPLE_ROWS = 500
-_FEW = 500  # one row in so many may be unusable
+FEW = 500  # one row in so many may be unusable
 _SPACE = r"\s\x{a0}\x{2009}\x{202f}"
 _CURRENCY = r"[A-Z]{0,2}\$|[A-Z]{3}|(?i:zł|kr|fr|rs|kč)\.?"
 # Any short sign outside ASCII is a currency, however it was decoded, unless it changes the value.
@@ -39,7 +39,7 @@ def read_values(
         values[:, index] = read_numbers(table, column, decimal)
     prices, priced, notes = values[:, :VOLUME], sanity.priced(values), []
     if not priced.all():
-        few = min(max(2, len(table) // _FEW), priced.sum() // 2)
+        few = min(max(2, len(table) // FEW), priced.sum() // 2)
         notes = _check_unpriced(table.only(~priced), roles, prices[~priced], few)
         table, values = table.only(priced), np.asfortranarray(values[priced])
     prices = values[:, :VOLUME]
@@ -126,27 +126,6 @@ def read_feature(table: Table, column: int, decimal: str) -> Float64s:
         cause = f"the feature {quoted(table.names[column])} is {table.quote(row, column)}"
         raise table.error(row, f"{cause}. Write a finite number, true or false, or leave it empty.")
     return values
-
-
-def enclosed(table: Table, values: Float64s) -> tuple[Table, Float64s, list[str]]:
-    """Widens highs and lows that just miss the open or close, and drops a few that are far off."""
-    inside = sanity.outside_range(values, 0)
-    if not inside.any():
-        return table, values, []
-    far, missed = sanity.outside_range(values), sanity.outside_range(values, 1e-6)
-    many = far.sum() > len(values) / _FEW
-    # Rounding apart, misses in most rows mean wrong columns, such as an adjusted close.
-    if many or missed.sum() > max(len(values) / 3, 5):
-        wrong = far if many else missed
-        cause = (
-            f"{sanity.range_error(values, first(wrong))} ({counted(wrong.sum(), 'row')} like it)"
-        )
-        raise table.error(first(wrong), f"{cause}. Correct the row, or the columns' names.")
-    notes = table.note(far, "Dropped {} whose high and low do not enclose open and close")
-    notes += table.note(
-        inside & ~far, "Widened the high or low of {} to enclose open and close", "bar"
-    )
-    return table.only(~far), widened(values[~far]), notes
 
 
 def find_decimal(table: Table, prices: Sequence[int], *others: Sequence[int]) -> str:

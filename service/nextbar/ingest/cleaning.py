@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Float64s, PriceAdjustment, widened
+from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Float64s, PriceAdjustment
 from nextbar.ingest.grid import week_labels
-from nextbar.ingest.sanity import outside_range, priced
 from nextbar.sources.protocol import Reply, SourceError, Split
 from nextbar.timeframes import Timeframe
 
@@ -17,30 +16,26 @@ CLEAR_SPLIT = 0.2  # the jump of a smaller split cannot be told from an ordinary
 NEAR_A_UNIT = 0.4  # how far the real move may be that comes with a flip of the unit
 
 
-def cleaned(reply: Reply, timeframe: Timeframe, known: Bars) -> Bars:
-    """The reply's usable rows on one basis, in the unit of the `known` bars."""
-    bars = _split_adjusted(_priced(reply.bars, timeframe), reply.splits)
-    if reply.subunit is not None and len(bars):
-        step = math.log(reply.subunit)
-        if any(_unit_steps(np.log([split.ratio]), step)[0] for split in reply.splits):
-            known = Bars.empty()  # a hundredfold change may be this split's doing
-        bars = _in_one_unit(bars, reply.subunit, known)
-    bars = bars[~outside_range(bars.values)]
-    return replace(bars, values=widened(bars.values))
-
-
-def _priced(bars: Bars, timeframe: Timeframe) -> Bars:
-    """The rows that have prices, in order; of two with one label, the later."""
-    features = {name: _feature(bars, name) for name in bars.features}
-    bars = Bars(np.asarray(bars.time, np.int64), np.asarray(bars.values, np.float64), features)
+def parsed(reply: Reply, timeframe: Timeframe) -> Bars:
+    """The reply's rows as arrays of their own, under their labels."""
+    bars = reply.bars
     if not len(bars):
         return Bars.empty()
-    if timeframe is Timeframe.W1:
-        bars = replace(bars, time=week_labels(bars.time))
-    bars = bars[priced(bars.values)]
-    bars.values[np.isinf(bars.values[:, VOLUME]) | (bars.values[:, VOLUME] < 0), VOLUME] = np.nan
-    newest_first = bars[::-1]
-    return newest_first[np.unique(newest_first.time, return_index=True)[1]]
+    time, values = np.asarray(bars.time, np.int64), np.array(bars.values, np.float64)
+    values[np.isinf(values[:, VOLUME]) | (values[:, VOLUME] < 0), VOLUME] = np.nan
+    features = {name: _feature(bars, name) for name in bars.features}
+    return Bars(week_labels(time) if timeframe is Timeframe.W1 else time, values, features)
+
+
+def repaired(reply: Reply, known: Bars, bars: Bars) -> Bars:
+    """The bars on one basis, in the unit of the `known` ones, by what the reply declares."""
+    bars = _split_adjusted(bars, reply.splits)
+    if reply.subunit is None or not len(bars):
+        return bars
+    step = math.log(reply.subunit)
+    if any(_unit_steps(np.log([split.ratio]), step)[0] for split in reply.splits):
+        known = Bars.empty()  # a hundredfold change may be this split's doing
+    return _in_one_unit(bars, reply.subunit, known)
 
 
 def _feature(bars: Bars, name: str) -> Float64s:

@@ -1,5 +1,6 @@
 """Which bars are closed, given their source's delay, and coarser bars built from those."""
 
+import math
 import statistics
 from collections import deque
 from typing import NamedTuple
@@ -29,6 +30,8 @@ class FeedDelay:
         self._as_of: int | None = None
         self._as_of_since = 0
         self._moved = False
+        self._source_clock = math.inf
+        self._clock_lead = 0.0  # how far our clock is ahead of the source's
         self._trade_ages: deque[float] = deque(maxlen=10)
         self._arrivals: deque[float] = deque(maxlen=5)
 
@@ -38,6 +41,9 @@ class FeedDelay:
 
     def note_reply(self, reply: Reply, now: int) -> None:
         self._declared, self.auction_seconds = reply.delay_seconds, reply.auction_seconds
+        self._source_clock = reply.clock or math.inf
+        lead = now - self._source_clock - 1  # the source's clock is rounded down to a second
+        self._clock_lead = min(max(0.0, lead), ASSUMED_MAX_SECONDS)
         if reply.as_of != self._as_of or now < self._as_of_since:
             self._moved = self._as_of is not None
             self._as_of, self._as_of_since = reply.as_of, now
@@ -57,13 +63,13 @@ class FeedDelay:
     def horizon(self, now: int) -> float:
         """The instant up to which the latest reply holds every trade."""
         if self._as_of is None:
-            return now - self.seconds
+            return min(now - self.seconds, self._source_clock)
         # No trade after a bar's close: either none was made, or the feed has yet to get there.
         # A delayed feed keeps moving, so only one that stands still is taken to be quiet.
         if self.clock_seems_ahead(now):
             return self._as_of
         wait = self.seconds + PATIENCE_SECONDS if self._quiet(now) else self._longest_wait
-        return min(now, max(self._as_of, now - wait))
+        return min(now, self._source_clock, max(self._as_of, now - wait))
 
     def clock_seems_ahead(self, now: int) -> bool:
         """Whether trades keep coming that are hours old, as they do if our clock is ahead."""
@@ -79,7 +85,7 @@ class FeedDelay:
         """From a close until the bar is complete; then, if it differs, the same before a pause."""
         if self.auction_seconds:
             return self.seconds, self.auction_seconds + self._longest_wait
-        return (self.seconds,)
+        return (max(self.seconds, self._clock_lead),)
 
     @property
     def _longest_wait(self) -> float:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nextbar.bars import CLOSE, OPEN, VOLUME, Bars, Float64s, PriceAdjustment
 from nextbar.clock import iso
 from nextbar.errors import NextbarError
-from nextbar.ingest.sanity import sound_rows
+from nextbar.ingest.sanity import jumps, sound_rows
 from nextbar.markets import Market
 from nextbar.sources.protocol import Split
 from nextbar.timeframes import DAY, Timeframe
@@ -16,6 +17,7 @@ from nextbar.timeframes import DAY, Timeframe
 FEW_BARS = 10  # so many may always be corrected
 SHIFTED_BARS = 4  # so many equal bars in a row are the same bars
 MATCHED_BARS = 20
+MOST_REPLACED = 2  # stored bars that a replacement may delete for each that it brings
 # In natural logarithms:
 SAME_FACTOR = 0.004  # what rounding to a cent does to restated prices
 LEAST_RESTATEMENT = 0.01  # anything smaller is a revision
@@ -58,23 +60,14 @@ def blanked(stored: Bars, fresh: Bars) -> Bars:
 
 
 def check_agreement(stored: Bars, fresh: Bars, timeframe: Timeframe) -> None:
-    """Refuses the stored bars under other times, and bars that move otherwise than they do.
-
-    A split or a dividend scales a whole run of bars alike. So a bar contradicts its stored copy
-    only if their ratio differs from that of the bars on both sides.
-    """
+    """Refuses the stored bars under other times, and bars that move otherwise than they do."""
     if min(len(stored), len(fresh)) < SHIFTED_BARS:
         return
     _check_times(stored, fresh)
     old, new = _shared(stored[sound_rows(stored, timeframe)], fresh)
     if len(old) <= FEW_BARS:
         return
-    ratios = _log_ratios(old, new)
-    ticks = np.diff(np.unique(new.values[:, :VOLUME]))
-    rounding = np.minimum(ticks.min(initial=np.inf) / new.close, SAME_FACTOR)
-    tolerance = SMALL_REVISION * _usual_move(old) + rounding * (np.abs(ratios) > LEAST_RESTATEMENT)
-    steps = np.abs(np.diff(ratios, prepend=np.inf, append=np.inf))
-    differs = (np.minimum(steps[:-1], steps[1:]) > tolerance) & (ratios != 0)
+    differs = _contradicts(old, new)
     count = np.count_nonzero(differs)
     if count > max(FEW_BARS, min(len(old) / 10, 5 * FEW_BARS)):
         row = int(differs.argmax())
@@ -82,6 +75,29 @@ def check_agreement(stored: Bars, fresh: Bars, timeframe: Timeframe) -> None:
             f"these bars contradict {count:,} of the {len(old):,} stored ones with the same times, "
             f"as another instrument's or another zone's would: {iso(old.time[row])} closed at "
             f"{old.close[row]:.10g}, and now at {new.close[row]:.10g}"
+        )
+
+
+def check_level(stored: Bars, fresh: Bars) -> None:
+    """Refuses a correction that makes the price jump, unless enough bars show a restatement."""
+    old, new = _shared(stored, fresh)
+    if not len(old) or len(jumps(stored.merged(new))) <= len(jumps(stored)):
+        return
+    if np.count_nonzero(~_contradicts(old, new)) <= FEW_BARS:
+        row = int(np.abs(_log_ratios(old, new)).argmax())
+        raise ConflictError(
+            f"these bars move stored ones to another price level, and too few of them match to "
+            f"show a split: {iso(old.time[row])} closed at {old.close[row]:.10g}, and now at "
+            f"{new.close[row]:.10g}"
+        )
+
+
+def check_replacement(replaced: Bars, brought: int) -> None:
+    """Refuses scattered bars that would take the place of all that lie between them."""
+    if len(replaced) > MOST_REPLACED * brought:
+        raise ConflictError(
+            f"these {brought:,} bars would replace all {len(replaced):,} stored ones from "
+            f"{iso(replaced.time[0])} to {iso(replaced.time[-1])}"
         )
 
 
@@ -148,6 +164,20 @@ def restatement(stored: Bars, fresh: Bars, splits: Sequence[Split]) -> PriceAdju
             return PriceAdjustment(before, 1 / split.ratio)
     alike = np.count_nonzero(np.abs(shifts[:count] - shift) < SAME_FACTOR)
     return PriceAdjustment(before, math.exp(shift)) if alike >= max(2, 0.8 * count) else None
+
+
+def _contradicts(old: Bars, new: Bars) -> NDArray[np.bool_]:
+    """The bars whose ratio to their stored copy differs from that of the bars on both sides.
+
+    A split or a dividend scales a whole run of bars alike, so it contradicts nothing.
+    """
+    ratios = _log_ratios(old, new)
+    ticks = np.diff(np.unique(new.values[:, :VOLUME]))
+    rounding = np.minimum(ticks.min(initial=np.inf) / new.close, SAME_FACTOR)
+    tolerance = SMALL_REVISION * _usual_move(old) + rounding * (np.abs(ratios) > LEAST_RESTATEMENT)
+    steps = np.abs(np.diff(ratios, prepend=np.inf, append=np.inf))
+    differs: NDArray[np.bool_] = (np.minimum(steps[:-1], steps[1:]) > tolerance) & (ratios != 0)
+    return differs
 
 
 def _check_times(stored: Bars, fresh: Bars) -> None:

@@ -1,26 +1,92 @@
-"""From arriving bars to the update that stores them.
+"""The one gate that all bars pass: a push, a fetch, a file and a frame.
 
-A batch adds to the stored bars, a fetch restates the latest of them, and a whole history, such as
-a file's, stands for all in its span. The rules are those of `sanity`, `labels` and `comparison`.
+A door parses and labels its rows, and `admit` judges them. The door is told of each fault. It
+raises to refuse the bars, or returns to have the rows at fault dropped.
+
+The admitted bars then become an update. A batch adds to the stored bars, a fetch restates the
+latest of them, and a whole history, such as a file's, stands for all in its span.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from nextbar.bars import Bars, Feed, Float64s, Times, widened
-from nextbar.ingest import comparison, sanity
-from nextbar.ingest.cleaning import cleaned
-from nextbar.ingest.grid import check_grid, session_dates, week_labels
+from nextbar.ingest import cleaning, comparison, grid, sanity
+from nextbar.ingest.sanity import BarError, Context, Fault, Kind
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
 from nextbar.markets.calendars import FX
 from nextbar.sources.protocol import Reply, Split
-from nextbar.timeframes import WEEK, Timeframe
+from nextbar.timeframes import MINUTE, WEEK, Timeframe
 
 CONTEXT_BARS = 60  # the stored bars before a batch that it is judged with
-STRAY_BARS = 4  # so many bars that look sound do not end a run of stale closes
+
+Rule = Callable[[Bars, Context], Fault | None]
+
+
+def _conflicts(bars: Bars, context: Context) -> None:
+    """Raises `ConflictError` at every door, since dropping rows would not settle it."""
+    if context.timeframe and len(context.stored):
+        comparison.check_agreement(context.stored, bars, context.timeframe)
+        comparison.check_level(context.stored, bars)
+
+
+# Each rule sees the rows that the rules before it have left, in order of time.
+ROW_RULES: tuple[Rule, ...] = (sanity.unpriced, sanity.copies, sanity.duplicates)
+PRICE_RULES: tuple[Rule, ...] = (sanity.wrong_ranges,)
+SERIES_RULES: tuple[Rule, ...] = (
+    sanity.stale_closes,
+    _conflicts,
+    grid.overlaps,
+    grid.sparse,
+    grid.off_grid,
+)
+
+
+def admit(
+    bars: Bars,
+    context: Context,
+    report: Callable[[Fault], None],
+    repair: Callable[[Bars], Bars] = lambda bars: bars,
+) -> Bars:
+    """The rows that pass, oldest first, with highs and lows that enclose open and close.
+
+    The faults that `report` is given number the rows as `bars` does. `repair` applies the splits
+    and units that a source declares, before prices are judged.
+    """
+    rows = np.argsort(bars.time, kind="stable")
+    if (bars.time[1:] < bars.time[:-1]).any():
+        bars = bars[rows]
+
+    def passing(bars: Bars, rules: Sequence[Rule]) -> Bars:
+        nonlocal rows
+        for rule in rules:
+            if len(bars) and (fault := rule(bars, context)):
+                report(fault._replace(rows=rows[fault.rows], row=int(rows[fault.row])))
+                kept = np.delete(np.arange(len(bars)), fault.rows)
+                bars, rows = bars[kept], rows[kept]
+        return bars
+
+    bars = passing(repair(passing(bars, ROW_RULES)), PRICE_RULES)
+    return passing(replace(bars, values=widened(bars.values)), SERIES_RULES)
+
+
+def reply_bars(reply: Reply, timeframe: Timeframe, known: Bars) -> Bars:
+    """A source's bars without those at fault, which cannot be edited out as a file's can."""
+    given = cleaning.parsed(reply, timeframe)
+
+    def report(fault: Fault) -> None:
+        if fault.kind is Kind.STALE:
+            later = np.count_nonzero(given.time > given.time[fault.row])
+            if later < sanity.STALE_WINDOW:  # too few to show that the run has ended
+                raise BarError(fault.cause, fault.row)
+
+    # They are compared with the stored bars once they are closed and resampled.
+    context = Context(timeframe, reply.market, Bars.empty())
+    return admit(given, context, report, partial(cleaning.repaired, reply, known))
 
 
 def batch_update(
@@ -41,32 +107,25 @@ def batch_update(
     timeframe, time = feed.timeframe, stamps[0]
     length = timeframe.seconds
     if not timeframe.intraday:
-        time = session_dates(*stamps, market)
+        time = grid.session_dates(*stamps, market)
     end = int(time.max()) + 2 * length
     stored = read(end=end, last=2 * (end - int(time.min())) // length + CONTEXT_BARS)
     if timeframe is Timeframe.W1:  # the stored weeks show where a holiday week's date belongs
         known = stored.time[:0] if overwrite else stored.time
-        time = week_labels(np.append(time, known))[: len(time)]
-    if (wrong := sanity.outside_range(values)).any():
-        raise sanity.range_error(values, int(wrong.argmax()))
+        time = grid.week_labels(np.append(time, known))[: len(time)]
+    sanity.refuse(time % MINUTE != 0, "time must be the bar's open, which is on a whole minute")
     closes = market.fitted(np.union1d(time, stored.time), timeframe).close_times(time, timeframe)
     if timeframe is Timeframe.D1 and market.calendar == FX:  # a broker's day may end before ours
         opens, on_eve = stamps[0], (stamps[0] + stamps[1]) // length < time // length
         closes = np.where(on_eve, np.minimum(closes, opens + length), closes)
     _check_closed(closes, timeframe, market, now)
-    given = Bars(time, widened(values), features or {})
-    rows = sanity.distinct_rows(time, np.column_stack([values, *given.features.values()]))
-    bars, deleted = given[rows], None
+    deleted = None
     if overwrite:
         rest_of_week = WEEK - 1 if timeframe is Timeframe.W1 else 0
-        deleted = int(bars.time[0]), int(bars.time[-1]) + rest_of_week
+        deleted = int(time.min()), int(time.max()) + rest_of_week
+        comparison.check_replacement(stored.between(*deleted), len(np.unique(time)))
         stored = stored.without(*deleted)
-    try:
-        _check_closes(stored, bars, timeframe)
-        comparison.check_agreement(stored, bars, timeframe)
-        check_grid(bars.time, stored.time, timeframe, market)
-    except sanity.BarError as error:
-        raise sanity.BarError(str(error), int(rows[error.row])) from None
+    bars = admit(Bars(time, values, features or {}), Context(timeframe, market, stored), _refuse)
     span = int(bars.time[0]), int(bars.time[-1])
     return BarUpdate(feed, market, comparison.changed(stored, bars), deleted=deleted, pushed=span)
 
@@ -95,15 +154,6 @@ def history_update(feed: Feed, market: Market, bars: Bars, stored: Bars, parts: 
                 feed, market, bars, deleted=(int(stored.time[0]), int(stored.time[-1]))
             )
     return _mirrored(feed, market, bars, stored, ())
-
-
-def reply_bars(reply: Reply, timeframe: Timeframe, known: Bars) -> Bars:
-    """A source's bars without any stale closes, which cannot be edited out as a file's can."""
-    bars = cleaned(reply, timeframe, known)
-    runs = sanity.stale_runs(bars, timeframe)
-    if runs and len(bars) - runs[-1].stop < sanity.STALE_WINDOW:
-        raise sanity.stale_error(bars, runs[-1].stop - 1)
-    return bars[sanity.sound_rows(bars, timeframe)]
 
 
 def _restated(
@@ -141,13 +191,6 @@ def _check_closed(closes: Times, timeframe: Timeframe, market: Market, now: floa
     )
 
 
-def _check_closes(stored: Bars, bars: Bars, timeframe: Timeframe) -> None:
-    """A batch too short to judge alone is refused if most of it carries on a run of stale bars."""
-    sanity.check_closes(bars, timeframe)
-    if timeframe.intraday or len(bars) > sanity.STALE_WINDOW:
-        return
-    before = stored.between(None, int(bars.time[0]) - 1)
-    runs = sanity.stale_runs(before, timeframe)
-    alike = sanity.closes_at_open(bars)
-    if runs and len(before) - runs[-1].stop <= STRAY_BARS and alike.mean() > 0.5:
-        raise sanity.stale_error(bars, int(np.flatnonzero(alike)[-1]))
+def _refuse(fault: Fault) -> None:
+    if fault.kind is not Kind.COPY:
+        raise BarError(fault.cause, fault.row)

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from nextbar.bars import Times
+from nextbar.bars import Bars, Times
 from nextbar.clock import iso
-from nextbar.ingest.sanity import BarError, inside_another, refuse
+from nextbar.ingest.sanity import Context, Fault, Kind, fault_in, refuse
 from nextbar.markets import Market
 from nextbar.markets.calendars import FX
 from nextbar.markets.zones import to_local
@@ -14,6 +14,8 @@ from nextbar.timeframes import DAY, HOUR, MINUTE, Timeframe
 MONDAY, FRIDAY, SATURDAY = 0, 4, 5
 GRID_BARS = 20  # so many show a series' timeframe, and every offset at which its bars open
 RUN_BARS = 4  # so many show the offset of a run of bars without a pause
+# A clock change takes an hour off a long bar, and a holiday days off the start of a week.
+SLACK = {Timeframe.H4: HOUR, Timeframe.W1: 3 * DAY}
 
 
 def weekdays(dates: Times) -> Times:
@@ -53,36 +55,64 @@ def session_dates(instants: Times, offsets: Times, market: Market) -> Times:
     return np.where(timed, today + DAY * on_eve, dates)
 
 
-def check_grid(time: Times, stored: Times, timeframe: Timeframe, market: Market) -> None:
-    """Refuses bars that would overlap others, or take the place of ones that are yet to come."""
-    refuse(time % MINUTE != 0, "time must be the bar's open, which is on a whole minute")
-    both = np.union1d(time, stored)
-    length, steps = timeframe.seconds, np.diff(both)
-    # A clock change takes an hour off a long bar, and a holiday days off the start of a week.
-    slack = {Timeframe.H4: HOUR, Timeframe.W1: 3 * DAY}.get(timeframe, 0)
-    if (crowded := steps < length - slack).any():
-        # Some vendors cut a session's first bar short, to end on the clock: 09:30, 10:00, 11:00.
-        crowded &= (both[:-1] % length == 0) | (both[1:] % length != 0)
-        crowded |= inside_another(both, timeframe)[1:]
-        crowded &= np.isin(both[:-1], time) | np.isin(both[1:], time)
-    if crowded.any():
-        pair = both[crowded.argmax() :][:2]
-        refuse(
-            np.isin(time, pair),
-            f"the bars of {iso(pair[0])} and {iso(pair[1])} are closer together than {timeframe}; "
-            "if a stored one is wrong, delete it",
-        )
-    if len(steps) >= GRID_BARS and steps.min() > length + slack:
-        raise BarError(f"no two of these bars are as close together as {timeframe}", 0)
-    if timeframe.intraday and (steps % length).any():
-        refuse(
-            _off_grid(time, stored, both, timeframe, market),
-            f"this is not on the grid of the series' other {timeframe} bars; give the bar's open "
-            "or, if a session starts then, set the series' `calendar`",
-        )
+def overlaps(bars: Bars, context: Context) -> Fault | None:
+    """Quotes and finer bars, which fall inside other bars. One short bar at an open is fine."""
+    timeframe, time = context.timeframe, bars.time
+    if timeframe is None:
+        return None
+    both, length = _with_stored(bars, context), timeframe.seconds
+    crowded = np.diff(both) < length - SLACK.get(timeframe, 0)
+    if not crowded.any() and not np.ptp(both % MINUTE):
+        return None
+    # Some vendors cut a session's first bar short, to end on the clock: 09:30, 10:00, 11:00.
+    crowded &= (both[:-1] % length == 0) | (both[1:] % length != 0)
+    crowded[1:] |= both[2:] - both[:-2] <= length
+    # Of a pair, the one at fault is the one that is not stored, or else has the rarer offset.
+    _, group, counts = np.unique(both % length, return_inverse=True, return_counts=True)
+    trust = np.where(np.isin(both, time), counts[group], np.inf)
+    pairs = np.flatnonzero(crowded)
+    blamed = pairs + (trust[pairs + 1] <= trust[pairs])
+    quotes = time % MINUTE != np.bincount(both[:1000] % MINUTE).argmax()
+    if not (wrong := np.isin(time, both[blamed]) | quotes).any():
+        return None
+    own = time[wrong.argmax()]
+    others = both[both != own]
+    first, second = sorted((own, others[np.abs(others - own).argmin()]))
+    cause = (
+        f"the bars of {iso(first)} and {iso(second)} are closer together than {timeframe}; "
+        "if a stored one is wrong, delete it"
+    )
+    return fault_in(wrong, Kind.OVERLAP, cause)
 
 
-def _off_grid(
+def sparse(bars: Bars, context: Context) -> Fault | None:
+    """Bars that seem to be of a longer timeframe. No row is at fault, since trades may be rare."""
+    timeframe, steps = context.timeframe, np.diff(_with_stored(bars, context))
+    if timeframe is None or len(steps) < GRID_BARS:
+        return None
+    if steps.min() <= timeframe.seconds + SLACK.get(timeframe, 0):
+        return None
+    cause = f"no two of these bars are as close together as {timeframe}"
+    return Fault(Kind.SPARSE, np.empty(0, np.intp), 0, cause)
+
+
+def off_grid(bars: Bars, context: Context) -> Fault | None:
+    timeframe, both = context.timeframe, _with_stored(bars, context)
+    if timeframe is None or not timeframe.intraday or not np.ptp(both % timeframe.seconds):
+        return None
+    return fault_in(
+        _strays(bars.time, context.stored.time, both, timeframe, context.market),
+        Kind.OFF_GRID,
+        f"this is not on the grid of the series' other {timeframe} bars; give the bar's open "
+        "or, if a session starts then, set the series' `calendar`",
+    )
+
+
+def _with_stored(bars: Bars, context: Context) -> Times:
+    return np.union1d(bars.time, context.stored.time) if len(context.stored) else bars.time
+
+
+def _strays(
     time: Times, stored: Times, both: Times, timeframe: Timeframe, market: Market
 ) -> NDArray[np.bool_]:
     """Bars at an offset that neither other bars, a session's start nor a clock change explains."""

@@ -1,20 +1,28 @@
 """Rules that sound bars obey, wherever they come from."""
 
+from enum import Enum, auto
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from nextbar.bars import CLOSE, HIGH, LOW, OPEN, VOLUME, Bars, Float64s, Times
+from nextbar.bars import CLOSE, HIGH, LOW, OPEN, VOLUME, Bars, Float64s
 from nextbar.clock import iso
 from nextbar.errors import NextbarError
-from nextbar.timeframes import MINUTE, Timeframe
+from nextbar.markets import Market
+from nextbar.timeframes import Timeframe
 
 # Vendors' highs and lows miss the open or close by a few percent when these come from an auction.
 MAX_WIDENING = 0.05
+# A three-for-two split, the smallest of the usual ones, is a little more than this.
+JUMP = np.log(1.4)
+JUMPS_LISTED = 10
 # Closes are stale where so many bars of a window look so. Of sound bars, about one in ten does.
 STALE_WINDOW, STALE_COUNT = 30, 21
 STALE_LEAD = 5  # how many more of the window's ranges hold the next open than the last close
 # The log-likelihood ratio of a bar that looks stale, log(0.7 / 0.1), in those of one that does not.
 STALE_WEIGHT = 2
+STRAY_BARS = 4  # so many bars that look sound do not end a run of stale closes
 
 
 class BarError(NextbarError):
@@ -27,12 +35,36 @@ class BarError(NextbarError):
         self.row = row
 
 
-class DuplicateError(BarError):
-    """The rows `earlier` and `row` have one time, and differ in `column`."""
+class Context(NamedTuple):
+    """What bars are judged by. Without a `timeframe`, the rules that need one are skipped."""
 
-    def __init__(self, row: int, earlier: int, column: int) -> None:
-        super().__init__("an earlier row has the same time and other values", row)
-        self.earlier, self.column = earlier, column
+    timeframe: Timeframe | None
+    market: Market
+    stored: Bars
+
+
+class Kind(Enum):
+    UNPRICED = auto()
+    COPY = auto()
+    DUPLICATE = auto()
+    OUTSIDE_RANGE = auto()
+    STALE = auto()
+    OVERLAP = auto()
+    SPARSE = auto()
+    OFF_GRID = auto()
+
+
+class Fault(NamedTuple):
+    """The `rows` that break a rule, and the `cause` in words that are about one `row`."""
+
+    kind: Kind
+    rows: NDArray[np.intp]
+    row: int
+    cause: str
+
+
+def fault_in(wrong: NDArray[np.bool_], kind: Kind, cause: str) -> Fault | None:
+    return Fault(kind, np.flatnonzero(wrong), int(wrong.argmax()), cause) if wrong.any() else None
 
 
 def refuse(wrong: NDArray[np.bool_], cause: str) -> None:
@@ -54,56 +86,89 @@ def outside_range(values: Float64s, tolerance: float = MAX_WIDENING) -> NDArray[
     return (high < top * (1 - tolerance)) | (low * (1 - tolerance) > bottom) | (high < low)
 
 
-def range_error(values: Float64s, row: int) -> BarError:
-    o, h, low, c = (f"{price:.10g}" for price in values[row, :VOLUME])
-    crossed = "the high is below low, so " if values[row, HIGH] < values[row, LOW] else ""
-    return BarError(
-        f"{crossed}the high {h} and the low {low} do not enclose the open {o} and the close {c}",
-        row,
+def range_cause(values: Float64s) -> str:
+    o, h, low, c = (f"{price:.10g}" for price in values[:VOLUME])
+    crossed = "the high is below low, so " if values[HIGH] < values[LOW] else ""
+    return f"{crossed}the high {h} and the low {low} do not enclose the open {o} and the close {c}"
+
+
+def unpriced(bars: Bars, context: Context) -> Fault | None:
+    return fault_in(~priced(bars.values), Kind.UNPRICED, "a price is not finite and positive")
+
+
+def copies(bars: Bars, context: Context) -> Fault | None:
+    again = np.flatnonzero(bars.time[1:] == bars.time[:-1]) + 1
+    if not len(again):
+        return None
+    values = np.column_stack([bars.values, *bars.features.values()])
+    same = np.isclose(values[again - 1], values[again], 0, 0, equal_nan=True).all(axis=1)
+    rows = again[same]
+    return Fault(Kind.COPY, rows, int(rows[0]), "this repeats a row") if len(rows) else None
+
+
+def duplicates(bars: Bars, context: Context) -> Fault | None:
+    """Of the rows with one time, all but the last are at fault."""
+    earlier = np.flatnonzero(bars.time[1:] == bars.time[:-1])
+    cause = "an earlier row has the same time and other values"
+    return Fault(Kind.DUPLICATE, earlier, int(earlier[0]) + 1, cause) if len(earlier) else None
+
+
+def wrong_ranges(bars: Bars, context: Context) -> Fault | None:
+    if not (wrong := outside_range(bars.values)).any():
+        return None
+    return fault_in(wrong, Kind.OUTSIDE_RANGE, range_cause(bars.values[wrong.argmax()]))
+
+
+def stale_closes(bars: Bars, context: Context) -> Fault | None:
+    """A batch too short to judge alone is stale if most of it carries on a stored run."""
+    if context.timeframe is None or context.timeframe.intraday:
+        return None
+    stale = ~sound_rows(bars, context.timeframe)
+    if not stale.any() and len(bars) <= STALE_WINDOW:
+        before = context.stored.between(None, int(bars.time[0]) - 1)
+        runs, alike = stale_runs(before, context.timeframe), closes_at_open(bars)
+        if runs and len(before) - runs[-1].stop <= STRAY_BARS and alike.mean() > 0.5:
+            stale = alike
+    if not len(rows := np.flatnonzero(stale)):
+        return None
+    cause = (
+        f"the bars up to {iso(bars.time[rows[-1]])[:10]} close where they open, and the next opens "
+        "elsewhere: each close is really the bar's first price, as in Yahoo's daily FX bars, so "
+        "the high and low give away the next return. Build them from intraday bars, or take them "
+        "from another vendor"
     )
+    return Fault(Kind.STALE, rows, int(rows[-1]), cause)
 
 
-def distinct_rows(time: Times, values: Float64s) -> NDArray[np.intp]:
-    """The indices of the rows in order of time, without exact copies. Other duplicates raise."""
-    if (time[1:] > time[:-1]).all():
-        return np.arange(len(time))
-    rows = np.argsort(time, kind="stable")
-    again = np.flatnonzero(np.diff(time[rows]) == 0) + 1
-    old, new = values[rows[again - 1]], values[rows[again]]
-    differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
-    if differs.any():
-        pair, column = divmod(int(differs.argmax()), values.shape[1])
-        raise DuplicateError(int(rows[again[pair]]), int(rows[again[pair] - 1]), column)
-    return np.delete(rows, again)
+def jumps(bars: Bars) -> NDArray[np.intp]:
+    """The rows that gap as a split would: between one bar and the next, not within a bar."""
+    close = np.log(bars.close)
+    large = np.flatnonzero(np.abs(np.diff(close)) > JUMP)
+    rows: NDArray[np.intp] = large[
+        np.abs(np.log(bars.values[large + 1, OPEN]) - close[large]) > 0.8 * JUMP
+    ]
+    return rows + 1
 
 
-def inside_another(time: Times, timeframe: Timeframe) -> NDArray[np.bool_]:
-    """Quotes and runs of finer bars among intraday bars. One short bar, as at an open, is fine."""
-    seconds = time % MINUTE
-    stray: NDArray[np.bool_] = seconds != np.bincount(seconds[:1000], minlength=1).argmax()
-    stray[2:] |= time[2:] - time[:-2] <= timeframe.seconds
-    return stray
+def jump_notes(bars: Bars, *, intraday: bool) -> list[str]:
+    if not len(rows := jumps(bars)):
+        return []
+    listed = ", ".join(
+        f"{iso(bars.time[row])[: 16 if intraday else 10].replace('T', ' ')} "
+        f"({bars.close[row] / bars.close[row - 1] - 1:+.0%})"
+        for row in rows[:JUMPS_LISTED]
+    )
+    more = f" and {len(rows) - JUMPS_LISTED:,} more" if len(rows) > JUMPS_LISTED else ""
+    return [
+        f"The price jumps on {listed}{more}. Such a jump may be a real move or a split that the "
+        "earlier bars are not adjusted for; the prices are left as they are."
+    ]
 
 
 def closes_at_open(bars: Bars) -> NDArray[np.bool_]:
     """The bars whose close is within a tenth of their range of their open."""
     values = bars.values
     return np.abs(bars.close - values[:, OPEN]) < (values[:, HIGH] - values[:, LOW]) / 10
-
-
-def check_closes(bars: Bars, timeframe: Timeframe) -> None:
-    if runs := stale_runs(bars, timeframe):
-        raise stale_error(bars, runs[-1].stop - 1)
-
-
-def stale_error(bars: Bars, row: int) -> BarError:
-    return BarError(
-        f"the bars up to {iso(bars.time[row])[:10]} close where they open, and the next opens "
-        "elsewhere: each close is really the bar's first price, as in Yahoo's daily FX bars, so "
-        "the high and low give away the next return. Build them from intraday bars, or take them "
-        "from another vendor",
-        row,
-    )
 
 
 def sound_rows(bars: Bars, timeframe: Timeframe) -> NDArray[np.bool_]:

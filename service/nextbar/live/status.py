@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
+from nextbar.bars import Feed
 from nextbar.clock import iso
+from nextbar.ingest.sanity import jump_notes
 from nextbar.live.missing import absence_notes
 from nextbar.live.series import LiveSeries
 from nextbar.markets import Market
@@ -15,6 +17,8 @@ from nextbar_models import FIRST_FORECAST, HorizonScores, Record, Scores, Verdic
 
 if TYPE_CHECKING:  # the service imports this module
     from nextbar.live.service import Service
+
+JUMP_BARS = 500  # the newest pushed bars, in which a jump is noted
 
 Condition = Literal["ok", "warming_up", "rebuilding", "behind", "failing", "expired"]
 
@@ -148,6 +152,7 @@ def series_status(service: Service, live: LiveSeries) -> SeriesStatus:
             *troubled_inputs,
             *absence_notes(state, service.market),
             *_notes(live, market),
+            *_jump_notes(service, series.feed),
         ],
         bars=state.cursor.bars if state else 0,
         bar_time=iso(state.cursor.bar_time) if state and state.cursor.bar_time else None,
@@ -181,6 +186,13 @@ def readiness(service: Service, *, causes: bool) -> Readiness:
         "series that were added over HTTP cannot be followed; see the log": service.manager.skipped,
     }
     return Readiness(not problems, problems, [text for text, holds in warnings.items() if holds])
+
+
+def _jump_notes(service: Service, feed: Feed) -> list[str]:
+    """A push cannot report a split as a source can, so its jumps are pointed out."""
+    if feed.source != "push":
+        return []
+    return jump_notes(service.store.bars(feed, last=JUMP_BARS), intraday=feed.timeframe.intraday)
 
 
 def _notes(live: LiveSeries, market: Market | None) -> Iterator[str]:

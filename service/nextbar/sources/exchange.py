@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from http import HTTPStatus
 from http.cookiejar import DefaultCookiePolicy
@@ -33,7 +34,7 @@ HISTORY_BARS = 5_000
 EARLIEST = 1_262_304_000  # 2010, before any exchange's first candle
 SMALL_PAGE = 200  # candles a request, for an exchange of which ccxt does not say
 # The newest candle is closed once a later one has opened. An exchange that has had no trade opens
-# none, so it also counts as closed this long after its end.
+# none, so it also counts as closed this long after its end, by the exchange's clock.
 QUIET_SECONDS = 20
 # How old the list of markets may be when a pair is not in it, and when a pair has no new candle.
 UNLISTED_SECONDS, SILENT_SECONDS = MINUTE, 10 * MINUTE
@@ -69,6 +70,7 @@ class ExchangeSource:
             raise NextbarError(f"ccxt has no candles for {name}; use another exchange, or push")
         self.rate_limiter = limiter_for(name)
         self._client.throttle = self._throttle  # ccxt's own has no lock
+        self._client.session.hooks["response"].append(self._note_time)
         self._thread = threading.local()
         self._refusal: Throttled | None = None
         self._listing = threading.Lock()
@@ -93,6 +95,11 @@ class ExchangeSource:
         if (refusal := self._refusal) and refusal is not before:
             raise Throttled(str(refusal), refusal.retry_seconds)  # asking on can earn a ban
 
+    def _note_time(self, response: requests.Response, **_: object) -> None:
+        """Keeps the exchange's own time of this thread's reply, less its time in any cache."""
+        date, age = parsedate_tz(response.headers.get("Date")), response.headers.get("Age", "")
+        self._thread.time = date and mktime_tz(date) - (int(age) if age.isdecimal() else 0)
+
     def _reply(self, symbol: str, timeframe: Timeframe, start: int | None, now: int) -> Reply:
         if symbol not in (self._client.markets or ()):
             self._load_markets(now, UNLISTED_SECONDS)
@@ -100,20 +107,22 @@ class ExchangeSource:
             raise _unlisted(self._name, symbol)
         # A day's candle may open on the eve of its date.
         first = start if start is None or timeframe.intraday else start - DAY
-        bars = self._candles(pair, timeframe, first, now)
+        bars, clock = self._candles(pair, timeframe, first, now)
         ends = int(bars.time[-1]) + timeframe.seconds if len(bars) else -math.inf
         # The history of a delisted pair is still given, for research.
         if not len(bars) or (start is not None and ends < now - 2 * MINUTE):
             self._check_traded(symbol, now)
-        closed = bars if ends + QUIET_SECONDS <= now else bars[:-1]
+        closed = bars if clock and ends + QUIET_SECONDS <= clock else bars[:-1]
         if timeframe.intraday or not len(bars):
-            return Reply(closed, Market("UTC", ALWAYS))
+            return Reply(closed, Market("UTC", ALWAYS), clock=clock)
         market, offset = _day_of(int(bars.time[-1]), self._name)
         dates = (bars.time + offset + DAY // 2) // DAY * DAY
         if timeframe is Timeframe.W1 and weekdays(dates)[-1] >= FRIDAY:
             # Such a week would be labelled with a Monday, and so close at the wrong time.
             return self._reply(symbol, Timeframe.D1, start, now)
-        return Reply(Bars(dates[: len(closed)], closed.values), market, timeframe=timeframe)
+        return Reply(
+            Bars(dates[: len(closed)], closed.values), market, timeframe=timeframe, clock=clock
+        )
 
     def _load_markets(self, now: int, max_age: int) -> None:
         with self._listing:
@@ -131,12 +140,13 @@ class ExchangeSource:
 
     def _candles(
         self, pair: Mapping[str, Any], timeframe: Timeframe, start: int | None, now: int
-    ) -> Bars:
-        """The candles from `start` up to the forming one, page by page from the oldest."""
+    ) -> tuple[Bars, int | None]:
+        """The candles from `start` up to the forming one, and the exchange's time of the last."""
         length, page_size = timeframe.seconds, self._page_size(pair)
         usual = max(EARLIEST, now - HISTORY_BARS * length)
         since = usual if start is None else min(start, now)
         rows: dict[int, list[float | None]] = {}
+        clock = None
         while since <= now:
             # Some exchanges charge by the limit, so it is no larger than is needed.
             limit = min(page_size, (now - since) // length + 2)
@@ -151,13 +161,15 @@ class ExchangeSource:
                 continue
             found = {int(row[0]) // 1000: row[1:6] for row in page if row[0] >= since * 1000}
             rows |= found
+            if found:
+                clock = self._thread.time and max(self._thread.time, *found)
             if limit <= SMALL_PAGE and since + limit * length > now:
                 break
             # An empty page lies before the listing, or in a pause.
             since = max(found) + length if found else since + limit * length
         times = sorted(rows)
         values = np.array([rows[time] for time in times], np.float64).reshape(-1, 5)
-        return Bars(np.array(times, np.int64), values)
+        return Bars(np.array(times, np.int64), values), clock
 
     def _page_size(self, pair: Mapping[str, Any]) -> int:
         features = (self._client.features or {}).get(pair["type"]) or {}

@@ -41,6 +41,8 @@ class Reply:
     `timeframe`: that of the bars, if they are finer than was asked; the collector sums them up.
     `whole`: the bars are a whole history whatever the `start`, in order, as a file's are. The
         stored bars are then made to match wherever it changes.
+    `clock`: the source's own time when it answered. No bar counts as closed after it, whatever the
+        service's clock says.
     """
 
     bars: Bars
@@ -52,6 +54,7 @@ class Reply:
     subunit: int | None = None
     timeframe: Timeframe | None = None
     whole: bool = False
+    clock: int | None = None
 
 
 class Source(Protocol):
