@@ -165,10 +165,10 @@ def test_whatever_the_order_of_arrival_bands_hold_and_signals_rest_on_what_came(
                 corrected.values[0, 1] *= 1.02
                 served.push(corrected).raise_for_status()
                 corrections += 1
-            finish_training(served.service)
             if random.random() < 0.03:
                 running.close()
                 served = running.enter_context(serving(settings, clock))
+            finish_training(served.service)
         rows = live_rows(served)
         cursor = served.service.registry.series[X].state.cursor
     assert 0.68 < coverage(rows, own) < 0.92
