@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nextbar.errors import NextbarError
-from nextbar.live.watchlist import watchlist_of
+from nextbar.live.watchlist_manager import watchlist_of
 from nextbar.settings import load
 
 CONFIG = Path(__file__).parents[1] / "config"

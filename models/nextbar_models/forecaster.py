@@ -5,15 +5,12 @@ from dataclasses import astuple, dataclass, replace
 from functools import cache
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from nextbar_models.compiled import Rows, dense
+from nextbar_models.compiled import Rows
 from nextbar_models.config import LogReturns, ModelConfig, Stage
 from nextbar_models.evaluation.feasibility import Verdicts
-from nextbar_models.evaluation.signal_test import rerun
 from nextbar_models.features.extractor import Features
 from nextbar_models.forecast.base import base_outputs
-from nextbar_models.forecast.distribution import QUANTILE_COUNT
 from nextbar_models.forecast.ensemble import Challenger, Ensemble
 from nextbar_models.forecast.online import WIDTH, OnlineModel
 from nextbar_models.forecast.prediction import HORIZON, PREDICTOR, places, predict
@@ -72,24 +69,6 @@ class Forecaster:
         chunks = (log_returns[start : start + _CHUNK_BARS] for start in starts)
         return np.concatenate([self._advance(chunk, ensemble) for chunk in chunks])
 
-    def retest(
-        self, expected_return: ArrayLike, quantiles: ArrayLike, open_to_close: ArrayLike
-    ) -> None:
-        """Run the signal's test afresh, at the config's cost, over all n issued forecasts.
-
-        The shapes are [n], [n, 7] and [n]. `open_to_close` is ln(close / open) of the bar after
-        each forecast, or NaN if there is none. The last forecast stays pending.
-        """
-        means, bands, outcomes = (
-            dense(values, np.float64) for values in (expected_return, quantiles, open_to_close)
-        )
-        n = len(means)
-        if not (means.shape == outcomes.shape == (n,) and bands.shape == (n, QUANTILE_COUNT)):
-            shapes = means.shape, bands.shape, outcomes.shape
-            raise ValueError(f"expected shapes [n], [n, {QUANTILE_COUNT}] and [n], not {shapes}")
-        e_process = self._predictor["next_bar"]["e_process"]
-        rerun(e_process, means, bands, outcomes, float(self.config.cost))
-
     def verdicts(self) -> Verdicts:
         return self._online.verdicts()
 
@@ -118,7 +97,7 @@ class Forecaster:
 def _layout(config: ModelConfig) -> tuple[np.dtype[np.void], bytes]:
     """The state's type, and the stamp at its start that ties it to the config and FORMAT.
 
-    The cost is left out: only the signal's test depends on it, and `retest` redoes that.
+    The cost is left out, since it changes neither the layout nor the meaning of the state.
     """
     fields = [
         ("stamp", "V8"),

@@ -5,6 +5,7 @@ from itertools import islice
 import pytest
 
 from nextbar.api import dependencies
+from nextbar.bars import Bars
 from nextbar.clock import iso
 from nextbar.sources.simulated import simulated_bars
 from tests.support.running import eventually, pushed, serving, settings_for
@@ -56,6 +57,23 @@ def test_a_stream_resumes_across_a_restart(tmp_path, clock):
         rows = [row for _, row in islice(events(reply), 801)]
     assert [row["bar_time"] for row in rows] == list(map(iso, BARS.time[300:1_101]))
     assert {(row["status"], row["signal"]) for row in rows[:-2]} == {("expired", 0)}
+
+
+@pytest.mark.parametrize("horizon", [1, 20])
+def test_a_withdrawn_row_is_expired_on_a_stream_resumed_after_a_restart(tmp_path, clock, horizon):
+    with serving(settings_for(tmp_path), clock) as served:
+        served.push(BARS[:100])
+        resume = {"Last-Event-ID": str(served.service.last_event)}
+        bad_tick = Bars(BARS.time[100:101], BARS.values[100:101] * [1, 1.2, 1, 1.15, 1])
+        assert served.push(bad_tick).json()["status"] == "ok"
+        served.push(BARS[100:101])
+    with (
+        serving(settings_for(tmp_path), clock) as served,
+        served.http.stream("GET", f"/v1/stream?horizon={horizon}", headers=resume) as reply,
+    ):
+        row = next(events(reply))[1]
+        assert row == served.http.get(f"/v1/forecasts/X/1h?horizon={horizon}").json()
+    assert (row["bar_time"], row["status"]) == (iso(BARS.time[100]), "expired")
 
 
 def test_a_listener_that_reads_nothing_holds_up_nobody(served):

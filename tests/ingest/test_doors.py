@@ -14,7 +14,6 @@ from nextbar.files import read_bars
 from nextbar.ingest.fetching.subscription import fetch_history
 from nextbar.ingest.sanity import stale_runs
 from nextbar.ingest.update import BarUpdate
-from nextbar.live.status import condition
 from nextbar.markets import Market
 from nextbar.research.dataset import load_dataset
 from nextbar.research.replay import replay
@@ -329,7 +328,7 @@ def test_another_instrument_is_never_spliced_on(tmp_path, clock, other):
         elsewhere = file_series(as_csv(other, tmp_path / "y.csv"))
         service.reload(lambda: settings_for(tmp_path, elsewhere))
         look(service)
-        state, detail = condition(service, service.registry.series[feed])
+        state, detail = service.monitor.condition(service.registry.series[feed])
         assert (state, "another instrument" in detail, "`path`" in detail) == (
             "failing",
             True,

@@ -2,7 +2,9 @@
 
 import json
 import signal
-from contextlib import ExitStack
+import sqlite3
+import threading
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from nextbar.bars import CLOSE, HIGH, LOW, OPEN, Bars, Feed, widened
 from nextbar.clock import iso
 from nextbar.engine import retraining
 from nextbar.ingest.update import BarUpdate
-from nextbar.live import series as live_series
+from nextbar.live import owner
 from nextbar.markets import Market, market_of
 from nextbar.sources.protocol import Reply
 from nextbar.sources.simulated import simulated_bars
@@ -204,16 +206,14 @@ def test_a_session_is_recognised_from_the_bars_across_a_clock_change(tmp_path, c
     assert "recognised from its bars as those of XNYS" in found["notes"][0]
 
 
-def test_a_new_cost_retrains_nothing_and_redoes_the_test_of_the_signal(tmp_path):
+def test_a_new_cost_counts_as_if_it_had_always_been_set(tmp_path):
     bars = simulated_bars(2_500, autocorrelation=0.5)
     cheap, dear = pushed(cost_bps=1), pushed(cost_bps=500)
 
     def edited(served):
         assert served.push(bars[:-1]).json()["signal"] == 0
-        before = trainings(served.service)
         served.service.follow(settings_for(tmp_path / "edited", cheap))
         served.service.jobs.wait()
-        assert trainings(served.service) == before
         return served.push(bars[-1:])
 
     now = int(bars.time[-1]) + HOUR + 1
@@ -266,6 +266,8 @@ def test_weeks_that_format_1_summed_from_yahoos_fx_days_are_passed_over(tmp_path
     saved = Checkpoint.of(json.dumps(cursor), b"", Record().to_bytes(), None)
     with open_store(tmp_path) as store:
         store.commit([WriteBatch(weeks, saved)])
+    with closing(sqlite3.connect(tmp_path / "nextbar.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '5'")  # which has these tables
     for seed in (0, 1):
         with serving(settings.model_copy(update={"seed": seed}), clock) as served:
             assert status(served, "EURUSD=X/1wk")["bars"] == 0
@@ -375,6 +377,63 @@ def test_a_slow_rebuild_holds_up_neither_forecasts_nor_the_stop(tmp_path):
         assert served.process.wait(5) == 0
 
 
+@contextmanager
+def training_held_up(monkeypatch):
+    """Gives an event that is set once a training has begun. None ends within the block."""
+    begun, released = threading.Event(), threading.Event()
+
+    def held_up(*job, train=retraining.train):
+        begun.set()
+        released.wait()
+        return train(*job)
+
+    monkeypatch.setattr(owner, "HOLD_SECONDS", 0)
+    monkeypatch.setattr(retraining, "train", held_up)
+    try:
+        yield begun
+    finally:
+        released.set()
+
+
+@pytest.mark.parametrize(
+    ("damage", "edit"), [("DELETE FROM models", {}), ("", {"cost_bps": 50, "horizons": [3]})]
+)
+def test_the_base_model_serves_while_a_state_cannot(tmp_path, clock, monkeypatch, damage, edit):
+    with serving(settings_for(tmp_path), clock) as served:
+        served.push(BARS[:400])
+    with closing(sqlite3.connect(tmp_path / "nextbar.db")) as database, database:
+        database.execute(damage)
+    with ExitStack() as running:
+        with training_held_up(monkeypatch):
+            served = running.enter_context(serving(settings_for(tmp_path, pushed(**edit)), clock))
+            rows = [served.push(BARS[n : n + 1]).json() for n in (400, 401)]
+            assert served.http.get("/v1/series/X/1h").json()["state"] == "rebuilding"
+        assert [(row["bar_time"], row["model"][:4], row["origin"]) for row in rows] == [
+            (iso(time), "base", "live") for time in BARS.time[400:402]
+        ]
+        found = status(served)
+        assert (found["state"], found["bars"]) == ("ok", 402)
+        assert found["record"]["live"]["overall"]["bars"] == 2
+        assert found["record"]["replay"]["overall"]["bars"] == 350
+        assert history(served)[-1] | {"status": "ok"} == rows[-1]
+        assert served.push(BARS[402:403]).json()["model"].startswith("mlp")
+
+
+def test_a_correction_reaches_a_history_that_is_still_being_learned(tmp_path, monkeypatch):
+    def corrected(served):
+        write = served.service.pipeline.write
+        with training_held_up(monkeypatch) as begun:
+            write([BarUpdate(X, Market(), BARS[:400].merged(with_bad_tick(BARS[390:391])))])
+            assert begun.wait(30)
+            write([BarUpdate(X, Market(), BARS[390:391])])
+        served.service.jobs.wait()
+        return served.push(BARS[400:402])
+
+    now = int(BARS.time[-1]) + DAY
+    clean = after(tmp_path / "clean", lambda served: served.push(BARS[:402]), now=now)
+    assert after(tmp_path / "corrected", corrected, now=now) == clean
+
+
 COUNT = 440
 EDITS = (
     {},
@@ -426,7 +485,7 @@ def test_however_the_bars_came_the_next_forecasts_are_those_of_a_twin(
 
     folder, clock, issued, edit = tmp_path_factory.mktemp("any"), ManualClock(began), set(), {}
     with ExitStack() as running, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(live_series, "HOLD_SECONDS", 0)
+        patch.setattr(owner, "HOLD_SECONDS", 0)
         begin(service := running.enter_context(opened(configured(folder, edit), clock)))
         for kind, value in events:
             rows = slice(value[0], min(sum(value), COUNT)) if isinstance(value, tuple) else None

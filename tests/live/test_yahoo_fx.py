@@ -4,7 +4,6 @@ import numpy as np
 
 from nextbar.bars import Bars, Feed
 from nextbar.ingest.update import BarUpdate
-from nextbar.live.status import series_status
 from nextbar.markets import Market
 from nextbar.timeframes import DAY, HOUR, Timeframe
 from tests.support.clock import ManualClock, at
@@ -39,7 +38,7 @@ def test_days_and_weeks_have_true_closes_on_time_and_no_leak(tmp_path):
         assert yahoo.charts[SYMBOL, "1d"] == 0
         assert yahoo.charts[SYMBOL, "1h"] <= 10
 
-        daily, weekly = (series_status(service, service.registry.series[f]) for f in (DAYS, WEEKS))
+        daily, weekly = (service.monitor.status(service.registry.series[f]) for f in (DAYS, WEEKS))
         scores = daily.record["replay"].overall
         assert scores.bars > 200
         assert scores.hit_rate < 0.58
@@ -63,7 +62,7 @@ def test_stored_daily_rows_are_replaced_as_far_as_hourly_bars_reach(tmp_path):
             recent = days.between(START - 725 * DAY, None)
             assert recent.close.tolist() == [closes[day] for day in recent.time.tolist()]
             np.testing.assert_array_equal(days[:500].values, old[:500].values)
-            status = series_status(service, service.registry.series[DAYS])
+            status = service.monitor.status(service.registry.series[DAYS])
             assert status.state == "ok"
             assert status.record["replay"].overall.hit_rate < 0.58
             assert service.store.latest(DAYS)[0].bar_time == at("2025-03-10T00:00Z")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nextbar_models import FIRST_FORECAST, REASONS, Forecaster, ModelConfig
+from nextbar_models import REASONS, ModelConfig
 from nextbar_models.evaluation.signal_test import E_PROCESS, THRESHOLD, open_trade, score_trade
 from nextbar_models.forecast.distribution import SHAPE
 from tests.models.markets import HOUR, market, walk
@@ -77,19 +77,6 @@ def test_the_proof_lapses_soon_after_the_edge_and_returns_with_it():
 
 def test_an_edge_that_steadily_pays_half_its_forecast_stays_proved():
     assert proved_trades(np.full(8_000, 0.5), 0)[3_000:].mean() > 0.95
-
-
-def test_a_retest_gives_the_state_of_a_series_that_always_had_that_cost():
-    log_returns, cheap = market(3_000, autocorrelation=0.4), ModelConfig(HOUR, cost=0.0002)
-    dear, twin = Forecaster(ModelConfig(HOUR, cost=0.008)), Forecaster(cheap)
-    issued = dear.advance(log_returns, None)[:, 0][FIRST_FORECAST - 1 :]
-    assert twin.advance(log_returns, None)[:, 0]["signal"].any()
-    changed = Forecaster(cheap, dear.to_bytes())
-    assert changed.to_bytes() != twin.to_bytes()
-    following = log_returns.prices[FIRST_FORECAST:]
-    outcomes = np.append(following[:, 3] - following[:, 0], np.nan)
-    changed.retest(issued["expected_return"], issued["quantiles"], outcomes)
-    assert changed.to_bytes() == twin.to_bytes()
 
 
 def test_fair_trades_rarely_give_proof_however_often_one_looks():

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from nextbar.bars import Feed
-from nextbar.live.status import condition
 from nextbar.sources import file
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, HOUR, MINUTE, Timeframe
@@ -33,7 +32,7 @@ def look(service, now=None):
 
 
 def state_of(service):
-    return condition(service, service.registry.series[FEED])
+    return service.monitor.condition(service.registry.series[FEED])
 
 
 @pytest.fixture

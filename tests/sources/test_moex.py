@@ -8,7 +8,6 @@ import pytest
 from nextbar.bars import COLUMNS, Feed
 from nextbar.files import read_bars
 from nextbar.ingest.fetching.subscription import fetch_history
-from nextbar.live.status import condition
 from nextbar.markets import market_of
 from nextbar.settings import load
 from nextbar.sources.moex import MoexSource
@@ -48,7 +47,7 @@ def run(service, until=None):
     """Lets the clock hop from one fetch to the next, and returns the states seen on the way."""
     until, states = until or service.clock.now, set()
     while True:
-        states |= {condition(service, live)[0] for live in service.registry.series.values()}
+        states |= {service.monitor.condition(live)[0] for live in service.registry.series.values()}
         service.collector.poll()
         service.collector.wait()
         service.jobs.wait()
@@ -58,7 +57,7 @@ def run(service, until=None):
 
 
 def state_of(service, feed=HOURLY):
-    return condition(service, service.registry.series[feed])
+    return service.monitor.condition(service.registry.series[feed])
 
 
 def assert_final(bars, symbol, timeframe):

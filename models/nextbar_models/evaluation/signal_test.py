@@ -21,7 +21,7 @@ which only a part can be traded does not count as gone.
 
 import math
 
-from nextbar_models.compiled import Float64s, Row, Rows, clip, kernel, struct
+from nextbar_models.compiled import Float64s, Row, clip, kernel, struct
 from nextbar_models.forecast.distribution import QUANTILES, SHAPE
 
 REASONS = (
@@ -96,25 +96,6 @@ def open_trade(e_process: Row, expected_return: float, quantiles: Float64s, cost
     e_process.forecast_gain = min(
         (abs(expected_return) - cost) / e_process.usual_move, _LARGEST_GAIN
     )
-
-
-@kernel
-def rerun(
-    states: Rows,
-    expected_return: Float64s,
-    quantiles: Float64s,
-    open_to_close: Float64s,
-    cost: float,
-) -> None:
-    """Start the test again, and take it through these forecasts. The last one stays pending."""
-    e_process = states[0]
-    e_process.trades = e_process.side = 0
-    e_process.e_value = e_process.cusum = e_process.usual_move = 0.0
-    e_process.forecast_gain = e_process.forecast_by_gain = e_process.forecast_squared = 0.0
-    for n in range(len(expected_return)):
-        if n:
-            score_trade(e_process, open_to_close[n - 1], cost)
-        open_trade(e_process, expected_return[n], quantiles[n], cost)
 
 
 @kernel

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from nextbar.bars import OPEN, Bars, Float64s, Times
+from nextbar.bars import Bars, Float64s, Times
 from nextbar.engine.state import State
 from nextbar.schema import QUANTILE_FIELDS, Forecast
-from nextbar_models import Forecaster, LogReturns
+from nextbar_models import LogReturns
 
 # Without a calendar a horizon's end is a guess, so after an unexpected pause its last bar may be
 # late by one bar in so many.
@@ -112,16 +112,3 @@ def _column(rows: Sequence[Forecast], name: str) -> NDArray[np.float64]:
 
 def _table(rows: Sequence[Forecast], names: Sequence[str]) -> NDArray[np.float64]:
     return np.column_stack([_column(rows, name) for name in names])
-
-
-def retested(state: State, cost: float, bars: Bars, rows: Sequence[Forecast]) -> State:
-    """The state at another cost. Only the signal's test depends on that, and it is run again."""
-    series, rows = state.series.at_cost(cost), [row for row in rows if row.horizon == 1]
-    state = state.copy()
-    state.cursor.series = series
-    state.forecaster = Forecaster(series.config, state.forecaster.to_bytes())
-    trades = np.append(np.log(bars.close / bars.values[:, OPEN]), np.nan)
-    following = bars.time.searchsorted(_column(rows, "bar_time"), "right")
-    quantiles = _table(rows, QUANTILE_FIELDS["quantiles"])
-    state.forecaster.retest(_column(rows, "expected_return"), quantiles, trades[following])
-    return state

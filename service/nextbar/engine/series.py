@@ -1,6 +1,6 @@
 """What the engine needs to know about one series."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from nextbar.bars import Feed
@@ -25,9 +25,6 @@ class Series:
 
     def lag_of(self, column: int) -> int:
         return self.input_lags[column] if self.input_lags else 0
-
-    def at_cost(self, cost: float) -> "Series":
-        return replace(self, config=replace(self.config, cost=cost))
 
 
 def series_of(settings: Settings, entry: SeriesSettings, timeframe: Timeframe) -> Series:

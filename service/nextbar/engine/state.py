@@ -37,14 +37,6 @@ class Revisions:
     """The last bar that is known to be unsound though its prices do not show it."""
 
 
-@dataclass(frozen=True)
-class Arrivals:
-    """When a feed's bars have come, in seconds."""
-
-    delay: float | None = None
-    """The least that its source has declared."""
-
-
 @dataclass
 class Cursor:
     """Where a series stands in its bars and in its schedule."""
@@ -66,7 +58,7 @@ class Cursor:
     trained_through: int | None = None
     model: str | None = None
     revisions: Revisions = field(default_factory=Revisions)
-    arrivals: dict[str, Arrivals] = field(default_factory=dict)
+    delays: dict[str, float] = field(default_factory=dict)  # the least that sources have declared
 
 
 _CURSOR = TypeAdapter(Cursor)

@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 
 from nextbar.bars import Feed
+from nextbar.engine import State
+from nextbar.live import events
+from nextbar.live.owner import LiveSeries
 from nextbar.live.rebuild import Rebuild, SupersededError
 from nextbar.live.registry import Registry
-from nextbar.live.series import LiveSeries
 from nextbar.store.database import StoreError
 from nextbar.system.pool import Pool
 from nextbar_models import TRAINING_BARS
@@ -28,28 +29,29 @@ class Jobs:
 
     def start(self, series: Iterable[LiveSeries]) -> None:
         for live in series:
-            if live.unfinished and not live.busy and self._registry.series.get(live.feed) is live:
-                live.busy = True
+            if live.unfinished and not live.busy and live.followed:
+                live.handle(events.JobQueued())
                 self.busy.add(live)
                 self._pool.submit(partial(self._rebuild, live))
 
     def train_what_is_due(self) -> None:
         """Starts the night's trainings, and its rebuilds of series that were slightly revised."""
-        everything = self._registry.series.values()
-        for live in everything:
+        trainer, due = self._registry.trainer, []
+        for live in self._registry.series.values():
             night = live.configured.schedule.night(self._registry.clock())
             revised = live.revisions.night
             # A few at a time, so that a rebuild that is needed now does not queue behind them.
             if revised is not None and revised < night and len(self.busy) < self._workers:
                 with self._lock:
                     if not (live.busy or live.error):
-                        live.revisions = replace(live.revisions, cause="bars were slightly revised")
+                        live.handle(events.NightCame())
                         self.start([live])
-            live.note_night()
+            state = live.state if live.phase == "serving" else None
+            if state and (training := trainer.due(state, self._store, night)):
+                due.append((state, training))
         # Series that can be learned go first, in case the night is too short for all.
-        due = [live for live in everything if live.tonight]
-        for live in sorted(due, key=LiveSeries.feasibility, reverse=True):
-            live.train_tonight()
+        for state, training in sorted(due, key=lambda item: _feasibility(item[0]), reverse=True):
+            trainer.start(state.series, state.view(self._store), training)
 
     def prune(self, feed: Feed, before: int) -> None:
         with self._lock:
@@ -57,8 +59,7 @@ class Jobs:
             if live and live.busy:
                 return
             if self._store.prune(feed, before, TRAINING_BARS) and live:
-                # That rebuild sets the pruned rows' scores aside, so that the record keeps them.
-                live.revisions = replace(live.revisions, night=0)
+                live.handle(events.Pruned())
 
     def retry(self) -> None:
         """Takes up what a failure of the store or of the engine has left undone."""
@@ -84,26 +85,32 @@ class Jobs:
 
     def close(self) -> None:
         with self._lock:
-            for live in self.busy:
-                live.generation += 1
+            for live in self._registry.series.values():
+                live.handle(events.Closed())
         self._registry.cache.close()
         self._pool.close()
 
     def _rebuild(self, live: LiveSeries) -> None:
-        again = True
+        failure = None
         try:
             with self._lock:
                 self._registry.recover()
-                generation = live.generation if self._registry.series.get(live.feed) is live else -1
-            Rebuild(live, self._registry, generation).run()
+                job = Rebuild(live, self._registry)
+            job.run()
         except SupersededError:
             pass
         except Exception as error:
-            again = False  # until `retry`, or the next bar
-            if not isinstance(error, StoreError):
-                live.fail(error)
+            failure = error
         with self._lock:
-            live.busy = False
+            if failure and not isinstance(failure, StoreError):
+                live.handle(events.Failed(failure))
+            live.handle(events.JobEnded())
             self.busy.discard(live)
-            self.start([live] if again and not self._registry.cache.closed else [])
+            if not failure:  # after one, the series waits for `retry` or for its next bar
+                self.start([live])
             self._lock.notify_all()
+
+
+def _feasibility(state: State) -> tuple[bool, bool]:
+    verdicts = state.forecaster.verdicts()
+    return verdicts.returns.feasible, verdicts.height.feasible

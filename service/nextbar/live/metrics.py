@@ -1,25 +1,16 @@
 """The service's Prometheus metrics."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Histogram,
-    Metric,
     ProcessCollector,
     disable_created_metrics,
 )
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from nextbar.store.records import WriteBatch
-
-if TYPE_CHECKING:  # the service imports this module
-    from nextbar.live.service import Service
 
 _DELAYS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 3600)
 _TRAININGS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
@@ -83,50 +74,3 @@ class Metrics:
         self, name: str, text: str, buckets: tuple[float, ...], *labels: str
     ) -> Histogram:
         return Histogram(name, text, labels, "nextbar", registry=self.registry, buckets=buckets)
-
-
-class Gauges:
-    """A collector that reads the service's state at each scrape, so that no value goes stale."""
-
-    def __init__(self, service: Service) -> None:
-        self._service = service
-
-    def collect(self) -> Iterator[Metric]:
-        yield from self._of_service()
-        yield from self._of_sources()
-
-    def _of_service(self) -> Iterator[Metric]:
-        service = self._service
-        for name, text, value in (
-            ("series", "How many series are configured.", len(service.feeds)),
-            (
-                "store_failing",
-                "1 while the store cannot be written.",
-                bool(service.store.write_error),
-            ),
-            ("scheduler_stalled", "1 while the scheduler does not run.", service.scheduler.stalled),
-            (
-                "reload_failing",
-                "1 if the last edit was refused.",
-                bool(service.manager.reload_error),
-            ),
-            ("trainings_queued", "Nightly trainings not yet finished.", service.trainer.queued()),
-            ("listeners", "Open streams and waiting requests.", service.cache.listeners),
-        ):
-            yield GaugeMetricFamily(f"nextbar_{name}", text, value)
-
-    def _of_sources(self) -> Iterator[Metric]:
-        source = ["source"]
-        fetches = CounterMetricFamily("nextbar_fetches", "Fetches from a source.", labels=source)
-        errors = CounterMetricFamily(
-            "nextbar_fetch_errors", "Fetches that failed.", labels=[*source, "kind"]
-        )
-        throttled = GaugeMetricFamily(
-            "nextbar_source_throttled", "1 while a source is backed off from.", labels=source
-        )
-        for name, stats in self._service.collector.stats().items():
-            fetches.add_metric([name], stats.fetches)
-            throttled.add_metric([name], stats.throttled)
-            for kind, count in {"failed": 0, **stats.errors}.items():
-                errors.add_metric([name, kind], count)
-        yield from (fetches, errors, throttled)

@@ -14,8 +14,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from nextbar.bars import Feed
 from nextbar.clock import Clock
-from nextbar.engine import BarReader, Series, Training
-from nextbar.engine.retraining import train_on
+from nextbar.engine import BarReader, Series, State, Training
+from nextbar.engine.retraining import nightly_training, train_on
 from nextbar.errors import NextbarError
 from nextbar.system.pool import Pool
 from nextbar_models import Challenger
@@ -33,6 +33,8 @@ class _Trainings:
     futures: dict[Training, Future[Challenger | None]] = field(default_factory=dict)
     started_at: float = 0.0
     error: str | None = None
+    asked: tuple[object, ...] = ()  # what `due` was worked out from
+    due: Training | None = None
 
 
 class NightlyTrainer:
@@ -49,6 +51,19 @@ class NightlyTrainer:
         self._cluster, self._clock, self._observe = cluster, clock, observe
         self._trainings: dict[Feed, _Trainings] = {}
         self._lock = threading.Lock()
+
+    def due(self, state: State, reader: BarReader, night: int) -> Training | None:
+        """What the night has to train, if anything."""
+        cursor, series = state.cursor, state.series
+        own = self._of(series.feed)
+        if night <= cursor.night:
+            return None
+        # Looking up the night's last bar costs a query, and only these can change the answer.
+        question = night, cursor.night, min(cursor.bar_time or 0, series.schedule.cutoff(night))
+        if question != own.asked:
+            own.due = nightly_training(series, cursor.trained_through, state.view(reader), night)
+            own.asked = question
+        return own.due
 
     def start(self, series: Series, reader: BarReader, training: Training) -> None:
         """Sees to it that the training has succeeded, is under way, or will be retried."""
@@ -91,7 +106,7 @@ class NightlyTrainer:
     def forget(self, feed: Feed) -> None:
         with self._lock:
             own = self._of(feed)
-            futures, own.futures = own.futures, {}
+            futures, own.futures, own.asked = own.futures, {}, ()
         for future in futures.values():
             future.cancel()
 

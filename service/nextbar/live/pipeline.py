@@ -1,16 +1,17 @@
 """Takes each update of bars through the engine, into the store, and into the forecast cache."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from nextbar.bars import Bars, Feed
-from nextbar.engine import BarReader, PendingBars, State, Step
-from nextbar.engine.state import Revisions
+from nextbar.engine import BarReader, PendingBars
 from nextbar.errors import NextbarError
 from nextbar.ingest.update import BarUpdate
+from nextbar.live.events import BarsCame, Failed
 from nextbar.live.jobs import Jobs
+from nextbar.live.owner import LiveSeries
 from nextbar.live.registry import Registry
 from nextbar.live.revisions import as_learned
-from nextbar.live.series import LiveSeries
+from nextbar.live.step import Learned, step
 from nextbar.markets import Market
 from nextbar.store.database import StoreError
 from nextbar.store.records import WriteBatch
@@ -28,31 +29,36 @@ class Pipeline:
 
         Forecasts that need a training first are published later; `wait_for` waits for them.
         """
+        registry = self._registry
         with self._lock:
-            self._registry.recover()
+            registry.recover()
             updates = [
                 as_learned(update, self._store, live.state)
-                if (live := self._registry.series.get(update.feed))
+                if (live := registry.series.get(update.feed))
                 else update
                 for update in updates
             ]
             reader = PendingBars(updates, self._store)
             batches = {update.feed: WriteBatch(update) for update in updates}
-            noted: dict[LiveSeries, Revisions] = {}
-            for update in updates:
-                for live in self._registry.readers.get(update.feed, ()):
-                    noted.setdefault(live, live.revisions)
-                    live.note_update(update, reader)
-            states: dict[LiveSeries, State] = {}
-            for live, revisions in noted.items():
-                step = self._step(live, reader) if live.feed in batches else None
-                if step is None and live.state and live.revisions != revisions:
-                    step = Step.empty(live.state)  # so that a restart knows of the revision
-                if step:
-                    batches[live.feed] = self._with_step(batches.get(live.feed), live, step)
-                    states[live] = step.state
-            self._registry.commit(list(batches.values()), states)
-            self._jobs.start(noted)
+            readers = [
+                (live, new) for new in updates for live in registry.readers.get(new.feed, ())
+            ]
+            before = {live: live.revisions for live, _ in readers}
+            for live, update in readers:
+                if update.feed == live.feed:
+                    live.note_offered(update.bars.features)
+                live.handle(BarsCame(update, reader))
+            states = {}
+            for live, revisions in before.items():
+                own = batches.get(live.feed)
+                learned = (own and self._step(live, reader)) or Learned(None, [], [])
+                if learned.state is None and live.revisions != revisions:
+                    learned = learned._replace(state=live.state)  # so that a restart knows of it
+                if any(learned):
+                    batches[live.feed] = registry.batch(live, learned, own.update if own else None)
+                    states[live.feed] = learned.state
+            registry.commit(list(batches.values()), states)
+            self._jobs.start(before)
 
     def wait_for(self, feed: Feed, seconds: float) -> None:
         """Waits until the series' newest bar has its row, and a moment for a rebuild to end."""
@@ -60,20 +66,18 @@ class Pipeline:
         def served() -> bool:
             if (live := self._registry.series.get(feed)) is None or self._registry.cache.closed:
                 return True
-            self._serve_meanwhile(live)
+            self._step_held_bars([live])
             if not (error := live.error or self._store.write_error):
                 self._jobs.start([live])
-            elif live.behind and not live.busy:
+            elif live.owes_rows and not live.busy:
                 raise NextbarError(f"the bars are stored, but have no forecast yet: {error}")
-            return not (live.behind or (live.held and live.busy))
+            return not (live.owes_rows or (live.held and live.busy))
 
         self._jobs.wait_until(served, seconds)
 
     def tend(self) -> None:
         """Lets series serve whose rebuilds take long. Call it about every second."""
-        with self._lock:
-            for live in list(self._jobs.busy):
-                self._serve_meanwhile(live)
+        self._step_held_bars(list(self._jobs.busy))
         self._jobs.add_threads()
 
     def bars(self, feed: Feed, *, last: int) -> Bars:
@@ -82,22 +86,20 @@ class Pipeline:
     def market(self, feed: Feed) -> Market | None:
         return self._store.market(feed)
 
-    def _step(self, live: LiveSeries, reader: BarReader) -> Step | None:
+    def _step(self, live: LiveSeries, reader: BarReader) -> Learned | None:
         try:
-            return live.step(reader)
+            return step(live, reader, self._store, self._registry.trainer, self._registry.clock)
         except StoreError:
             raise
         except Exception as error:
-            live.fail(error)
+            live.handle(Failed(error))
             return None
 
-    def _serve_meanwhile(self, live: LiveSeries) -> None:
-        if live.behind and live.revisions.cause:
-            self._registry.recover()
-            if step := self._step(live, self._store):
-                self._registry.commit([self._with_step(None, live, step)], {live: step.state})
-
-    def _with_step(self, batch: WriteBatch | None, live: LiveSeries, step: Step) -> WriteBatch:
-        market = self._store.market(live.feed) or Market()
-        update = batch.update if batch else BarUpdate(live.feed, market, Bars.empty())
-        return WriteBatch(update, live.checkpoint(step.state), step.forecasts, step.promotions)
+    def _step_held_bars(self, series: Iterable[LiveSeries]) -> None:
+        registry = self._registry
+        for live in series:
+            with self._lock:
+                if live.phase == "rebuilding" and live.owes_rows and live.followed:
+                    registry.recover()
+                    if learned := self._step(live, self._store):
+                        registry.commit([registry.batch(live, learned)], {live.feed: learned.state})

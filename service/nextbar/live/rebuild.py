@@ -1,4 +1,4 @@
-"""Brings a series up to its stored bars in the background: anew, or from where it stands."""
+"""The background job of a series: a rebuild if one is due, then the bars that are left."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,18 +7,17 @@ from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
-from nextbar.bars import Bars
 from nextbar.engine import BarReader, Series, State, Step, Training, advance
-from nextbar.engine.reader import market_in, stale_spans
+from nextbar.engine.reader import stale_spans
 from nextbar.engine.retraining import Started
 from nextbar.engine.schedule import nightly_members
-from nextbar.engine.scoring import retested
-from nextbar.ingest.update import BarUpdate
+from nextbar.live.events import RebuildBegan, RebuildEnded
+from nextbar.live.owner import EVERY_BAR, LiveSeries
 from nextbar.live.registry import Registry
-from nextbar.live.series import EVERY_BAR, LiveSeries
+from nextbar.live.step import Learned
 from nextbar.schema import Forecast
 from nextbar.store.pages import UNBOUNDED
-from nextbar.store.records import Promotion, WriteBatch
+from nextbar.store.records import Promotion
 from nextbar.timeframes import DAY
 from nextbar_models import Challenger
 
@@ -37,16 +36,14 @@ class SupersededError(Exception):
 class Rebuild:
     """One run for one series. It holds the registry's lock only to look and to commit."""
 
-    def __init__(self, live: LiveSeries, registry: Registry, generation: int) -> None:
-        self.live, self.registry, self.generation = live, registry, generation
+    def __init__(self, live: LiveSeries, registry: Registry) -> None:
+        self.live, self.registry, self.generation = live, registry, live.generation
         self.store, self.trainer, self.clock = registry.store, registry.trainer, registry.clock
 
     def run(self) -> None:
         live = self.live
-        if live.state is None or live.revisions.cause:
+        if live.phase != "serving":
             self._start_anew()
-        if live.must_retest:
-            self._retest()
         while live.behind and (state := live.state):
             if (live_from := live.live_from()) != state.cursor.live_from:
                 night = state.series.schedule.night(live_from)
@@ -63,9 +60,9 @@ class Rebuild:
             series, old = live.series, live.state
             days = REPEATED_NETWORKS // nightly_members(live.feed.timeframe)
             state = State.new(series, max(live.live_from(), int(self.clock()) - days * DAY))
-            live.revisions = replace(live.revisions, night=None)
+            live.handle(RebuildBegan())
             state.cursor.markets, state.cursor.revisions = live.markets(self.store), live.revisions
-            end = self._served() or live.newest_bar
+            end = (old and old.cursor.bar_time) or live.newest_bar
             self.trainer.forget(live.feed)
         state.cursor.left_out = stale_spans(
             self.store.bars(live.feed), live.feed.timeframe, live.revisions.unsound_through
@@ -77,32 +74,19 @@ class Rebuild:
         step = self._advance(state, end)
         if old:
             step.state.record.keep_pruned(old.record, counts)
-        while True:  # the old state goes on serving until the new one has caught up with it
+        while True:  # steps go on serving until the new state has caught up with them
             with self._current():
-                served = self._served()
+                served = live.served
                 if served is None or (end is not None and served <= end):
-                    live.revisions = replace(live.revisions, cause=None)
+                    live.handle(RebuildEnded())
                     self.trainer.forget(live.feed)
                     return self._install(step)
-                self.registry.commit([self._batch(step.forecasts, step)], {})
+                rows = Learned(None, step.forecasts, step.promotions)
+                self.registry.commit([self.registry.batch(live, rows)], {})
             end, step = served, self._advance(step.state, served)
 
-    def _served(self) -> int | None:
-        return self.live.state.cursor.bar_time if self.live.state else None
-
-    def _retest(self) -> None:
-        live, state = self.live, self.live.state
-        assert state is not None
-        cursor = state.cursor
-        bars = state.view(self.store).bars(live.feed, end=cursor.bar_time)
-        rows = self._issued(state, None, cursor.bar_time, [1])
-        state = retested(state, live.configured.config.cost, bars, rows)
-        with self._current():
-            live.rebuild_tonight()  # rows from before an earlier rebuild are not this state's own
-            self._install(Step.empty(state))
-
     def _advance(self, state: State, end: int | None) -> Step:
-        """Moves on through the bar at `end`, and stores those of its rows that are no news."""
+        """Moves on through the bar at `end`, and stores the older rows. The newest are returned."""
         live, cursor = self.live, state.cursor
         start = None if cursor.bar_time is None else cursor.bar_time + 1
         if not len(bars := state.view(self.store).bars(live.feed, start=start, end=end)):
@@ -132,7 +116,8 @@ class Rebuild:
 
     def _backfill(self, rows: Sequence[Forecast]) -> None:
         for page in range(0, len(rows), PAGE_ROWS):
-            batch = replace(self._batch(()), backfill=rows[page : page + PAGE_ROWS])
+            empty = self.registry.batch(self.live, Learned(None, [], []))
+            batch = replace(empty, backfill=rows[page : page + PAGE_ROWS])
             with self._current():
                 self.registry.commit([batch], {})
 
@@ -140,7 +125,7 @@ class Rebuild:
         def challenger() -> Challenger | None:
             self._check()
             ready = self.trainer.finished(series.feed).get(training)
-            same = ready and self.live.revisions.cause is None
+            same = ready and self.live.phase != "rebuilding"
             return ready if same else self.trainer.train(series, reader, training)
 
         return Started(training, challenger)
@@ -160,15 +145,9 @@ class Rebuild:
             rows = [row for row in rows if not first <= row.bar_time <= last]
         return sorted(rows, key=attrgetter("bar_time"))
 
-    def _batch(self, forecasts: Sequence[Forecast], step: Step | None = None) -> WriteBatch:
-        feed = self.live.feed
-        update = BarUpdate(feed, market_in(self.store, feed), Bars.empty())
-        return WriteBatch(update, None, forecasts, step.promotions if step else ())
-
     def _install(self, step: Step) -> None:
-        batch = self._batch(step.forecasts, step)
-        batch = replace(batch, checkpoint=self.live.checkpoint(step.state))
-        self.registry.commit([batch], {self.live: step.state})
+        batch = self.registry.batch(self.live, Learned(step.state, step.forecasts, step.promotions))
+        self.registry.commit([batch], {self.live.feed: step.state})
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -177,5 +156,5 @@ class Rebuild:
             yield
 
     def _check(self) -> None:
-        if self.live.generation != self.generation:
+        if self.live.generation != self.generation or not self.live.followed:
             raise SupersededError

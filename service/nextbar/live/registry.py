@@ -9,12 +9,16 @@ from typing import Any
 from nextbar.bars import Bars, Feed
 from nextbar.clock import Clock
 from nextbar.engine import Series, State
+from nextbar.engine.reader import market_in
 from nextbar.ingest.update import BarUpdate
+from nextbar.live import events
 from nextbar.live.cache import CachedForecast, ForecastCache
 from nextbar.live.metrics import Metrics
 from nextbar.live.nightly import NightlyTrainer
-from nextbar.live.series import LiveSeries
+from nextbar.live.owner import LiveSeries
+from nextbar.live.step import Learned
 from nextbar.markets import Market
+from nextbar.schema import Forecast
 from nextbar.store.added_series import SeriesName
 from nextbar.store.records import WriteBatch
 from nextbar.store.store import Store
@@ -59,28 +63,40 @@ class Registry:
                 if moved:
                     self.store.commit([WriteBatch(update) for update in moved])
             for feed in self.series.keys() - wanted.keys():
-                self.series[feed].generation += 1
+                self.series[feed].handle(events.Closed())
                 self.trainer.forget(feed)
                 self.cache.latest.pop(feed, None)
             known = self.series | {live.feed: live for live in added}
             self.series, self.readers = {feed: known[feed] for feed in wanted}, defaultdict(list)
+            changed = {update.feed for update in moved}
             for feed, live in self.series.items():
-                for read in {feed, *wanted[feed].inputs}:
+                for read in (feeds := {feed, *wanted[feed].inputs}):
                     self.readers[read].append(live)
-                live.configure(wanted[feed])
-            for live in {live for update in moved for live in self.readers[update.feed]}:
-                live.generation += 1
-                live.check_settings(self.store)
+                if live.configured != wanted[feed] or feeds & changed:
+                    live.handle(events.SettingsChanged(wanted[feed]))
 
-    def commit(self, batches: list[WriteBatch], states: Mapping[LiveSeries, State]) -> None:
+    def batch(
+        self, live: LiveSeries, learned: Learned, update: BarUpdate | None = None
+    ) -> WriteBatch:
+        update = update or BarUpdate(live.feed, market_in(self.store, live.feed), Bars.empty())
+        checkpoint = live.checkpoint(learned.state) if learned.state else None
+        return WriteBatch(update, checkpoint, learned.forecasts, learned.promotions)
+
+    def commit(self, batches: list[WriteBatch], states: Mapping[Feed, State | None]) -> None:
         """Stores the batches, then moves the series to their new states and serves the rows."""
         try:
-            events = self.store.commit(batches)
-            for live, state in states.items():
-                live.state, live.error = state, None
-            self.cache.publish(events)
-            for batch in batches:
-                self._note_stored(batch)
+            rows = self.store.commit(batches)
+            stored = [(live, new) for new in batches if (live := self.series.get(new.update.feed))]
+            for live, batch in stored:
+                live.handle(events.Committed(batch, states.get(live.feed)))
+            self.cache.publish(rows)
+            for live, batch in stored:
+                update = batch.update
+                if not batch.forecasts and (update.bars or update.deleted or update.adjustment):
+                    self._check_latest(live.feed)
+                state = states.get(live.feed)
+                closed_at = state.cursor.closed_at if state else None
+                self._metrics.published(batch, closed_at, self.clock())
         except BaseException:
             for batch in batches:
                 self._in_doubt.update(self.readers.get(batch.update.feed, ()))
@@ -96,43 +112,34 @@ class Registry:
                 self._restore(live)
             self._in_doubt = set()
 
+    def missed(self, feeds: list[Feed], after: int, limit: int) -> list[tuple[int, CachedForecast]]:
+        """The numbered rows since an event, from the store, for a stream that resumes."""
+        now, found = self.clock(), []
+        for number, feed, row in self.store.events(feeds, after, limit):
+            found.append((number, cached := CachedForecast(feed, row)))
+            if row.status(now) != "expired":
+                next_bar = self.store.forecasts(feed, row.bar_time, row.bar_time)
+                cached.withdrawn = any(self._is_withdrawn(feed, each) for each in next_bar)
+        return found
+
     def _opened(self, series: Series) -> LiveSeries:
-        live = LiveSeries(series, self.store, self.trainer, self.clock)
+        live = LiveSeries(series, self.store, self.clock)
         self._restore(live)
         return live
 
     def _restore(self, live: LiveSeries) -> None:
-        feed, rows = live.feed, self.store.latest(live.feed)
-        newest = self.store.bars(feed, last=1).time
-        live.restore(
-            self.store.checkpoint(feed),
-            int(newest[0]) if len(newest) else None,
-            rows[0].bar_time if rows else None,
-        )
-        for row in rows:
-            self.cache.keep(CachedForecast(feed, row))
-        self._check_latest(feed)
-
-    def _note_stored(self, batch: WriteBatch) -> None:
-        update = batch.update
-        if (live := self.series.get(update.feed)) is None:
-            return
-        known = [] if update.deleted or live.newest_bar is None else [live.newest_bar]
-        bars = self.store.bars(live.feed, last=1) if update.deleted else update.bars
-        live.newest_bar = max([*known, *bars.time[-1:].tolist()], default=None)
-        rows = [row.bar_time for row in (*batch.backfill[-1:], *batch.forecasts[-1:])]
-        live.newest_row = max([*rows, *filter(None, [live.newest_row])], default=None)
-        if not batch.forecasts and (len(update.bars) or update.deleted or update.adjustment):
-            self._check_latest(live.feed)
-        closed_at = live.state.cursor.closed_at if live.state else None
-        self._metrics.published(batch, closed_at, self.clock())
+        live.handle(events.Opened())
+        for row in self.store.latest(live.feed):
+            self.cache.keep(CachedForecast(live.feed, row))
+        self._check_latest(live.feed)
 
     def _check_latest(self, feed: Feed) -> None:
-        """Withdraws the latest rows if their bar is gone, or now has quite another close."""
         if next_bar := self.cache.get(feed):
-            row = next_bar.forecast
-            bar = self.store.bars(feed, start=row.bar_time, end=row.bar_time)
-            reach = (row.q95 - row.q05) / 2
+            withdrawn = self._is_withdrawn(feed, next_bar.forecast)
             for cached in self.cache.latest[feed].values():
-                closed = cached.forecast.close
-                cached.withdrawn = not bar or abs(math.log(bar.close[0] / closed)) > reach
+                cached.withdrawn = withdrawn
+
+    def _is_withdrawn(self, feed: Feed, row: Forecast) -> bool:
+        """Whether the bar of a row of horizon 1 is gone, or now has quite another close."""
+        bar = self.store.bars(feed, start=row.bar_time, end=row.bar_time)
+        return not bar or abs(math.log(bar.close[0] / row.close)) > (row.q95 - row.q05) / 2

@@ -13,29 +13,20 @@ from prometheus_client import generate_latest
 
 from nextbar.bars import Bars, Feed
 from nextbar.clock import Clock
-from nextbar.ingest.closing import PATIENCE_SECONDS
 from nextbar.ingest.fetching.collector import Collector
 from nextbar.ingest.gate import batch_update
 from nextbar.ingest.update import BarUpdate
 from nextbar.live.cache import CachedForecast
+from nextbar.live.gauges import SeriesGauges, ServiceGauges
 from nextbar.live.jobs import Jobs
-from nextbar.live.metrics import Gauges, Metrics
+from nextbar.live.metrics import Metrics
 from nextbar.live.nightly import Cluster, NightlyTrainer
 from nextbar.live.pipeline import Pipeline
 from nextbar.live.registry import Registry
 from nextbar.live.scheduler import Scheduler
-from nextbar.live.series_gauges import SeriesGauges
-from nextbar.live.status import (
-    Readiness,
-    SeriesStatus,
-    SeriesSummary,
-    readiness,
-    series_status,
-    series_summary,
-)
+from nextbar.live.status import Monitor, Readiness, SeriesStatus, SeriesSummary
 from nextbar.live.watchlist_manager import WatchlistManager
 from nextbar.markets import Market
-from nextbar.markets.expectation import certain_days
 from nextbar.schema import Cells
 from nextbar.settings import Settings
 from nextbar.sources.protocol import Source
@@ -67,8 +58,6 @@ class Service:
     ) -> None:
         self.clock, self.store = clock, store
         self.metrics = Metrics()
-        self.metrics.registry.register(Gauges(self))
-        self._series_gauges = SeriesGauges(self)
         workers = settings.workers or CORES
         self.trainer = NightlyTrainer(workers, cluster, clock, self.metrics.trained)
         self.registry = Registry(store, self.trainer, self.metrics, clock)
@@ -87,6 +76,9 @@ class Service:
         )
         self.manager = WatchlistManager(settings, sources, self.registry, self.jobs, self.collector)
         self.follow, self.reload = self.manager.follow, self.manager.reload
+        self.monitor = Monitor(self.registry, self.collector, self.manager, self.scheduler)
+        self.metrics.registry.register(ServiceGauges(self.monitor))
+        self._series_gauges = SeriesGauges(self.monitor)
         self._pruned_on: int | None = None
 
     @property
@@ -162,8 +154,8 @@ class Service:
                 newest = self.last_event
                 if (found := self.cache.after(position)) is None:
                     feeds = [*filter(wanted, self.feeds.values()), *removed]
-                    rows = await asyncio.to_thread(self.store.events, feeds, position, PAGE_EVENTS)
-                    found = [(row.number, CachedForecast(row.feed, row.forecast)) for row in rows]
+                    missed = self.registry.missed
+                    found = await asyncio.to_thread(missed, feeds, position, PAGE_EVENTS)
                 position = found[-1][0] if found else max(position, newest)
                 for number, cached in found:
                     if cached.forecast.horizon == horizon and wanted(cached.feed):
@@ -239,16 +231,16 @@ class Service:
         self.pipeline.wait_for(update.feed, ROW_SECONDS)
 
     def status(self, feed: Feed) -> SeriesStatus:
-        return series_status(self, self.registry.series[feed])
+        return self.monitor.status(self.registry.series[feed])
 
     def statuses(self, feeds: Iterable[Feed], *, brief: bool) -> list[SeriesSummary]:
         """Of those that are still followed."""
-        describe = series_summary if brief else series_status
-        return [describe(self, live) for live in map(self.registry.series.get, feeds) if live]
+        describe = self.monitor.summary if brief else self.monitor.status
+        return [describe(live) for live in map(self.registry.series.get, feeds) if live]
 
     def why_no_forecast(self, feed: Feed) -> str | None:
         live = self.registry.series.get(feed)
-        return series_summary(self, live).detail if live else "it was just removed"
+        return self.monitor.summary(live).detail if live else "it was just removed"
 
     def promotions(self, feed: Feed, limit: int) -> list[Promotion]:
         return self.store.promotions(feed, limit)
@@ -258,7 +250,7 @@ class Service:
         return not self.scheduler.stalled
 
     def readiness(self, *, causes: bool) -> Readiness:
-        return readiness(self, causes=causes)
+        return self.monitor.readiness(causes=causes)
 
     def scrape(self) -> bytes:
         """The metrics, as Prometheus reads them."""
@@ -266,24 +258,6 @@ class Service:
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         self.metrics.requests(route, status).observe(seconds)
-
-    def push_overdue(self, feed: Feed) -> bool:
-        """Whether a pushed series' next bar is overdue while its market trades."""
-        cached, now = self.cache.get(feed), self.clock()
-        if (
-            feed.source != "push"
-            or cached is None
-            or now < cached.forecast.expires_at + PATIENCE_SECONDS
-        ):
-            return False
-        return certain_days(self.market(feed) or Market()).trades_at(int(now))
-
-    def market(self, feed: Feed) -> Market | None:
-        """The hours that a series is forecast by, without a look at the store."""
-        live = self.registry.series.get(feed)
-        cursor = live.state.cursor if live and live.state else None
-        learned = cursor and (cursor.inferred_market or next(iter(cursor.markets), None))
-        return learned or self.manager.watchlist.markets.get(feed)
 
     def pushed_market(self, feed: Feed) -> Market:
         return self.manager.watchlist.markets.get(feed) or Market()

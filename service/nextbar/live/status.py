@@ -1,22 +1,24 @@
 """How each series and the service are doing, worked out at the moment of asking."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from nextbar.bars import Feed
 from nextbar.clock import iso
+from nextbar.ingest.closing import PATIENCE_SECONDS
+from nextbar.ingest.fetching.collector import Collector
 from nextbar.ingest.sanity import jump_notes
 from nextbar.live.missing import absence_notes
-from nextbar.live.series import LiveSeries
+from nextbar.live.owner import LiveSeries
+from nextbar.live.registry import Registry
+from nextbar.live.scheduler import Scheduler
+from nextbar.live.watchlist_manager import WatchlistManager
 from nextbar.markets import Market
+from nextbar.markets.expectation import certain_days
+from nextbar.store.store import Store
 from nextbar_models import FIRST_FORECAST, HorizonScores, Record, Scores, Verdict
-
-if TYPE_CHECKING:  # the service imports this module
-    from nextbar.live.service import Service
 
 JUMP_BARS = 500  # the newest pushed bars, in which a jump is noted
 
@@ -94,105 +96,132 @@ class Readiness:
     warnings: list[str]
 
 
-def condition(service: Service, live: LiveSeries) -> tuple[Condition, str | None]:
-    """A series' state, and why it is not `ok`."""
-    feed = live.feed
-    health, cached = service.collector.health(feed), service.cache.get(feed)
-    if error := live.error or service.store.write_error or health.error:
-        return "failing", error
-    if cause := live.revisions.cause:
-        return "rebuilding", f"it is learning its bars anew, because {cause}"
-    if cached is None and live.behind:
-        return "warming_up", "it is learning its history"
-    if cached is None:
-        bars = live.state.cursor.bars if live.state else 0
-        cause = "; its source has no older ones" if bars and feed.source != "push" else ""
-        needed = f"{FIRST_FORECAST} bars needed for a forecast"
-        return "warming_up", f"it has {bars} of the {needed}{cause}"
-    if health.behind or service.push_overdue(feed):
-        return "behind", health.rate_limited or "a closed bar is overdue"
-    if cached.withdrawn:
-        return "expired", "the last forecast's bar has since been corrected or deleted"
-    if cached.status(service.clock()) == "expired":
-        cause = health.rate_limited or "the last forecast has expired, and no newer bar has come"
-        return "expired", cause
-    return "ok", None
+@dataclass(frozen=True)
+class Monitor:
+    """Reads how the series are doing, and changes nothing."""
+
+    registry: Registry
+    collector: Collector
+    manager: WatchlistManager
+    scheduler: Scheduler
+
+    def condition(self, live: LiveSeries) -> tuple[Condition, str | None]:
+        """A series' state, and why it is not `ok`."""
+        feed = live.feed
+        health, cached = self.collector.health(feed), self.registry.cache.get(feed)
+        if error := live.error or self.registry.store.write_error or health.error:
+            return "failing", error
+        if cause := live.revisions.cause:
+            return "rebuilding", f"it is learning its bars anew, because {cause}"
+        if cached is None and live.behind:
+            return "warming_up", "it is learning its history"
+        if cached is None:
+            bars = live.state.cursor.bars if live.state else 0
+            cause = "; its source has no older ones" if bars and feed.source != "push" else ""
+            needed = f"{FIRST_FORECAST} bars needed for a forecast"
+            return "warming_up", f"it has {bars} of the {needed}{cause}"
+        if health.behind or self.push_overdue(feed):
+            return "behind", health.rate_limited or "a closed bar is overdue"
+        if cached.withdrawn:
+            return "expired", "the last forecast's bar has since been corrected or deleted"
+        if cached.status(self.registry.clock()) == "expired":
+            cause = (
+                health.rate_limited or "the last forecast has expired, and no newer bar has come"
+            )
+            return "expired", cause
+        return "ok", None
+
+    def summary(self, live: LiveSeries) -> SeriesSummary:
+        source, symbol, timeframe = live.feed
+        return SeriesSummary(symbol, timeframe, source, *self.condition(live))
+
+    def status(self, live: LiveSeries) -> SeriesStatus:
+        series, state = live.series, live.state
+        health = self.collector.health(series.feed)
+        summary = self.summary(live)
+        verdicts = state.forecaster.verdicts() if state else None
+        market = self.market(series.feed)
+        troubled_inputs = [
+            f"input {feed}: {error}"
+            for feed in series.inputs
+            if (error := self.collector.health(feed).error)
+        ]
+        absences = absence_notes(state, self.market)
+        jumps = _jump_notes(self.registry.store, series.feed)
+        return SeriesStatus(
+            **vars(summary),
+            inputs=[f"{feed.source}:{feed.symbol}" for feed in series.inputs],
+            input_delay_seconds=list(series.input_lags),
+            features=list(series.features),
+            timezone=market.zone if market else None,
+            calendar=market.calendar if market else None,
+            cost_bps=round(series.config.cost * 1e4, 6),
+            horizons=list(series.config.horizons),
+            last_error=summary.detail
+            if summary.state == "failing"
+            else self.registry.trainer.error(series.feed),
+            notes=[*health.notes, *troubled_inputs, *absences, *_notes(live, market), *jumps],
+            bars=state.cursor.bars if state else 0,
+            bar_time=iso(state.cursor.bar_time) if state and state.cursor.bar_time else None,
+            live_from=iso(state.cursor.live_from) if state else None,
+            delay_seconds=health.delay_seconds,
+            model=state.model if state else None,
+            feasibility={"return": verdicts.returns, "height": verdicts.height}
+            if verdicts
+            else None,
+            record=_books(state.record) if state else None,
+            horizon_records=_horizon_books(state.record) if state else [],
+        )
+
+    def readiness(self, *, causes: bool) -> Readiness:
+        """A database's own words may name its host and user, so they come only with `causes`."""
+        problems = []
+        if error := self.registry.store.write_error:
+            problems.append(error if causes else "the store cannot be written")
+        if self.scheduler.stalled:
+            problems.append("the scheduler has stalled")
+        everything = self.registry.series.values()
+        troubled = sum(self.condition(live)[0] in ("failing", "behind") for live in everything)
+        untrained = sum(bool(self.registry.trainer.error(live.feed)) for live in everything)
+        late = sum(bool(self.collector.health(live.feed).rate_limited) for live in everything)
+        throttled = [name for name, stats in self.collector.stats().items() if stats.throttled]
+        skipped = self.manager.skipped
+        warnings = {
+            f"{troubled} series are failing or behind; see /v1/series": troubled,
+            f"nightly training failed for {untrained} series; see /v1/series": untrained,
+            f"a source's rate limit makes {late} series late; see /v1/series": late,
+            f"throttled by {', '.join(throttled)}": throttled,
+            "the last edit of the settings was refused; see the log": self.manager.reload_error,
+            "series that were added over HTTP cannot be followed; see the log": skipped,
+        }
+        return Readiness(
+            not problems, problems, [text for text, holds in warnings.items() if holds]
+        )
+
+    def push_overdue(self, feed: Feed) -> bool:
+        """Whether a pushed series' next bar is overdue while its market trades."""
+        cached, now = self.registry.cache.get(feed), self.registry.clock()
+        if (
+            feed.source != "push"
+            or cached is None
+            or now < cached.forecast.expires_at + PATIENCE_SECONDS
+        ):
+            return False
+        return certain_days(self.market(feed) or Market()).trades_at(int(now))
+
+    def market(self, feed: Feed) -> Market | None:
+        """The hours that a series is forecast by, without a look at the store."""
+        live = self.registry.series.get(feed)
+        cursor = live.state.cursor if live and live.state else None
+        learned = cursor and (cursor.inferred_market or next(iter(cursor.markets), None))
+        return learned or self.manager.watchlist.markets.get(feed)
 
 
-def series_summary(service: Service, live: LiveSeries) -> SeriesSummary:
-    source, symbol, timeframe = live.feed
-    return SeriesSummary(symbol, timeframe, source, *condition(service, live))
-
-
-def series_status(service: Service, live: LiveSeries) -> SeriesStatus:
-    series, state = live.series, live.state
-    health = service.collector.health(series.feed)
-    summary = series_summary(service, live)
-    verdicts = state.forecaster.verdicts() if state else None
-    market = service.market(series.feed)
-    troubled_inputs = [
-        f"input {feed}: {error}"
-        for feed in series.inputs
-        if (error := service.collector.health(feed).error)
-    ]
-    return SeriesStatus(
-        **vars(summary),
-        inputs=[f"{feed.source}:{feed.symbol}" for feed in series.inputs],
-        input_delay_seconds=list(series.input_lags),
-        features=list(series.features),
-        timezone=market.zone if market else None,
-        calendar=market.calendar if market else None,
-        cost_bps=round(series.config.cost * 1e4, 6),
-        horizons=list(series.config.horizons),
-        last_error=summary.detail
-        if summary.state == "failing"
-        else service.trainer.error(series.feed),
-        notes=[
-            *health.notes,
-            *troubled_inputs,
-            *absence_notes(state, service.market),
-            *_notes(live, market),
-            *_jump_notes(service, series.feed),
-        ],
-        bars=state.cursor.bars if state else 0,
-        bar_time=iso(state.cursor.bar_time) if state and state.cursor.bar_time else None,
-        live_from=iso(state.cursor.live_from) if state else None,
-        delay_seconds=health.delay_seconds,
-        model=state.model if state else None,
-        feasibility={"return": verdicts.returns, "height": verdicts.height} if verdicts else None,
-        record=_books(state.record) if state else None,
-        horizon_records=_horizon_books(state.record) if state else [],
-    )
-
-
-def readiness(service: Service, *, causes: bool) -> Readiness:
-    """A database's own words may name its host and user, so they come only with `causes`."""
-    problems = []
-    if error := service.store.write_error:
-        problems.append(error if causes else "the store cannot be written")
-    if service.scheduler.stalled:
-        problems.append("the scheduler has stalled")
-    everything = service.registry.series.values()
-    troubled = sum(condition(service, live)[0] in ("failing", "behind") for live in everything)
-    untrained = sum(bool(service.trainer.error(live.feed)) for live in everything)
-    late = sum(bool(service.collector.health(live.feed).rate_limited) for live in everything)
-    throttled = [name for name, stats in service.collector.stats().items() if stats.throttled]
-    warnings = {
-        f"{troubled} series are failing or behind; see /v1/series": troubled,
-        f"nightly training failed for {untrained} series; see /v1/series": untrained,
-        f"a source's rate limit makes {late} series late; see /v1/series": late,
-        f"throttled by {', '.join(throttled)}": throttled,
-        "the last edit of the settings was refused; see the log": service.manager.reload_error,
-        "series that were added over HTTP cannot be followed; see the log": service.manager.skipped,
-    }
-    return Readiness(not problems, problems, [text for text, holds in warnings.items() if holds])
-
-
-def _jump_notes(service: Service, feed: Feed) -> list[str]:
+def _jump_notes(store: Store, feed: Feed) -> list[str]:
     """A push cannot report a split as a source can, so its jumps are pointed out."""
     if feed.source != "push":
         return []
-    return jump_notes(service.store.bars(feed, last=JUMP_BARS), intraday=feed.timeframe.intraday)
+    return jump_notes(store.bars(feed, last=JUMP_BARS), intraday=feed.timeframe.intraday)
 
 
 def _notes(live: LiveSeries, market: Market | None) -> Iterator[str]:

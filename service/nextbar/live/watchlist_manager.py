@@ -4,17 +4,19 @@ import logging
 import re
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from nextbar.bars import Feed
+from nextbar.engine.series import Series, series_of
 from nextbar.errors import NextbarError
 from nextbar.ingest.fetching.collector import Collector
 from nextbar.ingest.fetching.grouping import Watch
 from nextbar.live.jobs import Jobs
 from nextbar.live.registry import Registry
-from nextbar.live.watchlist import Watchlist, watchlist_of
 from nextbar.markets import Market
-from nextbar.settings import SeriesSettings, Settings, checked
+from nextbar.settings import Instrument, SeriesSettings, Settings, checked
 from nextbar.sources.protocol import Source, set_instruments
 from nextbar.store.added_series import SeriesName
 from nextbar.store.database import StoreError
@@ -37,6 +39,35 @@ class InvalidSeriesError(NextbarError):
 
 class WatchlistConflictError(NextbarError):
     """A change does not fit the rest of the watchlist."""
+
+
+@dataclass(frozen=True)
+class Watchlist:
+    series: tuple[Series, ...]
+    instruments: dict[Feed, Instrument]  # of the series and of their inputs
+
+    @cached_property
+    def markets(self) -> dict[Feed, Market | None]:
+        return {feed: instrument.market for feed, instrument in self.instruments.items()}
+
+    @property
+    def joined(self) -> set[Feed]:
+        """The feeds whose times are compared with another's."""
+        return {feed for item in self.series if item.inputs for feed in (item.feed, *item.inputs)}
+
+
+def watchlist_of(settings: Settings) -> Watchlist:
+    series, own = [], {}
+    inputs: dict[Feed, Instrument] = {}
+    for entry in settings.series:
+        for timeframe in entry.timeframes:
+            series.append(series_of(settings, entry, timeframe))
+            own[series[-1].feed] = entry
+            inputs |= dict(zip(series[-1].inputs, entry.inputs, strict=True))
+    for feed in inputs:
+        if feed.source == "push" and feed not in own:
+            raise NextbarError(f"the input {feed} is pushed, so list it as a series too")
+    return Watchlist(tuple(series), inputs | own)
 
 
 class WatchlistManager:

@@ -3,12 +3,15 @@
 Only the totals are carried over, since only they count rows that may have been pruned. A series
 whose record holds nothing else is rebuilt, which makes its recent sums and waiting forecasts anew.
 The layouts are spelled out here, so that this revision does not change with the models.
+
+Each series' position is brought up to date too; see `_converted_cursor`.
 """
 
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import orjson
 import sqlalchemy as sa
 from alembic import op
 from numpy.typing import NDArray
@@ -24,8 +27,15 @@ _TOTALS = np.dtype([("horizon", "<i8"), ("rows", "<i8"), ("sums", "<f8", (2, 2, 
 
 
 def upgrade() -> None:
-    states = sa.table("states", sa.column("feed_id"), sa.column("record", sa.LargeBinary))
+    states = sa.table(
+        "states", sa.column("feed_id"), sa.column("cursor"), sa.column("record", sa.LargeBinary)
+    )
+    feeds = sa.table("feeds", *map(sa.column, ("id", "source", "symbol", "timeframe")))
+    is_fx_week = sa.and_(
+        feeds.c.source == "yahoo", feeds.c.symbol.endswith("=X"), feeds.c.timeframe == "1wk"
+    )
     connection = op.get_bind()
+    fx_weeks = set(connection.scalars(sa.select(feeds.c.id).where(is_fx_week)))
     for feed_id in connection.scalars(sa.select(states.c.feed_id)).all():
         chosen = states.c.feed_id == feed_id
         # SQLite lets a damaged cell be of any type.
@@ -33,6 +43,23 @@ def upgrade() -> None:
         with suppress(ValueError):  # the service reports a damaged record, and rebuilds it
             record = Checksummed.of(_converted(Checksummed(old or b"").open()))
             connection.execute(states.update().where(chosen).values(record=record))
+        text = connection.scalar(sa.select(states.c.cursor).where(chosen))
+        with suppress(ValueError, TypeError, AttributeError, KeyError):  # as for a damaged record
+            if cursor := _converted_cursor(orjson.loads(text), fx_week=feed_id in fx_weeks):
+                connection.execute(states.update().where(chosen).values(cursor=cursor))
+
+
+def _converted_cursor(old: dict[str, Any], *, fx_week: bool) -> str | None:
+    """Keeps only the declared delays, and marks unsound weeks. Gives None if nothing changes."""
+    new = dict(old)
+    if arrivals := old.get("arrivals"):
+        del new["arrivals"]
+        delays = {feed: known["delay"] for feed, known in arrivals.items()}
+        new["delays"] = {feed: delay for feed, delay in delays.items() if delay is not None}
+    if fx_week and not old.get("markets"):
+        # Format 1, which kept no markets here, summed these weeks from Yahoo's faulty FX days.
+        new["revisions"] = old.get("revisions", {}) | {"unsound_through": old["bar_time"]}
+    return None if new == old else orjson.dumps(new).decode()
 
 
 def _converted(old: bytes) -> bytes:

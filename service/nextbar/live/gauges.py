@@ -1,27 +1,25 @@
-"""The gauges of each series, in Prometheus' text format.
+"""The gauges of the service and of each series, which are read at each scrape.
 
-They are some fifty lines a series, on which prometheus_client would spend most of a scrape. So
-they are written here, and those that follow from a series' last bar are kept until its next.
+A series has some fifty lines, on which prometheus_client would spend most of a scrape. So they
+are written here, and those that follow from a series' last bar are kept until its next.
 """
-
-from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from weakref import ref
 
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.utils import floatToGoString
 
 from nextbar.bars import Feed
 from nextbar.live.cache import CachedForecast
 from nextbar.live.missing import missing_features, missing_inputs
-from nextbar.live.series import LiveSeries
+from nextbar.live.owner import LiveSeries
+from nextbar.live.status import Monitor
 from nextbar.schema import Status
 from nextbar_models import Record
-
-if TYPE_CHECKING:  # the service imports this module
-    from nextbar.live.service import Service
 
 _GAUGES = {
     "series_failing": "1 while the series' source or engine fails.",
@@ -54,6 +52,57 @@ _Reading = tuple[str, str, float | None]  # a gauge, its labels each with a comm
 _Rows = list[tuple[CachedForecast, Status]]
 
 
+class ServiceGauges:
+    """A collector that reads the service's state at each scrape, so that no value goes stale."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_service()
+        yield from self._of_sources()
+
+    def _of_service(self) -> Iterator[Metric]:
+        monitor = self._monitor
+        for name, text, value in (
+            ("series", "How many series are configured.", len(monitor.registry.series)),
+            (
+                "store_failing",
+                "1 while the store cannot be written.",
+                bool(monitor.registry.store.write_error),
+            ),
+            ("scheduler_stalled", "1 while the scheduler does not run.", monitor.scheduler.stalled),
+            (
+                "reload_failing",
+                "1 if the last edit was refused.",
+                bool(monitor.manager.reload_error),
+            ),
+            (
+                "trainings_queued",
+                "Nightly trainings not yet finished.",
+                monitor.registry.trainer.queued(),
+            ),
+            ("listeners", "Open streams and waiting requests.", monitor.registry.cache.listeners),
+        ):
+            yield GaugeMetricFamily(f"nextbar_{name}", text, value)
+
+    def _of_sources(self) -> Iterator[Metric]:
+        source = ["source"]
+        fetches = CounterMetricFamily("nextbar_fetches", "Fetches from a source.", labels=source)
+        errors = CounterMetricFamily(
+            "nextbar_fetch_errors", "Fetches that failed.", labels=[*source, "kind"]
+        )
+        throttled = GaugeMetricFamily(
+            "nextbar_source_throttled", "1 while a source is backed off from.", labels=source
+        )
+        for name, stats in self._monitor.collector.stats().items():
+            fetches.add_metric([name], stats.fetches)
+            throttled.add_metric([name], stats.throttled)
+            for kind, count in {"failed": 0, **stats.errors}.items():
+                errors.add_metric([name, kind], count)
+        yield from (fetches, errors, throttled)
+
+
 class _Kept(NamedTuple):
     """A series' lines by gauge, and what they were written from."""
 
@@ -65,15 +114,15 @@ class _Kept(NamedTuple):
 class SeriesGauges:
     """Reads the series' state at each scrape, so that no value goes stale."""
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
         self._kept: dict[Feed, _Kept] = {}
 
     def text(self) -> Iterator[bytes]:
         """A gauge at a time."""
         gauges: dict[str, list[str]] = {name: [] for name in _GAUGES}
         kept = {}
-        for feed, live in self._service.registry.series.items():
+        for feed, live in self._monitor.registry.series.items():
             name = f'symbol="{_escaped(feed.symbol)}",timeframe="{feed.timeframe.value}"'
             lines, state = _lines(name, self._of_health(live)), live.state
             if state and state.cursor.closed_at is not None:
@@ -87,23 +136,23 @@ class SeriesGauges:
             yield "".join(gauges[gauge]).encode()
 
     def _of_health(self, live: LiveSeries) -> Iterator[_Reading]:
-        service, feed, state = self._service, live.feed, live.state
-        health = service.collector.health(feed)
+        monitor, feed, state = self._monitor, live.feed, live.state
+        health = monitor.collector.health(feed)
         yield "series_failing", "", bool(live.error or health.error)
-        yield "series_behind", "", health.behind or service.push_overdue(feed)
-        yield "series_rebuilding", "", live.revisions.cause is not None
-        yield "training_failing", "", bool(service.trainer.error(feed))
+        yield "series_behind", "", health.behind or monitor.push_overdue(feed)
+        yield "series_rebuilding", "", live.phase == "rebuilding"
+        yield "training_failing", "", bool(monitor.registry.trainer.error(feed))
         if state is None or state.cursor.closed_at is None:
             return
-        yield "bar_age_seconds", "", service.clock() - state.cursor.closed_at
-        for other, how in missing_inputs(state, service.market).items():
+        yield "bar_age_seconds", "", monitor.registry.clock() - state.cursor.closed_at
+        for other, how in missing_inputs(state, monitor.market).items():
             yield "input_missing", f'input="{_escaped(str(other))}",', bool(how)
         for feature, how in missing_features(state).items():
             yield "feature_missing", f'feature="{_escaped(feature)}",', bool(how)
 
     def _since_last_bar(self, feed: Feed, name: str, record: Record) -> _Kept:
-        now, kept = self._service.clock(), self._kept.get(feed)
-        latest = list(self._service.cache.latest.get(feed, {}).values())
+        now, kept = self._monitor.registry.clock(), self._kept.get(feed)
+        latest = list(self._monitor.registry.cache.latest.get(feed, {}).values())
         rows = [(cached, cached.status(now)) for cached in latest]
         if kept and kept.record() is record and kept.rows == rows:
             return kept
