@@ -33,7 +33,7 @@ def as_learned(update: BarUpdate, stored: BarReader, state: State | None) -> Bar
     a bot works out its indicators anew. A replacement changes any value, and a feature's history
     may be added before its first value.
     """
-    if not (state and state.usable and state.cursor.bar_time) or update.deleted:
+    if not (state and state.usable and state.cursor.bars) or update.deleted:
         return update
     cursor, bars = state.cursor, update.bars
     if not (bars.features and len(learned := bars.between(None, cursor.bar_time))):
