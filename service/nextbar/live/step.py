@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 from nextbar.bars import Bars
 from nextbar.clock import Clock
-from nextbar.engine import BarReader, PendingBars, Series, State, Training, advance
+from nextbar.engine import BarReader, Series, State, Training, advance
 from nextbar.engine.reader import market_in, stale_spans
 from nextbar.engine.retraining import Started
-from nextbar.ingest.update import BarUpdate
 from nextbar.live.nightly import NightlyTrainer
-from nextbar.live.owner import LiveSeries
+from nextbar.live.owner import EVERY_BAR, LiveSeries
 from nextbar.schema import Forecast
 from nextbar.store.records import Promotion
 
@@ -69,13 +68,13 @@ def step(
 
 
 def _by_base_model(live: LiveSeries, bars: Bars, reader: BarReader, clock: Clock) -> Learned | None:
-    """Forecasts from the series' recent bars alone, while its state cannot serve."""
+    """Forecasts from the series' recent bars, while its state cannot serve."""
     feed, state = live.feed, State.new(live.series, live.live_from())
     recent = reader.bars(feed, last=BASE_MODEL_BARS)
-    state.cursor.left_out = stale_spans(recent, feed.timeframe, live.revisions.unsound_through)
+    stale = stale_spans(recent, feed.timeframe, live.revisions.unsound_through)
+    state.cursor.left_out = ((EVERY_BAR, int(recent.time[0]) - 1), *stale)
     state.cursor.first_row = int(bars.time[0])
-    alone = PendingBars([BarUpdate(feed, market_in(reader, feed), recent)])
-    if not len(sound := state.view(alone).bars(feed)):
+    if not len(sound := state.view(reader).bars(feed, last=BASE_MODEL_BARS)):
         return None
-    rows = advance(state, sound, alone, lambda *_: None, clock).forecasts
+    rows = advance(state, sound, reader, lambda *_: None, clock).forecasts
     return Learned(None, rows, []) if rows else None
