@@ -7,7 +7,8 @@ with Client("http://127.0.0.1:8000") as service:
 
 from nextbar.client.client import Client, ServiceError
 from nextbar.client.frames import join
+from nextbar.client.portfolio import Portfolio
 from nextbar.client.risk import Risk
 from nextbar.client.row import Row
 
-__all__ = ["Client", "Risk", "Row", "ServiceError", "join"]
+__all__ = ["Client", "Portfolio", "Risk", "Row", "ServiceError", "join"]

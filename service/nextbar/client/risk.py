@@ -68,9 +68,7 @@ class RiskMethods(ABC, Generic[Result]):
         """
         import numpy as np
 
-        _check("risk", risk, 0 < risk < 1, "a share of equity between 0 and 1, such as 0.01")
-        _check("max_leverage", max_leverage, 0 < max_leverage < math.inf, "positive and finite")
-        _check("tolerance", tolerance, 0 <= tolerance < 1, "a share from 0 to below 1")
+        check_sizing(risk, max_leverage, tolerance)
         _check("held", held, math.isfinite(held), "the position's value over equity")
         volatility, held = self._column("volatility"), abs(held)
         sizes = np.minimum(risk / np.where(volatility > 0, volatility, np.nan), max_leverage)
@@ -155,6 +153,12 @@ def _sign(side: Side) -> int:
         "side", side, isinstance(side, Hashable) and side in _SIDES, '"long" or 1, or "short" or -1'
     )
     return _SIDES[side]
+
+
+def check_sizing(risk: float, max_leverage: float, tolerance: float) -> None:
+    _check("risk", risk, 0 < risk < 1, "a share of equity between 0 and 1, such as 0.01")
+    _check("max_leverage", max_leverage, 0 < max_leverage < math.inf, "positive and finite")
+    _check("tolerance", tolerance, 0 <= tolerance < 1, "a share from 0 to below 1")
 
 
 def _check(name: str, value: object, valid: bool, expected: str) -> None:
