@@ -489,10 +489,13 @@ def test_however_the_bars_came_the_next_forecasts_are_those_of_a_twin(
         begin(service := running.enter_context(opened(configured(folder, edit), clock)))
         for kind, value in events:
             rows = slice(value[0], min(sum(value), COUNT)) if isinstance(value, tuple) else None
+            if kind in ("push", "tick") and own.time[rows.stop] >= began:
+                # A live bar that lacked its input would be learned without it, unlike the twin's.
+                send(service, Y, other[: rows.stop])
             match kind:
                 case "push":
                     send(service, X, own[rows])
-                case "input":  # whole, since one that trickles in late is rightly given a delay
+                case "input":
                     send(service, Y, other[: max(rows.stop, 200)])
                 case "tick":
                     send(service, X, with_bad_tick(own[rows][-1:]))
