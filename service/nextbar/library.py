@@ -4,7 +4,7 @@ Keywords are the commands' options. A frame that is handed in is never changed, 
 wrong with it raises the command's `NextbarError`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
@@ -14,18 +14,16 @@ import pandas as pd
 
 from nextbar.bars import COLUMNS
 from nextbar.errors import NextbarError
-from nextbar.research.basket import run_evaluation
+from nextbar.research.basket import Basket, instants, load_basket, replay_basket, run_evaluation
 from nextbar.research.dataset import Dataset, load_dataset
 from nextbar.research.evaluation import Evaluation
 from nextbar.research.history import Frame, What, fields_of, load_bars
-from nextbar.research.replay import replay_to_files
-from nextbar.schema import FIELDS, TIMES, cells_of
-from nextbar.system.output import progress_bar
 from nextbar.timeframes import Timeframe
 
 File = str | PathLike[str]
 BarsLike = pd.DataFrame | File
 """A frame of bars, a file of them, a Yahoo symbol, or source:symbol."""
+BasketLike = Mapping[str, BarsLike] | Sequence[BarsLike] | BarsLike
 
 QUIET_SECONDS = 2.0  # shorter work shows no progress
 
@@ -64,45 +62,42 @@ def read_bars(bars: BarsLike, **options: Unpack[ReadOptions]) -> pd.DataFrame:
     """
     what = _what(bars, options.get("symbol"))
     found = load_bars(what, **_flags(options))
-    frame = pd.DataFrame(found.values, _instants(found.time).rename("time"), COLUMNS)
+    frame = pd.DataFrame(found.values, instants(found.time).rename("time"), COLUMNS)
     frame = frame.assign(**found.features)
     frame.attrs["symbol"] = fields_of(what)["symbol"]
     return frame
 
 
 def replay(
-    bars: BarsLike,
+    bars: BasketLike,
     *,
-    horizon: int = 1,
+    horizon: int | Iterable[int] = 1,
     retrain_every: int | None = None,
     live_from: datetime | str | None = None,
     out: File | None = None,
     report: File | None = None,
     **options: Unpack[SeriesOptions],
 ) -> pd.DataFrame:
-    """The rows that the service would have issued, one for each bar from the 50th on."""
-    dataset = _dataset(_what(bars, options.get("symbol")), horizon, options)
-    cells: list[tuple[Any, ...]] = []
-    with progress_bar("replaying", len(dataset.bars), "bars", QUIET_SECONDS) as progress:
-        replay_to_files(
-            dataset,
-            horizon,
-            _bar_count(retrain_every),
-            None if live_from is None else int(pd.to_datetime(live_from, utc=True).timestamp()),
-            Path(out) if out else None,
-            Path(report) if report else None,
-            progress,
-            lambda rows: cells.extend(map(cells_of, rows)),
-        )
-    rows, feed = pd.DataFrame(cells, columns=list(FIELDS)), dataset.series.feed
-    rows = rows.astype({name: float for name, field in FIELDS.items() if field.kind is float})
-    rows.insert(0, "timeframe", feed.timeframe.value)
-    rows.insert(0, "symbol", feed.symbol)
-    return rows.assign(**{name: _instants(rows[name]) for name in TIMES})
+    """The rows that the service would have issued, one for each bar from the 50th on.
+
+    Those of a basket, or of several horizons, are told apart by `symbol` and `horizon`.
+    """
+    horizons = list(dict.fromkeys(horizon)) if isinstance(horizon, Iterable) else [horizon]
+    if not horizons:
+        raise NextbarError("the list of horizons is empty; give at least one")
+    return replay_basket(
+        load_basket(_whats(bars, options), lambda what: _dataset(what, horizons, options)),
+        horizons,
+        retrain_every=_bar_count(retrain_every),
+        live_from=_seconds(live_from),
+        out=Path(out) if out else None,
+        report=Path(report) if report else None,
+        quiet_seconds=QUIET_SECONDS,
+    )
 
 
 def evaluate(
-    basket: Mapping[str, BarsLike] | Sequence[BarsLike] | BarsLike,
+    basket: BasketLike,
     *,
     horizon: int = 1,
     against: File | SeriesOptions | None = None,
@@ -114,13 +109,8 @@ def evaluate(
 
     `against` is a settings file, or keywords that differ from these, to compare on the same bars.
     """
-    whats: Mapping[str, What] | Sequence[What]
-    if isinstance(basket, Mapping):
-        whats = {str(name): _what(bars, str(name)) for name, bars in basket.items()}
-    else:
-        whats = [_what(bars, options.get("symbol")) for bars in _listed(basket)]
     return run_evaluation(
-        whats,
+        _whats(basket, options),
         lambda what, **instead: _dataset(what, horizon, {**options, **instead}),
         {"config": against} if isinstance(against, str | PathLike) else against,
         horizon=horizon,
@@ -130,7 +120,13 @@ def evaluate(
     )
 
 
-def _dataset(what: What, horizon: int, options: Mapping[str, Any]) -> Dataset:
+def _whats(basket: BasketLike, options: Mapping[str, Any]) -> Basket:
+    if isinstance(basket, Mapping):
+        return {str(name): _what(bars, str(name)) for name, bars in basket.items()}
+    return [_what(bars, options.get("symbol")) for bars in _listed(basket)]
+
+
+def _dataset(what: What, horizon: int | list[int], options: Mapping[str, Any]) -> Dataset:
     flags = _flags(options)
     inputs = flags.pop("inputs", ())
     return load_dataset(
@@ -170,7 +166,7 @@ def _what(bars: BarsLike, symbol: str | None) -> What:
 def _listed(items: Any) -> list[Any]:
     """One name or frame counts as a list of one, and not of its letters or columns."""
     single = isinstance(items, str | PathLike | pd.DataFrame | pd.Series)
-    return [items] if single else list(items)
+    return list(items) if isinstance(items, Iterable) and not single else [items]
 
 
 def _bar_count(retrain_every: int | None) -> int | None:
@@ -179,5 +175,5 @@ def _bar_count(retrain_every: int | None) -> int | None:
     return retrain_every
 
 
-def _instants(seconds: Any) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(pd.to_datetime(seconds, unit="s", utc=True)).as_unit("us")
+def _seconds(time: datetime | str | None) -> int | None:
+    return None if time is None else int(pd.to_datetime(time, utc=True).timestamp())

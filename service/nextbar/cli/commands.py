@@ -28,6 +28,7 @@ from nextbar.cli.options import (
     TimeframeOption,
     Timezone,
     What,
+    Whats,
     With,
     WithDelay,
     WithTimezone,
@@ -137,8 +138,11 @@ def check(
 
 def replay(
     context: Context,
-    what: What,
-    horizon: Horizon = 1,
+    whats: Whats,
+    horizon: Annotated[
+        list[int] | None,
+        Option(metavar="N", min=1, help="How many bars a row describes; 1 by default. May repeat."),
+    ] = None,
     retrain_every: Annotated[
         int | None, Option(metavar="BARS", min=1, help="Retrain backprop so often, not nightly.")
     ] = None,
@@ -169,22 +173,22 @@ def replay(
 ) -> None:
     """Walk forward through history with the live engine, and print the scores."""
     from nextbar.cli.replay_command import run_replay
+    from nextbar.research.basket import load_basket
 
+    horizons = list(dict.fromkeys(horizon or [1]))
     run_replay(
-        _dataset(context),
-        horizon,
-        retrain_every,
-        int(live_from.timestamp()) if live_from else None,
-        out,
-        report,
+        load_basket(list(dict.fromkeys(whats)), partial(_dataset, context, horizon=horizons)),
+        horizons,
+        retrain_every=retrain_every,
+        live_from=int(live_from.timestamp()) if live_from else None,
+        out=out,
+        report=report,
     )
 
 
 def evaluate(
     context: Context,
-    whats: Annotated[
-        list[str], Argument(metavar="WHAT...", help="Files, Yahoo symbols, or source:symbol.")
-    ],
+    whats: Whats,
     horizon: Horizon = 1,
     against: Annotated[
         Path | None, Option(metavar="CONFIG", help="Other settings to compare on the same bars.")

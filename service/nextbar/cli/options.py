@@ -12,6 +12,9 @@ _FILES = "Reading files"
 What = Annotated[
     str, Argument(metavar="WHAT", help="A file of bars, a Yahoo symbol, or source:symbol.")
 ]
+Whats = Annotated[
+    list[str], Argument(metavar="WHAT...", help="Files, Yahoo symbols, or source:symbol.")
+]
 TimeframeOption = Annotated[
     Timeframe | None, Option(help="Worked out from a file when left out; 1d for a symbol.")
 ]

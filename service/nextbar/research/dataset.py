@@ -31,6 +31,10 @@ class Dataset:
     def log_returns(self) -> LogReturns:
         return log_returns_of(self.series, self.bars, self.reader)[0]
 
+    def retrained_every(self, bars: int | None) -> "Dataset":
+        schedule = replace(self.series.schedule, every_bars=bars)
+        return replace(self, series=replace(self.series, schedule=schedule))
+
 
 def load_dataset(
     what: What,
@@ -40,17 +44,16 @@ def load_dataset(
     extra: tuple[What, ...] = (),
     extra_timezone: str | None = None,
     extra_delay: int = 0,
-    horizon: int = 1,
+    horizon: int | list[int] = 1,
     **flags: Any,
 ) -> Dataset:
     """`flags` are fields of a `[[series]]` entry; one that is None was not given."""
     settings = configuration.load(config)
     given = {name: value for name, value in flags.items() if value is not None}
     entry = entry_of(what, timeframe, settings, given)
-    if horizon not in entry.horizons:
-        entry = entry_of(
-            what, timeframe, settings, given | {"horizons": (*entry.horizons, horizon)}
-        )
+    wanted_horizons = horizon if isinstance(horizon, list) else [horizon]
+    if added := [n for n in wanted_horizons if n not in entry.horizons]:
+        entry = entry_of(what, timeframe, settings, given | {"horizons": (*entry.horizons, *added)})
     zone = extra_timezone or given.get("timezone")
     inputs = tuple(_input(name, zone, extra_delay, entry) for name in extra)
     entry = entry.model_copy(update={"inputs": entry.inputs + inputs})

@@ -1,9 +1,7 @@
 """Replays a basket: as it is set up, under other settings, and without each feature."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from threading import Lock
 
 import numpy as np
 
@@ -16,9 +14,8 @@ from nextbar.research.comparison import AGAINST, OURS, WITHOUT, Scored
 from nextbar.research.dataset import Dataset
 from nextbar.research.evaluation import Evaluation
 from nextbar.research.intervals import fewest_bars
-from nextbar.research.replay import replay
+from nextbar.research.replay import replay, side_by_side
 from nextbar.research.scoring import BarScores, Sample
-from nextbar.system.pool import CORES
 from nextbar.timeframes import DAY
 from nextbar_models import FIRST_FORECAST, FIRST_TRAINING, Forecaster
 
@@ -48,24 +45,18 @@ def evaluate_basket(
     """
     if retrain_every is not None and retrain_every < 1:
         raise NextbarError(f"retrain_every must be at least 1 bar, not {retrain_every}")
-    plans, lock = _plans(datasets, against), Lock()
+    plans = _plans(datasets, against)
     samples = {name: _sample(name, dataset, horizon) for name, dataset in datasets.items()}
-
-    def count(bars: int) -> None:
-        with lock:
-            progress(bars)
 
     def score(name: str, run: Dataset) -> tuple[BarScores, list[float]]:
         series, sample = run.series, samples[name]
-        series = replace(series, schedule=replace(series.schedule, every_bars=retrain_every))
         never_live = int(run.bars.time[-1]) + 365 * DAY
-        steps = replay(replace(run, series=series), never_live, count, horizon)
+        steps = replay(run.retrained_every(retrain_every), never_live, count, horizon)
         column = series.config.horizons.index(horizon)
         forecasts = np.concatenate([step.predictions[:, column].copy() for step in steps])
         return sample.scores(forecasts, series.config.cost), sample.touch_rates(forecasts).tolist()
 
-    pool = ThreadPoolExecutor(CORES, "evaluation")
-    try:
+    with side_by_side(progress) as (pool, count):
         started = {
             name: {side: [pool.submit(score, name, run) for run in plan[side]] for side in plan}
             for name, plan in plans.items()
@@ -75,8 +66,6 @@ def evaluate_basket(
             runs = {side: [future.result()[0] for future in sides[side]] for side in sides}
             touches, cost = sides[OURS][0].result()[1], datasets[name].series.config.cost
             scored[name] = Scored.of(samples[name], runs, touches, cost)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
     return Evaluation(scored, horizon, retrain_every)
 
 

@@ -1,9 +1,12 @@
 """Walks a history forward with the live engine, and summarises its scores."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from threading import Event, Lock
 from typing import TextIO
 
 from nextbar.bars import Feed
@@ -14,7 +17,8 @@ from nextbar.errors import NextbarError
 from nextbar.formats import csv_header, csv_text
 from nextbar.research.dataset import Dataset
 from nextbar.schema import Forecast, cells_of
-from nextbar.system.output import output_file
+from nextbar.system.output import output_file, progress_bar
+from nextbar.system.pool import CORES
 from nextbar_models import TOUCH_RATES, HorizonScores, Scores
 
 CHUNK_BARS = 50_000  # rows are written as they come, so memory does not grow with the file
@@ -44,41 +48,78 @@ def replay(
             yield step
 
 
-def replay_to_files(
-    dataset: Dataset,
-    horizon: int,
-    every_bars: int | None,
-    live_from: int | None,
-    out: Path | None,
-    report: Path | None,
+@contextmanager
+def side_by_side(
     progress: Callable[[int], None],
-    take_rows: Callable[[list[Forecast]], None] = lambda rows: None,
-) -> dict[str, str]:
-    """Replays one horizon, writes its rows and its report if asked to, and gives its scorecard."""
+) -> Iterator[tuple[Executor, Callable[[int], None]]]:
+    """A thread for each core, and a `progress` for their replays that ends them with the block."""
+    pool, lock, ended = ThreadPoolExecutor(CORES, "replay"), Lock(), Event()
+
+    def count(bars: int) -> None:
+        if ended.is_set():
+            raise CancelledError
+        with lock:
+            progress(bars)
+
+    try:
+        yield pool, count
+    finally:
+        ended.set()
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def replay_to_files(
+    datasets: Mapping[str, Dataset],
+    horizons: Sequence[int],
+    retrain_every: int | None = None,
+    live_from: int | None = None,
+    out: Path | None = None,
+    report: Path | None = None,
+    quiet_seconds: float = 0.0,
+    take_rows: Callable[[str, list[Forecast]], None] = lambda symbol, rows: None,
+) -> dict[str, dict[int, dict[str, str]]]:
+    """Writes the rows and the report if asked to, and gives scorecards by symbol and horizon."""
     if out and report and out.resolve() == report.resolve():
         raise NextbarError(f"--out and --report both name {out}; give each its own file")
-    schedule = replace(dataset.series.schedule, every_bars=every_bars)
-    dataset = replace(dataset, series=replace(dataset.series, schedule=schedule))
-    steps: list[Step] = []
-    with ExitStack() as stack:
-        # Both files are opened first, so that a wrong path shows before the work and not after.
-        rows_file, report_file = (
-            stack.enter_context(output_file(path, dataset.files)) if path else None
-            for path in (out, report)
-        )
-        if rows_file:
-            rows_file.write(csv_header())
-        for step in replay(dataset, live_from, progress, horizon):
-            if rows_file:
-                _write_rows(rows_file, dataset.series.feed, step.forecasts)
-            take_rows(step.forecasts)
+    if report and len(datasets) * len(horizons) > 1:
+        raise NextbarError("a replay's report is of one series and one horizon")
+    read = [path for dataset in datasets.values() for path in dataset.files]
+
+    def run(symbol: str, file: TextIO | None) -> dict[int, dict[str, str]]:
+        dataset, steps = datasets[symbol].retrained_every(retrain_every), []
+        for step in replay(dataset, live_from, count, horizons[0] if len(horizons) == 1 else None):
+            rows = [row for row in step.forecasts if row.horizon in horizons]
+            if file:
+                _write_rows(file, dataset.series.feed._replace(symbol=symbol), rows)
+            take_rows(symbol, rows)
             steps.append(replace(step, forecasts=[]))
-        card = scorecard(steps, dataset.series.config.cost, horizon)
+        cards = {n: scorecard(steps, dataset.series.config.cost, n) for n in horizons}
         if report_file:
             from nextbar.research.reports import replay_report
 
-            report_file.write(replay_report(dataset, steps, card, horizon))
-    return card
+            report_file.write(replay_report(dataset, steps, cards[horizons[0]], horizons[0]))
+        return cards
+
+    with ExitStack() as stack:
+        # Both files are opened first, so that a wrong path shows before the work and not after.
+        rows_file, report_file = (
+            stack.enter_context(output_file(path, read)) if path else None for path in (out, report)
+        )
+        if rows_file:
+            rows_file.write(csv_header())
+        bars = sum(len(dataset.bars) for dataset in datasets.values())
+        progress = stack.enter_context(progress_bar("replaying", bars, "bars", quiet_seconds))
+        pool, count = stack.enter_context(side_by_side(progress))
+        # The first series goes straight to the file, and the others wait for their turn.
+        waiting = {symbol: io.StringIO() for symbol in list(datasets)[1:] if rows_file}
+        started = {name: pool.submit(run, name, waiting.get(name, rows_file)) for name in datasets}
+        cards = {}
+        for symbol, future in started.items():
+            cards[symbol] = future.result()
+            if rows_file and symbol in waiting:
+                with waiting[symbol] as text:
+                    rows_file.write(text.getvalue())
+    return cards
 
 
 def _write_rows(file: TextIO, feed: Feed, rows: Sequence[Forecast]) -> None:
