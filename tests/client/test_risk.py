@@ -27,6 +27,7 @@ ROW = Row.from_json(
     | {f"high_q{100 - p}": reach(p / 100, 0.03) for p in (1, 5, 10, 25, 50)}
 )
 CALLS = {
+    "trailing": lambda forecast: forecast.trailing_stop(0.05, "short"),
     "stop": lambda forecast: forecast.stop_price(0.07),
     "target": lambda forecast: forecast.target_price(0.001),
     "touch": lambda forecast: forecast.touch_probability(98),
@@ -123,3 +124,14 @@ def test_a_series_of_prices_is_matched_by_its_index():
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(NextbarError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("side", "sign"), [("long", 1), ("short", -1)])
+@pytest.mark.parametrize("probability", [0.05, 0.25])
+def test_a_trailing_stop_is_touched_about_as_often_as_it_says(side, sign, probability):
+    row = replace(ROW, **{f"high_q{100 - p}": reach(p / 100) for p in (1, 5, 10, 25, 50)})
+    steps = np.random.default_rng(0).normal(0, 0.02 / 60**0.5, (20_000, 60))
+    prices = np.exp(np.pad(steps, ((0, 0), (1, 0))).cumsum(axis=1))
+    best = sign * np.maximum.accumulate(sign * prices, axis=1)
+    touched = (sign * (1 - prices / best) >= row.trailing_stop(probability, side)).any(axis=1)
+    assert touched.mean() == pytest.approx(probability, rel=0.2)

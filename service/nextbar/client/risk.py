@@ -20,6 +20,7 @@ _SIDES = {"long": 1, "short": -1, 1: 1, -1: -1}
 _EXTREMES = {"high": 1, "low": -1}
 # Upwards and downwards, from the level nearest to the close.
 _LEVEL_FIELDS = {1: QUANTILE_FIELDS["high_quantiles"], -1: QUANTILE_FIELDS["low_quantiles"][::-1]}
+_TRAILING_AGAINST, _TRAILING_TOWARDS = 0.75, 0.2  # fitted on the corpus
 
 
 class RiskMethods(ABC, Generic[Result]):
@@ -35,6 +36,23 @@ class RiskMethods(ABC, Generic[Result]):
     def target_price(self, probability: float, side: Side = "long") -> Result:
         """The price in the trade's favour that is touched with this probability, stops aside."""
         return self._price(probability, _sign(side))
+
+    def trailing_stop(self, probability: float, side: Side = "long") -> Result:
+        """The distance from the best price so far, as a fraction of it, touched so often.
+
+        A random walk retreats by a distance from its best as often as it strays that far either
+        way, which is twice as often as one way. Real retreats are a little shorter, and start from
+        moves in the trade's favour too, so that side's level has a share.
+        """
+        import numpy as np
+
+        from nextbar.client.levels import distance_at
+
+        _check_probability(probability)
+        way = -_sign(side)
+        against, towards = (distance_at(self._levels(w), probability / 2) for w in (way, -way))
+        distance = _TRAILING_AGAINST * against + _TRAILING_TOWARDS * towards
+        return self._result(way * np.expm1(way * distance))
 
     def touch_probability(
         self, price: "float | pd.Series[float]", by: Literal["low", "high"] | None = None
@@ -84,7 +102,7 @@ class RiskMethods(ABC, Generic[Result]):
 
         from nextbar.client.levels import distance_at
 
-        _check("probability", probability, 0 < probability < 1, "between 0 and 1, such as 0.05")
+        _check_probability(probability)
         distance = distance_at(self._levels(way), probability)
         return self._result(self._column("close") * np.exp(way * distance))
 
@@ -159,6 +177,10 @@ def check_sizing(risk: float, max_leverage: float, tolerance: float) -> None:
     _check("risk", risk, 0 < risk < 1, "a share of equity between 0 and 1, such as 0.01")
     _check("max_leverage", max_leverage, 0 < max_leverage < math.inf, "positive and finite")
     _check("tolerance", tolerance, 0 <= tolerance < 1, "a share from 0 to below 1")
+
+
+def _check_probability(probability: float) -> None:
+    _check("probability", probability, 0 < probability < 1, "between 0 and 1, such as 0.05")
 
 
 def _check(name: str, value: object, valid: bool, expected: str) -> None:
