@@ -109,7 +109,10 @@ def off_grid(bars: Bars, context: Context) -> Fault | None:
 
 
 def _with_stored(bars: Bars, context: Context) -> Times:
-    return np.union1d(bars.time, context.stored.time) if len(context.stored) else bars.time
+    stored = context.stored.time
+    if not len(stored) or bars.time[0] > stored[-1]:
+        return np.concatenate([stored, bars.time])
+    return np.union1d(bars.time, stored)
 
 
 def _strays(
