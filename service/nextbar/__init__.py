@@ -1,14 +1,14 @@
-"""Forecasts of risk for trading bots: `read_bars`, `replay` and `evaluate` work on DataFrames."""
+"""Forecasts of risk for trading bots: `read_bars`, `replay`, `covariance` and `evaluate`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from nextbar.errors import NextbarError
 
-__all__ = ["NextbarError", "evaluate", "read_bars", "replay"]
+__all__ = ["NextbarError", "covariance", "evaluate", "read_bars", "replay"]
 
 if TYPE_CHECKING:
-    from nextbar.library import evaluate, read_bars, replay
+    from nextbar.library import covariance, evaluate, read_bars, replay
 else:
 
     def __getattr__(name: str) -> object:

@@ -15,6 +15,7 @@ import pandas as pd
 from nextbar.bars import COLUMNS
 from nextbar.errors import NextbarError
 from nextbar.research.basket import Basket, instants, load_basket, replay_basket, run_evaluation
+from nextbar.research.book import check_timeframes, covariance_frame
 from nextbar.research.dataset import Dataset, load_dataset
 from nextbar.research.evaluation import Evaluation
 from nextbar.research.history import Frame, What, fields_of, load_bars
@@ -94,6 +95,32 @@ def replay(
         report=Path(report) if report else None,
         quiet_seconds=QUIET_SECONDS,
     )
+
+
+def covariance(
+    basket: BasketLike,
+    horizon: int = 20,
+    *,
+    retrain_every: int | None = None,
+    live_from: datetime | str | None = None,
+    **options: Unpack[SeriesOptions],
+) -> pd.DataFrame:
+    """The matrices that the service would have given, indexed by `bar_time` and symbol.
+
+    A symbol's row and column are NaN before its first forecast, and once its bars have ended.
+    """
+    if isinstance(horizon, Iterable):
+        raise NextbarError(f"horizon = {horizon!r}: a covariance is of one horizon")
+    datasets = load_basket(_whats(basket, options), lambda what: _dataset(what, horizon, options))
+    check_timeframes(datasets)
+    rows = replay_basket(
+        datasets,
+        [horizon],
+        retrain_every=_bar_count(retrain_every),
+        live_from=_seconds(live_from),
+        quiet_seconds=QUIET_SECONDS,
+    )
+    return covariance_frame(datasets, rows)
 
 
 def evaluate(

@@ -15,7 +15,7 @@ SIZE_WEIGHTS = 0.94 ** np.arange(64)  # of the squared returns that make a retur
 WINDOW_BARS = SLOTS + len(SIZE_WEIGHTS)  # no earlier bar of a series changes a matrix
 
 _AGES = np.arange(SLOTS)[::-1, None]
-WEIGHTS = np.exp(-_AGES / 40) / 40 + np.exp(-_AGES / 400) / 400  # fast and slow
+WEIGHTS = np.exp(-_AGES / 20) / 20 + 2 * np.exp(-_AGES / 400) / 400  # a third of it is fast
 LEAD_ERRORS = 3.0  # a lead counts in part from so many standard errors, and in full from one more
 # If the truth is anywhere from 0 to 1, this understates a pair's risk least, hedged or not.
 PRIOR, PRIOR_BARS = 1 / 3, 5
