@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import commands, over_http, pushes, service
+from benchmarks.speed import book, commands, over_http, pushes, service
 from nextbar.engine.warmup import warm_up
 
 PARTS = (
@@ -15,6 +15,7 @@ PARTS = (
     commands.evaluating,
     pushes.one_series,
     pushes.rebuilding,
+    book.covariance,
     over_http.many_series,
     over_http.monitoring,
     service.closing_together,

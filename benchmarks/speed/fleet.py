@@ -2,6 +2,7 @@
 
 As a program it is that service: `python -m benchmarks.speed.fleet FOLDER COUNT`. Each SIGUSR1
 moves its clock a day on, so that a night falls due. At each SIGUSR2 all its series close a bar.
+A SIGALRM moves its clock two bars on, so that those can be pushed.
 """
 
 import logging
@@ -128,6 +129,9 @@ def _serve(folder: Path, count: int) -> None:
     start_logging("text")
     with serve.serving(settings(folder, count), time, {}, serve.TICK_SECONDS) as service:
         signal.signal(signal.SIGUSR1, lambda *_: setattr(time, "now", time.now + DAY))
+        signal.signal(
+            signal.SIGALRM, lambda *_: setattr(time, "now", time.now + 2 * TIMEFRAME.seconds)
+        )
         signal.signal(
             signal.SIGUSR2, lambda *_: Thread(target=_close_bars, args=(service, time)).start()
         )

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from nextbar.bars import COLUMNS, Bars, Feed
+from nextbar.bars import COLUMNS, Bars, Feed, Float64s
 from nextbar.clock import iso
 from nextbar.schema import FIELDS, TIMES, Cells, Forecast, Status, cells_of
 
@@ -63,6 +63,17 @@ def bars_csv(bars: Bars) -> Iterator[str]:
         rows = table.decode()[2:-2].replace("null", "").split("],[")
         times = map(iso, chunk.time.tolist())
         yield "".join(f"{time},{row}\n" for time, row in zip(times, rows, strict=True))
+
+
+def covariance_csv(
+    bar_time: str, horizon: int, statuses: Mapping[str, Status], matrix: Float64s
+) -> bytes:
+    """A line for each symbol, with its own status and its row of the matrix."""
+    lines = [",".join(["symbol,bar_time,horizon,status", *map(_quoted, statuses)])]
+    for (symbol, status), row in zip(statuses.items(), matrix.tolist(), strict=True):
+        numbers = orjson.dumps(row)[1:-1].decode()
+        lines.append(f"{_quoted(symbol)},{bar_time},{horizon},{status},{numbers}")
+    return "\n".join([*lines, ""]).encode()
 
 
 def _cells(row: Forecast, status: Status | None) -> Cells:

@@ -38,6 +38,7 @@ def test_beyond_loopback_reads_need_the_token_but_probes_do_not(tmp_path, clock,
             assert served.http.get(path).status_code == 401
             assert served.http.get(path, headers=BEARER).status_code == 200
         assert served.http.get("/v1/stream").status_code == 401
+        assert served.http.get("/v1/covariance?timeframe=1h").status_code == 401
         assert served.http.get("/healthz").is_success
         assert served.http.get("/readyz").is_success
 

@@ -14,7 +14,14 @@ from fastapi.responses import FileResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
-from nextbar.api import bar_routes, forecasts, monitoring, stream, watchlist_routes
+from nextbar.api import (
+    bar_routes,
+    covariance_route,
+    forecasts,
+    monitoring,
+    stream,
+    watchlist_routes,
+)
 from nextbar.api.auth import BEARER, AuthMiddleware
 from nextbar.api.responses import error_response, errors
 from nextbar.errors import NextbarError
@@ -54,6 +61,7 @@ def create_app(service: Service, token: str) -> ASGIApp:
     for router in (
         bar_routes.router,
         forecasts.router,
+        covariance_route.router,
         stream.router,
         monitoring.router,
         watchlist_routes.router,

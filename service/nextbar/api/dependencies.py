@@ -27,17 +27,17 @@ _Timeframe = Annotated[str, Path(json_schema_extra={"enum": list(Timeframe)})]
 
 
 async def _feed(request: Request, symbol: _Symbol, timeframe: _Timeframe) -> Feed:
-    return _found((await _service(request)).feeds.get((symbol, timeframe)), symbol, timeframe)
+    return found((await _service(request)).feeds.get((symbol, timeframe)), symbol, timeframe)
 
 
 async def _feed_with_history(request: Request, symbol: _Symbol, timeframe: _Timeframe) -> Feed:
     service = await _service(request)
     feed = service.feeds.get((symbol, timeframe))
     feed = feed or await run_in_threadpool(service.feed_with_history, symbol, timeframe)
-    return _found(feed, symbol, timeframe)
+    return found(feed, symbol, timeframe)
 
 
-def _found(feed: Feed | None, symbol: str, timeframe: str) -> Feed:
+def found(feed: Feed | None, symbol: str, timeframe: str) -> Feed:
     if feed is None:
         raise HTTPException(
             404, f"{symbol} {timeframe} is not configured; /v1/series lists what is"

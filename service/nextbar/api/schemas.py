@@ -15,10 +15,13 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from nextbar.schema import FIELDS, TIMES, Status
+from nextbar.settings import MAX_HORIZON_BARS
+from nextbar.timeframes import Timeframe
 
 MAX_ROWS = 10_000
 PAGE_ROWS = 1_000
 NEWEST_BARS = 200
+MAX_SYMBOLS = 200
 MAX_WAIT_SECONDS = 3_600
 
 
@@ -67,6 +70,16 @@ class HistoryQuery(RowQuery):
     start: Instant | None = Field(None, description="The first bar_time to include.")
     end: Instant | None = Field(None, description="The last bar_time to include.")
     limit: Limit = PAGE_ROWS
+
+
+class CovarianceQuery(FormatQuery):
+    """The query for a book's covariance."""
+
+    timeframe: Timeframe
+    symbol: list[str] = Field(
+        [], max_length=MAX_SYMBOLS, description="Repeated; by default all on the timeframe."
+    )
+    horizon: int = Field(20, ge=1, le=MAX_HORIZON_BARS, description="How many bars it describes.")
 
 
 class BarsQuery(FormatQuery):
@@ -135,6 +148,17 @@ class Row(IssuedRow):
     """A forecast as it stands now. An expired one has signal 0."""
 
     status: Status
+
+
+class Covariance(BaseModel):
+    """A positive definite matrix. Its diagonal is each latest row's `volatility` squared."""
+
+    bar_time: datetime = Field(description="The newest among the series' latest rows.")
+    horizon: int
+    symbols: list[str]
+    covariance: list[list[float]] = Field(description="Its rows, in the order of `symbols`.")
+    status: Status = Field(description="Expired if any of the series' latest rows is.")
+    detail: str | None = Field(description="Which series are expired, or left out and why.")
 
 
 class Bar(BaseModel):

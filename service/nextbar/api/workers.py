@@ -32,3 +32,4 @@ class Worker:
 
 # Metrics and the probe have their own, so that no queue of readers can time them out.
 HISTORY, LISTS, METRICS, READINESS = map(Worker, ("history", "lists", "metrics", "readiness"))
+COVARIANCE = Worker("covariance")

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
@@ -99,6 +99,24 @@ class Client:
     def forecasts(self, *, horizon: int = 1) -> list[Row]:
         """The latest row of every series that has one for the horizon."""
         return [Row.from_json(row) for row in self._send("v1/forecasts", _query(horizon)).json()]
+
+    def covariance(
+        self, symbols: Iterable[str] | None, timeframe: str, horizon: int = 20
+    ) -> "pd.DataFrame":
+        """The covariance of the symbols' log returns over the horizon, by symbol on both axes.
+
+        None stands for all on the timeframe that have a forecast. An expired row is an error.
+        """
+        import pandas as pd
+
+        names = [] if symbols is None else list(symbols)
+        if isinstance(symbols, str) or not (names or symbols is None):
+            raise NextbarError(f"`symbols` must be a list of one or more, or None, not {symbols!r}")
+        query = {"symbol": names, "timeframe": timeframe, "horizon": horizon}
+        reply = self._send("v1/covariance", query).json()
+        if reply["status"] != "ok":
+            raise NextbarError(f"there is no current covariance: {reply['detail']}")
+        return pd.DataFrame(reply["covariance"], reply["symbols"], reply["symbols"])
 
     def series(self) -> list[dict[str, Any]]:
         """Each series' state and record."""

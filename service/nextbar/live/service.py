@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
@@ -13,6 +13,8 @@ from prometheus_client import generate_latest
 
 from nextbar.bars import Bars, Feed
 from nextbar.clock import Clock
+from nextbar.engine.covariance import WINDOW_BARS, covariance
+from nextbar.errors import NextbarError
 from nextbar.ingest.fetching.collector import Collector
 from nextbar.ingest.gate import batch_update
 from nextbar.ingest.update import BarUpdate
@@ -126,6 +128,13 @@ class Service:
 
     def latest_of_all(self, horizon: int) -> list[CachedForecast]:
         return list(filter(None, (self.latest(feed, horizon) for feed in self.feeds.values())))
+
+    def covariance(self, rows: Sequence[CachedForecast]) -> NDArray[np.float64]:
+        """The matrix as of these rows. The store is free for pushes after each series is read."""
+        bars = [self.store.bars(r.feed, end=r.forecast.bar_time, last=WINDOW_BARS) for r in rows]
+        if not all(bars):
+            raise NextbarError("a series' bars were just deleted")
+        return covariance(bars, np.array([row.forecast.volatility for row in rows]))
 
     def history(self, feed: Feed, horizon: int, start: int, end: int) -> list[Cells]:
         return self.store.forecast_cells(feed, start, end, horizon)
