@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from benchmarks.speed import fleet, wrk
 from benchmarks.speed.measure import Line, format_seconds, time_line, timed, timed_get
@@ -21,12 +22,15 @@ ROUNDS, READERS = 9, 8
 def covariance(folder: Path, scale: int) -> Iterator[Line]:
     count = min(100 * scale, MAX_SYMBOLS)
     with fleet.running(folder, count) as service:
-        times = []
+        process, times, used = psutil.Process(service.process.pid), [], 0.0
         for _ in range(ROUNDS):
             fleet.close_bars(service)
+            before = sum(process.cpu_times()[:2])
             times.append(timed_get(service, PATH, rounds=1))
+            used += sum(process.cpu_times()[:2]) - before
         work = f"The covariance of {count} series over HTTP, after a new bar"
         yield time_line(work, statistics.median(times))
+        yield time_line("The service's processor time for that", used / ROUNDS)
         service.process.send_signal(signal.SIGALRM)
         alone = _pushes(service, count, fleet.HISTORY + ROUNDS)
         with wrk.in_background(service.url + PATH, READERS):

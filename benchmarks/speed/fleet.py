@@ -98,7 +98,8 @@ def running(parent: Path, count: int, history: int = HISTORY) -> Iterator[Starte
 
 def serving(data_dir: Path, count: int) -> AbstractContextManager[Started]:
     command = [sys.executable, "-m", "benchmarks.speed.fleet"]
-    return started(data_dir, data_dir, count, command=command, PYTHONPATH=_PATH)
+    variables = {"PYTHONPATH": _PATH, "OPENBLAS_NUM_THREADS": "1"}  # as `nextbar` sets it
+    return started(data_dir, data_dir, count, command=command, **variables)
 
 
 def close_bars(service: Started) -> float:

@@ -31,7 +31,7 @@ for command in (
 
 
 def main() -> None:
-    # Nothing here calls BLAS, and its idle threads would spin while the command starts.
+    # Our matrices are too small to gain from BLAS's threads, which spin while they wait.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and replays make many objects and few cycles; at the default, a fifth of their time
     # goes on looking for those, and at exit there is no need to look at all.
