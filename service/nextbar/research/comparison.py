@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nextbar.research.intervals import Pair, estimate
+from nextbar.research.intervals import Estimate, Pair, estimate
 from nextbar.research.scoring import PEERS, BarScores, Sample
 
 OURS, AGAINST, WITHOUT = "nextbar", "other settings", "without "
@@ -80,10 +80,7 @@ def _rows(name: str, members: Sequence[Scored], horizon: int) -> Iterator[dict[s
     for rival in dict.fromkeys(side for one in members for side in one.runs if side != OURS):
         for key, measure in MEASURES.items():
             pairs = [one.pair(rival, key) for one in members if rival in one.runs]
-            found, even = estimate(pairs, horizon, ratio=measure.ratio), float(measure.ratio)
-            word = UNCLEAR
-            if found.low > even or found.high < even:
-                word = BETTER if (found.low > even) == measure.higher_is_better else WORSE
+            found = estimate(pairs, horizon, ratio=measure.ratio)
             yield {
                 "series": name,
                 "rival": rival,
@@ -94,8 +91,14 @@ def _rows(name: str, members: Sequence[Scored], horizon: int) -> Iterator[dict[s
                 "estimate": found.value,
                 "low": found.low,
                 "high": found.high,
-                "finding": word,
+                "finding": finding(found, float(measure.ratio), measure.higher_is_better),
             }
+
+
+def finding(found: Estimate, even: float, higher_is_better: bool = False) -> str:
+    if found.low > even or found.high < even:
+        return BETTER if (found.low > even) == higher_is_better else WORSE
+    return UNCLEAR
 
 
 def overall(findings: Mapping[str, str]) -> str:

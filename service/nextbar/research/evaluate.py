@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nextbar.bars import VOLUME
+from nextbar.bars import VOLUME, Float64s
 from nextbar.engine import PendingBars
 from nextbar.engine.reader import market_in
 from nextbar.errors import NextbarError
 from nextbar.ingest.update import BarUpdate
+from nextbar.research.book_scoring import score_book
 from nextbar.research.comparison import AGAINST, OURS, WITHOUT, Scored
 from nextbar.research.dataset import Dataset
 from nextbar.research.evaluation import Evaluation
@@ -48,13 +49,17 @@ def evaluate_basket(
     plans = _plans(datasets, against)
     samples = {name: _sample(name, dataset, horizon) for name, dataset in datasets.items()}
 
-    def score(name: str, run: Dataset) -> tuple[BarScores, list[float]]:
+    def score(name: str, run: Dataset) -> tuple[BarScores, list[float], Float64s]:
         series, sample = run.series, samples[name]
         never_live = int(run.bars.time[-1]) + 365 * DAY
         steps = replay(run.retrained_every(retrain_every), never_live, count, horizon)
         column = series.config.horizons.index(horizon)
         forecasts = np.concatenate([step.predictions[:, column].copy() for step in steps])
-        return sample.scores(forecasts, series.config.cost), sample.touch_rates(forecasts).tolist()
+        scores, touches = (
+            sample.scores(forecasts, series.config.cost),
+            sample.touch_rates(forecasts),
+        )
+        return scores, touches.tolist(), forecasts["volatility"].astype(float)
 
     with side_by_side(progress) as (pool, count):
         started = {
@@ -66,7 +71,9 @@ def evaluate_basket(
             runs = {side: [future.result()[0] for future in sides[side]] for side in sides}
             touches, cost = sides[OURS][0].result()[1], datasets[name].series.config.cost
             scored[name] = Scored.of(samples[name], runs, touches, cost)
-    return Evaluation(scored, horizon, retrain_every)
+    volatilities = [sides[OURS][0].result()[2] for sides in started.values()]
+    book = score_book(list(datasets.values()), list(samples.values()), volatilities)
+    return Evaluation(scored, horizon, retrain_every, book)
 
 
 def _plans(

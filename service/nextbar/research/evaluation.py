@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 import pandas as pd
 
+from nextbar.research.book_scoring import BookScores
 from nextbar.research.comparison import (
     BASKET,
     LOSSES,
@@ -34,12 +35,17 @@ class Evaluation:
 
     `table` has a row for each series, rival and measure; the series "(basket)" is all of them.
     `touch_rates` has a row for each series and forecaster. `findings` has a word for each rival,
-    and `verdict` says the same in sentences.
+    and `verdict` says the same in sentences. `book` scores the series as one book.
     """
 
     def __init__(
-        self, basket: Mapping[str, Scored], horizon: int, retrain_every: int | None
+        self,
+        basket: Mapping[str, Scored],
+        horizon: int,
+        retrain_every: int | None,
+        book: BookScores | None = None,
     ) -> None:
+        self.book = book
         self.basket, self.horizon, self.retrain_every = dict(basket), horizon, retrain_every
         self.table: pd.DataFrame = compare(basket, horizon)
         self.touch_rates: pd.DataFrame = _touch_rates(basket)
@@ -70,6 +76,7 @@ class Evaluation:
             "scored_bars": {name: len(one.sample) for name, one in self.basket.items()},
             "table": self.table.to_dict("records"),
             "touch_rates": self.touch_rates.to_dict("records"),
+            "book": self.book._asdict() if self.book else None,
             "notes": self.notes(),
         }
         return orjson.dumps(fields, option=orjson.OPT_INDENT_2).decode()
@@ -109,6 +116,8 @@ class Evaluation:
         listed = [("ideal", *TOUCH_RATES.values()), *rates.itertuples(index=False)]
         lines = [[name, *(f"{rate:.1%}" for rate in shares)] for name, *shares in listed]
         sections.append(Section("Touch rates", [["", *TOUCH_RATES], *lines]))
+        if self.book:
+            sections.append(_book_section(self.book))
         return [*sections, self._by_series()] if len(self.basket) > 1 else sections
 
     def notes(self) -> list[str]:
@@ -125,6 +134,12 @@ class Evaluation:
             f"Variation of risk is how far its {RISK_BARS}-bar volatility strays from the mean:"
             " lower is steadier.",
         ]
+        if len(basket) > 1:
+            notes.append(
+                "The book is long in every series, with equal risk from each."
+                if self.book
+                else "No book is scored: that needs one timeframe, and enough bars that all share."
+            )
         if (seeds := max(len(one.runs[OURS]) for one in basket)) > 1:
             notes.append(f"Settings and features are compared on {seeds} seeds a side.")
         if outliers := sum(int(np.count_nonzero(~one.sample.ordinary)) for one in basket):
@@ -141,6 +156,17 @@ class Evaluation:
             cells = (f"{_interval(r)} {r['finding'].replace(UNCLEAR, '')}".strip() for r in rows)
             lines.append([name, f"{len(one.sample):,}", *cells])
         return Section("Each series, over ATR's", lines)
+
+
+def _book_section(book: BookScores) -> Section:
+    realised = (f"{ratio:.2f}" for ratio in (book.realised_ours, book.realised_theirs))
+    ratio = _interval(book._asdict() | {"measure": "volatility_loss"})
+    lines = [
+        ["", OURS, "RiskMetrics", "ratio (95%)", ""],
+        ["Realised over target volatility", *realised, "", ""],
+        ["Volatility loss", f"{book.ours:.4f}", f"{book.theirs:.4f}", ratio, book.finding],
+    ]
+    return Section("The basket as one book", lines)
 
 
 def _touch_rates(basket: Mapping[str, Scored]) -> pd.DataFrame:

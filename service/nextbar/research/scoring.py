@@ -21,6 +21,7 @@ from nextbar_models.config import CLOSE
 
 PEERS = ("ATR", "EWMA", "constant")
 LEVELS = np.array([*LOW_QUANTILES, *HIGH_QUANTILES])
+EWMA_DECAY = 0.94
 BAND = 0.05
 """A position is left alone until the forecast is this far off."""
 TARGET_VOLATILITY = 0.10
@@ -29,7 +30,6 @@ RISK_BARS = 20
 """The span over which a position's realised volatility is measured."""
 
 _YEAR = 365.25 * DAY
-_EWMA_DECAY = 0.94
 _LARGEST_POSITION = 10  # times the constant's, since a halt takes ATR and EWMA to zero
 _SMALLEST_SCALE = 1e-9
 
@@ -54,7 +54,7 @@ class Sample:
     def of(cls, log_returns: LogReturns, horizon: int, halted: NDArray[np.bool_]) -> "Sample":
         """`halted` marks the bars of a halt. An outcome of those alone is left out."""
         returns, found = log_returns.prices[:, CLOSE], outcomes(log_returns, horizon)
-        squares = pd.Series(returns**2).ewm(alpha=1 - _EWMA_DECAY).mean().to_numpy()
+        squares = pd.Series(returns**2).ewm(alpha=1 - EWMA_DECAY).mean().to_numpy()
         # Calibration sets the constant. Its scale is only a unit, from bars that are not scored.
         moves = np.abs(returns[returns != 0][: FIRST_TRAINING - 1])
         unit = np.full(len(returns), 2 * np.median(moves) if len(moves) else 1.0)
