@@ -79,3 +79,13 @@ def test_the_manuals_stops_and_sizes_run_as_written(tmp_path, clock, monkeypatch
     assert f"stop at {names['stop']:.2f}" in capsys.readouterr().out
     stop = names["candles"]["stop"].iloc[-1]
     assert stop == pytest.approx(sent["close"] * math.exp(sent["high_q95"]))
+
+
+def test_the_book_keeps_to_its_target_and_knows_only_the_past(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["book_backtest.py"])
+    names = runpy.run_path(str(EXAMPLES / "book_backtest.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert printed.startswith("Simulated bars")
+    assert 9 < float(re.search(r"Volatility: (.*?)%", printed)[1]) < 11
+    frames = {symbol: bars[:150] for symbol, bars in names["simulated_frames"]().items()}
+    assert names["equity_curve"](frames).tolist() == pytest.approx(names["equity"][:50].tolist())

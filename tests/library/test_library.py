@@ -102,9 +102,10 @@ def test_the_package_loads_the_numerics_only_when_they_are_used():
 def test_the_tutorial_runs():
     notebook = nbformat.read(Path(__file__).parents[2] / "examples" / "tutorial.ipynb", 4)
     NotebookClient(notebook, timeout=300).execute()
-    *_, chart, _, verdict = (cell.get("outputs") for cell in notebook.cells)
+    *_, chart, _, verdict, _, book, _ = (cell.get("outputs") for cell in notebook.cells)
     lines = chart[-1]["data"]["application/vnd.plotly.v1+json"]["data"]
     assert [line["name"] for line in lines] == ["close", "stop", "target"]
     printed = "".join(output["text"] for output in verdict if output.get("name") == "stdout")
     assert "event_next" in printed
     assert "ATR" in printed
+    assert any("volatility is 1.0%" in output.get("text", "") for output in book)
