@@ -11,7 +11,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any
@@ -22,12 +22,14 @@ from freqtrade.persistence import Trade
 from freqtrade.strategy import IStrategy, stoploss_from_absolute, timeframe_to_seconds
 
 import nextbar
-from nextbar.client import Client, Risk, ServiceError, join
+from nextbar.client import Client, Portfolio, Risk, ServiceError, join
 
 log = logging.getLogger(__name__)
 logging.getLogger("httpx").setLevel(logging.WARNING)  # or it logs each request
 
 CALENDAR = "24/7"
+CANDLE_COLUMNS = ["date", "open", "high", "low", "close", "volume"]
+EXITS_AT_OPEN = ("horizon", "exit_signal")
 # freqtrade checks no stop while it waits for a reply, so it waits briefly and seldom.
 TIMEOUT_SECONDS = 5
 PAUSE_SECONDS = 15
@@ -47,6 +49,14 @@ def no_trade_on_error(callback: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
+def room_for(pair: str, side: str, held: dict[str, float], book: Portfolio, limit: float) -> float:
+    """The largest new position that leaves the book within `limit`, or no riskier than it is."""
+    both = held | {pair: held.get(pair, 0) + (-1 if side == "short" else 1)}
+    old, own, joint = (book.volatility(sizes) ** 2 for sizes in (held, {pair: 1}, both))
+    shared = (joint - old - own) / 2  # a size x makes the variance old + 2 x shared + x² own
+    return max(math.sqrt(shared**2 + own * max(limit**2 - old, 0)) - shared, 0) / own
+
+
 class NextbarStrategy(IStrategy):
     INTERFACE_VERSION = 3
     timeframe = "5m"
@@ -54,7 +64,8 @@ class NextbarStrategy(IStrategy):
 
     horizon = 20  # candles that the stop and the stake are for, and that a trade is held at most
     stop_probability = 0.05  # that the stop is touched within the horizon
-    risk = 0.002  # equity's volatility over the horizon, from each trade
+    risk = 0.002  # equity's volatility over the horizon, from one trade at most
+    book_risk = 0.004  # the same, from all open trades together
     futures_leverage = 1.0
     source = "push"  # freqtrade's own candles, or a source from which the service fetches them
     retrain_every: int | None = None  # candles, in backtests; None is nightly, as in the service
@@ -84,6 +95,8 @@ class NextbarStrategy(IStrategy):
     # The rest serves any rule.
 
     def bot_start(self, **_: Any) -> None:
+        if not 0 < self.book_risk < 1:
+            raise ValueError(f"`book_risk` must be between 0 and 1, not {self.book_risk}")
         self.bar_length = self.timeframe.replace("w", "wk")
         self.planned_stops: dict[str, float] = {}
         self.live: LiveForecasts | None = None
@@ -99,37 +112,47 @@ class NextbarStrategy(IStrategy):
 
     def populate_indicators(self, dataframe: pd.DataFrame, metadata: dict) -> pd.DataFrame:
         """Adds the `nextbar_*` columns. Live, they are absent until the pair has a forecast."""
-        candles = dataframe[["date", "open", "high", "low", "close", "volume"]]
+        candles = dataframe[CANDLE_COLUMNS]
         if self.live:
             rows = self.live.rows(metadata["pair"], candles)
         else:
-            rows = nextbar.replay(  # raises an error on too few candles, which ends the backtest
-                candles,
-                symbol=metadata["pair"],
-                timeframe=self.bar_length,
-                calendar=CALENDAR,
-                horizon=self.horizon,
-                retrain_every=self.retrain_every,
-            )
+            # Too few candles raise an error, which ends the backtest.
+            rows = nextbar.replay(candles, symbol=metadata["pair"], **self._replay_options())
             # In a callback, freqtrade would only log a mistaken setting, and find no trades.
             Risk(rows).position_size(self.risk)
             Risk(rows).stop_price(self.stop_probability)
         return dataframe if rows is None else join(dataframe, rows, self.timeframe)
+
+    def advise_all_indicators(self, data: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+        """freqtrade calls this before a backtest, with all pairs' candles."""
+        if not self.live:
+            basket = {pair: candles[CANDLE_COLUMNS] for pair, candles in data.items()}
+            self.matrices = nextbar.covariance(basket, **self._replay_options())
+        return super().advise_all_indicators(data)
 
     def leverage(self, max_leverage: float, **_: Any) -> float:
         return min(self.futures_leverage, max_leverage)
 
     @no_trade_on_error
     def custom_stake_amount(
-        self, pair: str, current_time: datetime, leverage: float, **_: Any
+        self, pair: str, current_time: datetime, leverage: float, side: str, **_: Any
     ) -> float:
         """The stake is the margin: the position's value over the leverage. 0 means no trade."""
         forecast = self._forecast(pair, current_time)
         if forecast is None:
             log.info("No trade in %s: it has no current forecast", pair)
             return 0
-        size = forecast.position_size(self.risk, max_leverage=leverage).item()
-        return 0 if math.isnan(size) else self.wallets.get_total_stake_amount() * size / leverage
+        size = forecast.position_size(min(self.risk, self.book_risk), max_leverage=leverage).item()
+        if math.isnan(size):
+            return 0
+        equity = self.wallets.get_total_stake_amount()
+        if held := self._held(current_time, equity):
+            book = self._book(pair, held)
+            if book is None:
+                log.info("No trade in %s: the book has no current covariance", pair)
+                return 0
+            size = min(size, room_for(pair, side, held, book, self.book_risk))
+        return equity * size / leverage
 
     @no_trade_on_error
     def confirm_trade_entry(
@@ -171,9 +194,42 @@ class NextbarStrategy(IStrategy):
         longest = timedelta(seconds=self.horizon * timeframe_to_seconds(self.timeframe))
         return "horizon" if current_time - trade.open_date_utc >= longest else None
 
+    def _replay_options(self) -> dict[str, Any]:
+        return {
+            "timeframe": self.bar_length,
+            "calendar": CALENDAR,
+            "horizon": self.horizon,
+            "retrain_every": self.retrain_every,
+        }
+
+    def _last_candle(self, pair: str) -> pd.DataFrame:
+        return self.dp.get_analyzed_dataframe(pair, self.timeframe)[0].tail(1)
+
+    def _held(self, now: datetime, equity: float) -> dict[str, float]:
+        """The open trades as signed shares of equity, at their last closes."""
+        trades = list(Trade.get_open_trades())
+        if not self.live:
+            # A backtest has already closed those that this candle will stop, which no bot knows.
+            closed = Trade.get_trades_proxy(is_open=False, close_date=now - timedelta(seconds=1))
+            trades += [trade for trade in closed if trade.exit_reason not in EXITS_AT_OPEN]
+        held: dict[str, float] = {}
+        for trade in trades:
+            amount = trade.stake_amount * trade.leverage / trade.open_rate  # even before the fill
+            share = amount * self._last_candle(trade.pair)["close"].item() / equity
+            held[trade.pair] = held.get(trade.pair, 0) + (-share if trade.is_short else share)
+        return held
+
+    def _book(self, pair: str, held: dict[str, float]) -> Portfolio | None:
+        """As of the last closed candle."""
+        if self.live:
+            matrix = self.live.covariance(sorted({pair, *held}))
+        else:
+            matrix = self.matrices.loc[self._last_candle(pair)["date"].item()]
+        return None if matrix is None else Portfolio(matrix)
+
     def _forecast(self, pair: str, now: datetime) -> Risk | None:
         """That of the last closed candle, unless it is missing or has expired."""
-        last = self.dp.get_analyzed_dataframe(pair, self.timeframe)[0].tail(1)
+        last = self._last_candle(pair)
         current = "nextbar_expires_at" in last and (last["nextbar_expires_at"] > now).any()
         return Risk(last) if current else None
 
@@ -229,6 +285,13 @@ class LiveForecasts:
                 return row is not None and row.status == "ok"
         return False
 
+    def covariance(self, pairs: list[str]) -> pd.DataFrame | None:
+        """None unless the service answers now, and no pair's row has expired."""
+        if not self._paused():
+            with suppress(nextbar.NextbarError), self._logging_failure(*pairs):
+                return self.service.covariance(pairs, self.timeframe, horizon=self.horizon)
+        return None
+
     def keep_only(self, pairs: set[str]) -> None:
         """Forgets the other pairs, and removes from the service those that this run added."""
         for pair in {*self.added, *self.sources, *self.histories} - pairs:
@@ -273,11 +336,12 @@ class LiveForecasts:
         return time.monotonic() < self.paused_until
 
     @contextmanager
-    def _logging_failure(self, pair: str) -> Iterator[None]:
+    def _logging_failure(self, *pairs: str) -> Iterator[None]:
         try:
             yield
         except ServiceError as error:
-            log.warning("%s: %s", pair, error)
-            self._start_over(pair)
+            log.warning("%s: %s", ", ".join(pairs), error)
+            for pair in pairs:
+                self._start_over(pair)
             if error.passing:
                 self.paused_until = time.monotonic() + PAUSE_SECONDS

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import nextbar
-from nextbar.client import Client
+from nextbar.client import Client, Portfolio
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import Timeframe
 from tests.deployment.freqtrade_exchange import COINS, TICK, as_candles, running_exchange
@@ -33,10 +33,19 @@ class Leveraged(NextbarStrategy):
 
 
 class Eager(NextbarStrategy):
+    @property
+    def book_risk(self):  # ETH's stake is cut, and yet there is room for SOL's
+        return 0.0024 if len(Trade.get_open_trades()) < 2 else 0.01
+
     def populate_entry_trend(self, dataframe, metadata):
         if metadata["pair"] == "DOT/USDT":  # so that working out its stake raises an exception
             dataframe = dataframe.drop(columns="nextbar_volatility", errors="ignore")
         return dataframe.assign(enter_long=1)
+
+
+class Crowded(NextbarStrategy):
+    book_risk = 0.0022
+    stop_probability = 0.25
 
 
 class Mistaken(NextbarStrategy):
@@ -203,6 +212,36 @@ def test_so_has_one_with_shorts_and_leverage(bot):
     assert exits >= {(False, "stop_loss"), (True, "stop_loss")}
 
 
+def test_a_backtest_sizes_a_trade_with_the_open_ones_in_view(bot):
+    frames = {}
+    for seed, pair in enumerate(["BTC/USDT", "ETH/USDT", "SOL/USDT"]):
+        candles = as_candles(simulated_bars(900, Timeframe.M5, seed=seed, volatility=0.003))
+        bot.store(f"{pair.replace('/', '_')}-5m", candles)
+        frame = pd.DataFrame(candles, columns=COLUMNS)
+        frames[pair] = frame.set_index(pd.to_datetime(frame.pop("date"), unit="ms", utc=True))
+    trades = pd.DataFrame(bot.backtest("Crowded", pairs=list(frames)))
+    opened, closed = (pd.to_datetime(trades[name]) for name in ("open_date", "close_date"))
+    matrices, capped = nextbar.covariance(frames, calendar="24/7"), 0
+    for now, new in trades.groupby(opened):
+        before = now - pd.Timedelta("5min")
+        stopped_later = (closed == now) & (trades["exit_reason"] != "horizon")
+        held = trades[(opened <= now) & ((closed > now) | stopped_later)]
+        equity = WALLET + trades["profit_abs"][closed < now].sum()
+        closes = [frames[pair]["close"][before] for pair in held["pair"]]
+        sizes = (held["amount"] * closes / equity).groupby(held["pair"]).sum()
+        book = Portfolio(matrices.loc[before])
+        own = min(book.volatility({pair: sizes[pair]}) for pair in new["pair"])
+        old = book.volatility(sizes.drop(new["pair"]))
+        if old > 0.0022:  # only a hedge may join
+            assert book.volatility(sizes) <= old * (1 + 1e-6)
+            continue
+        assert book.volatility(sizes) < 0.0022 * 1.01
+        if own < RISK * 0.99:
+            assert book.volatility(sizes) == pytest.approx(0.0022, rel=0.01)
+            capped += 1
+    assert capped >= 10
+
+
 def test_one_pair_with_too_little_history_fails_the_backtest(bot):
     bot.store("BTC_USDT-5m", history(400))
     bot.store("ETH_USDT-5m", history(400)[360:])
@@ -232,14 +271,19 @@ def test_lookahead_analysis_finds_nothing(bot):
     assert (found["has_bias"], found["biased_indicators"]) == (False, "")
 
 
-def check_entry(trade, service, equity):
+def check_entry(trade, service, equity, held):
     rows = service.history(trade["pair"], "1m", horizon=20)
     # An order can be placed in one minute and recorded in the next.
     opened = pd.Timestamp(trade["open_date"], tz="UTC")
     rows = rows[rows["target_time"] <= opened].tail(2)
     stops = rows["close"] * rows["low_q05"].map(math.exp)
     [volatility] = rows["volatility"][(stops - trade["stop_loss"]).abs() < 2 * TICK]
-    assert trade["stake_amount"] == pytest.approx(equity * RISK / volatility, rel=2e-3)
+    if not held:
+        assert trade["stake_amount"] == pytest.approx(equity * RISK / volatility, rel=2e-3)
+        return
+    sizes = {one["pair"]: one["stake_amount"] / equity for one in (*held, trade)}
+    book = Portfolio(service.covariance(list(sizes), "1m"))
+    assert book.volatility(sizes) == pytest.approx(0.0024, rel=0.05)  # a candle may have closed
 
 
 def test_a_dry_run_follows_the_pairlist_and_keeps_its_stops(bot):
@@ -253,10 +297,10 @@ def test_a_dry_run_follows_the_pairlist_and_keeps_its_stops(bot):
     settings.write_text('[[series]]\nsymbol = "BTC/USDT"\nsource = "push"\ntimeframes = ["1m"]\n')
     bot.list_coins("BTC", "XRP", "ADA", "DOT")
 
-    def opens(coin):
+    def opens(coin, *held):
         trade = bot.first_trade(coin, "stop_loss > 0.71 * open_rate")
         exchange.quotes[coin] = trade["open_rate"]
-        check_entry(trade, service, WALLET)
+        check_entry(trade, service, WALLET, held)
         return trade
 
     def followed():
@@ -268,7 +312,7 @@ def test_a_dry_run_follows_the_pairlist_and_keeps_its_stops(bot):
         with bot.trading(served.url):
             btc = opens("BTC")
             bot.list_coins("BTC", "XRP", "ADA", "DOT", "ETH")
-            eth = opens("ETH")
+            eth = opens("ETH", btc)
             bot.logs("custom_stake_amount failed")
             bot.logs("No trade in XRP/USDT")
             bot.logs("No trade in ADA/USDT")
