@@ -1,14 +1,17 @@
 """A basket's covariance matrix at each of its bar times, as the service would have given it."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from nextbar.bars import Float64s
 from nextbar.engine.covariance import WINDOW_BARS, Returns
 from nextbar.errors import NextbarError
 from nextbar.research.dataset import Dataset
+from nextbar.system.pool import CORES
 
 # A series has ended once it has no bar for longer than both. Holidays are shorter.
 SILENT_SECONDS, SILENT_BARS = 14 * 86_400, 3
@@ -31,23 +34,28 @@ def matrices(datasets: Mapping[str, Dataset], rows: pd.DataFrame) -> Iterator[tu
     times, volatilities = _latest_volatilities(datasets, rows)
     present = np.isfinite(volatilities)
     changes = np.flatnonzero((present[1:] != present[:-1]).any(axis=1)) + 1
-    for span in np.split(np.arange(len(times)), changes):
-        members = np.flatnonzero(present[span].all(axis=0))
-        end, cells = int(times[span[-1]]), np.ix_(members, members)
-        returns = Returns([bars[n].between(None, end, len(span) + WINDOW_BARS) for n in members])
-        for row in span:
-            matrix, time = np.full((len(bars), len(bars)), np.nan), int(times[row])
-            matrix[cells] = returns.covariance(time, volatilities[row, members])
-            yield time, matrix
+    # The products are too small to share out, so each core takes whole matrices.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(CORES) as pool:
+        for span in np.split(np.arange(len(times)), changes):
+            members, stamps = np.flatnonzero(present[span[0]]), times[span].astype(int).tolist()
+            count = len(span) + WINDOW_BARS
+            returns = Returns([bars[n].between(None, stamps[-1], count) for n in members])
+            latest = volatilities[np.ix_(span, members)]
+            for time, found in zip(
+                stamps, pool.map(returns.covariance, stamps, latest), strict=True
+            ):
+                matrix = np.full((len(bars), len(bars)), np.nan)
+                matrix[np.ix_(members, members)] = found
+                yield time, matrix
 
 
 def covariance_frame(datasets: Mapping[str, Dataset], rows: pd.DataFrame) -> pd.DataFrame:
     """All the matrices, indexed by bar time and symbol."""
     times, symbols = pd.Index(rows["bar_time"].unique()).sort_values(), list(datasets)
     cell = np.dtype((float, (len(symbols), len(symbols))))
-    values = np.fromiter((matrix for _, matrix in matrices(datasets, rows)), cell, len(times))
+    values = np.fromiter((matrix for _, matrix in matrices(datasets, rows)), cell)
     index = pd.MultiIndex.from_product([times, symbols], names=["bar_time", "symbol"])
-    return pd.DataFrame(values.reshape(len(index), -1), index, symbols, copy=False)
+    return pd.DataFrame(values.reshape(-1, len(symbols)), index, symbols, copy=False)
 
 
 def _latest_volatilities(
