@@ -120,18 +120,18 @@ def staggered_pair(seed: int) -> float:
     return float(covariance(pair, np.ones(2))[0, 1])
 
 
-def time_over_replay(retrain_every: int | None) -> float:
+def time_over_replay() -> float:
     """For ten years of 100 simulated daily series."""
     days = pd.bdate_range("2010-01-01", periods=2_520)
     basket = {
         f"S{seed}": pd.DataFrame(simulated_bars(len(days), seed=seed).values, days, COLUMNS)
         for seed in range(100)
     }
-    nextbar.replay(basket["S0"])  # loads the compiled code
+    nextbar.replay(basket["S0"], retrain_every=RETRAIN_EVERY)  # loads the compiled code
     began = time.perf_counter()
-    nextbar.replay(basket, horizon=HORIZON, retrain_every=retrain_every)
+    nextbar.replay(basket, horizon=HORIZON, retrain_every=RETRAIN_EVERY)
     replayed = time.perf_counter()
-    nextbar.covariance(basket, horizon=HORIZON, retrain_every=retrain_every)
+    nextbar.covariance(basket, horizon=HORIZON, retrain_every=RETRAIN_EVERY)
     return (time.perf_counter() - replayed) / (replayed - began)
 
 
@@ -146,12 +146,7 @@ def report_simulated(tuning: bool) -> None:
 
 
 def report_time() -> None:
-    measurements = [
-        Measurement(
-            f"Time over replay's, `{retrain_every=}`", time_over_replay(retrain_every), ".2f"
-        )
-        for retrain_every in (None, RETRAIN_EVERY)
-    ]
+    measurements = [Measurement("Time over the replay's", time_over_replay(), ".2f")]
     print_measurements("Ten years of 100 daily series", measurements, accuracy_doc(False))
 
 
