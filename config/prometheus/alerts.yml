@@ -45,16 +45,12 @@ groups:
         annotations:
           summary: "{{ $labels.symbol }} {{ $labels.timeframe }}: nightly training keeps failing"
 
-      # Over 200 forecasts, chance alone strays by about three points. The root of a touch
-      # rate strays by 1 / (2 √n) over n disjoint outcomes, and 3.5 times that is not chance.
+      # Over 200 forecasts, chance alone moves the coverage by about three points.
       - alert: NextbarCalibrationLost
         expr: >
           abs(nextbar_coverage_ratio{book="live"} - 0.8) > 0.1
           and nextbar_scored_bars{book="live"} >= 200
-          or
-          abs(sqrt(nextbar_touch_ratio{book="live"}) - 0.05 ^ 0.5)
-          * ignoring (level) group_left () (2 * sqrt(nextbar_disjoint_outcomes{book="live"} >= 20))
-          > 3.5
+          or nextbar_promise_missed{book="live"} == 1
         for: 30m
         labels: { severity: warning }
         annotations:

@@ -54,34 +54,17 @@ tests:
           - { labels: '{alertname="NextbarSourceThrottled"}', value: 1 }
           - { labels: '{alertname="NextbarEditRefused"}', value: 1 }
 
-  - name: a touch rate is judged by how many disjoint outcomes it has
+  - name: a level that missed its promise is named
     interval: 1m
     input_series:
-      - { series: 'nextbar_touch_ratio{symbol="OFTEN", timeframe="1h", book="live", horizon="1", level="low_q05"}', values: 0.12x60 }
-      - { series: 'nextbar_touch_ratio{symbol="OFTEN", timeframe="1h", book="live", horizon="1", level="high_q95"}', values: 0.05x60 }
-      - { series: 'nextbar_disjoint_outcomes{symbol="OFTEN", timeframe="1h", book="live", horizon="1"}', values: 500x60 }
-      - { series: 'nextbar_touch_ratio{symbol="OFTEN", timeframe="1h", book="live", horizon="20", level="low_q05"}', values: 0.3x60 }
-      - { series: 'nextbar_touch_ratio{symbol="OFTEN", timeframe="1h", book="live", horizon="20", level="high_q95"}', values: 0.05x60 }
-      - { series: 'nextbar_disjoint_outcomes{symbol="OFTEN", timeframe="1h", book="live", horizon="20"}', values: 50x60 }
-      - { series: 'nextbar_touch_ratio{symbol="RARELY", timeframe="1h", book="live", horizon="1", level="low_q05"}', values: 0.01x60 }
-      - { series: 'nextbar_touch_ratio{symbol="RARELY", timeframe="1h", book="live", horizon="1", level="high_q95"}', values: 0.05x60 }
-      - { series: 'nextbar_disjoint_outcomes{symbol="RARELY", timeframe="1h", book="live", horizon="1"}', values: 500x60 }
-      - { series: 'nextbar_touch_ratio{symbol="CHANCE", timeframe="1h", book="live", horizon="20", level="low_q05"}', values: 0.12x60 }
-      - { series: 'nextbar_touch_ratio{symbol="CHANCE", timeframe="1h", book="live", horizon="20", level="high_q95"}', values: 0.05x60 }
-      - { series: 'nextbar_disjoint_outcomes{symbol="CHANCE", timeframe="1h", book="live", horizon="20"}', values: 50x60 }
-      - { series: 'nextbar_touch_ratio{symbol="SHORT", timeframe="1h", book="live", horizon="20", level="low_q05"}', values: 0.6x60 }
-      - { series: 'nextbar_touch_ratio{symbol="SHORT", timeframe="1h", book="live", horizon="20", level="high_q95"}', values: 0.05x60 }
-      - { series: 'nextbar_disjoint_outcomes{symbol="SHORT", timeframe="1h", book="live", horizon="20"}', values: 5x60 }
+      - { series: 'nextbar_promise_missed{symbol="X", timeframe="1h", book="live", horizon="20", level="low_q05"}', values: 1x60 }
+      - { series: 'nextbar_promise_missed{symbol="X", timeframe="1h", book="live", horizon="20", level="high_q95"}', values: 0x60 }
     alert_rule_test:
       - alertname: NextbarCalibrationLost
         eval_time: 1h
         exp_alerts:
-          - exp_labels: { severity: warning, symbol: OFTEN, timeframe: 1h, book: live, horizon: "1", level: low_q05 }
-            exp_annotations: { summary: "OFTEN 1h: low_q05 at horizon 1 is not touched 5% of the time" }
-          - exp_labels: { severity: warning, symbol: OFTEN, timeframe: 1h, book: live, horizon: "20", level: low_q05 }
-            exp_annotations: { summary: "OFTEN 1h: low_q05 at horizon 20 is not touched 5% of the time" }
-          - exp_labels: { severity: warning, symbol: RARELY, timeframe: 1h, book: live, horizon: "1", level: low_q05 }
-            exp_annotations: { summary: "RARELY 1h: low_q05 at horizon 1 is not touched 5% of the time" }
+          - exp_labels: { severity: warning, symbol: X, timeframe: 1h, book: live, horizon: "20", level: low_q05 }
+            exp_annotations: { summary: "X 1h: low_q05 at horizon 20 is not touched 5% of the time" }
 
   - name: an input or a feature that stays missing is named
     interval: 1m

@@ -75,5 +75,6 @@ def test_pruned_rows_stay_in_the_records_of_the_horizons_that_remain(tmp_path, c
             for horizon in (1, 20):
                 kept, expected = dict(after[horizon]), dict(before[horizon])
                 assert kept.pop("touch_rates") == expected.pop("touch_rates")
+                assert kept.pop("promises") == expected.pop("promises")
                 assert kept == pytest.approx(expected)
     assert before[20]["bars"] == 831

@@ -166,19 +166,3 @@ def test_batching_and_storing_change_nothing(cuts, horizon):
         record = Record.from_bytes(record.to_bytes())
     whole = recorded(RETURNS[:700], forecasts, horizon)
     assert record.to_bytes() == whole.to_bytes()
-
-
-@pytest.mark.parametrize("horizon", [1, 5, 20])
-def test_calibrated_levels_stay_inside_the_alerts_limits(horizon):
-    steady = market(30_000, seed=1)
-    found, forecasts = outcomes(steady, horizon)[:-horizon], constant(horizon, 30_000)
-    forecasts["low_quantiles"] = np.quantile(found["low"], LOW_QUANTILES)
-    record, departures = Record(sorted({1, horizon})), []
-    for rows in (slice(start, start + 100) for start in range(0, 30_000, 100)):
-        recorded(steady[rows], forecasts[rows], horizon, record)
-        scores = record.horizon_scores(horizon, live=True, recent=True)
-        if (disjoint := scores.bars / horizon) >= 20:
-            departures.append(
-                (scores.touch_rates["low_q05"] ** 0.5 - 0.05**0.5) * 2 * disjoint**0.5
-            )
-    assert 1 < np.abs(departures).max() < 3.5

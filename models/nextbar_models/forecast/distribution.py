@@ -58,6 +58,8 @@ SHAPE = _TABLE[FIRST_CLOSE:FIRST_HIGH, 0].copy()
 """The close's: close to Student's t with five degrees of freedom and a mean absolute value of 1."""
 
 LOCATION_GAIN = 0.7  # direction is mostly noise, so it is learned slowly
+# It is learned from the close alone. The extremes would teach it their skew as a direction.
+_LOCATED = (LOCATION_GAIN * (TARGET_OF == target.CLOSE)).astype(f32)
 _HEIGHT_WEIGHT, _VOLATILITY_WEIGHT = 0.3, 0.15
 
 
@@ -93,7 +95,7 @@ def loss(bars: int, outputs: Float32s, location: float, targets: Float32s) -> fl
     spread, wick = growth(outputs[SPREAD]), growth(outputs[WICK]) * targets[HEIGHT_SCALE]
     total = 0.0
     for k in range(COUNT):
-        value = LOCATION_GAIN * location + quantile(k, outputs, spread, wick)
+        value = _LOCATED[k] * location + quantile(k, outputs, spread, wick)
         total += pinball(LEVELS[k], value, targets[TARGET_OF[k]]) / COUNT
     height = growth(outputs[HEIGHT]) * targets[HEIGHT_SCALE]
     total += _HEIGHT_WEIGHT * abs(height - targets[target.HEIGHT])
@@ -133,7 +135,7 @@ def loss_slopes(
         for b in range(batch):
             slopes[j, b] = 0
     for k in range(COUNT):
-        actual, level, wick = targets[TARGET_OF[k]], LEVELS[k], _WICK[k]
+        actual, level, wick, located = targets[TARGET_OF[k]], LEVELS[k], _WICK[k], _LOCATED[k]
         for b in range(batch):
             values[b] = _SHAPE[k]
         for j in range(OUTPUTS - FIRST_SHAPE):
@@ -141,16 +143,16 @@ def loss_slopes(
         for b in range(batch):
             values[b] *= spreads[b]
         for b in range(batch):
-            value = f32(LOCATION_GAIN) * locations[b] + values[b] + wicks[b] * wick
+            value = located * locations[b] + values[b] + wicks[b] * wick
             slope = (f32(actual[b] < value) - level) * f32(1 / COUNT)
-            at_location[b] += slope
+            at_location[b] += slope * located
             slopes[SPREAD, b] += slope * values[b]
             slopes[WICK, b] += slope * wick * wicks[b]
             values[b] = slope * spreads[b]
         for j in range(OUTPUTS - FIRST_SHAPE):
             _add_multiple(slopes[FIRST_SHAPE + j], _BASIS[k, j], values)
     for b in range(batch):
-        at_location[b] *= f32(LOCATION_GAIN) * targets[WEIGHT, b]
+        at_location[b] *= targets[WEIGHT, b]
     for b in range(batch):
         height = growth(outputs[HEIGHT, b]) * targets[HEIGHT_SCALE, b]
         too_high = height > targets[target.HEIGHT, b]

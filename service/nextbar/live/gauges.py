@@ -18,6 +18,7 @@ from nextbar.live.cache import CachedForecast
 from nextbar.live.missing import missing_features, missing_inputs
 from nextbar.live.owner import LiveSeries
 from nextbar.live.status import Monitor
+from nextbar.live.stops import stop_scores
 from nextbar.schema import Status
 from nextbar_models import Record
 
@@ -44,6 +45,7 @@ _GAUGES = {
     "forecast_volatility": "The latest volatility of a horizon.",
     "disjoint_outcomes": "A horizon's recent scored forecasts over its bars, since they overlap.",
     "touch_ratio": "The share of recent forecasts whose level was touched. It should be 0.05.",
+    "promise_missed": "1 while a level's recent touch rate is off beyond chance.",
     "stop_loss_ratio": "Recent loss of a horizon's lows and highs over ATR's. Below 1 is skill.",
 }
 _BOOKS = (('book="live",', True), ('book="replay",', False))
@@ -157,7 +159,7 @@ class SeriesGauges:
         if kept and kept.record() is record and kept.rows == rows:
             return kept
         return _Kept(
-            ref(record), rows, _lines(name, [*_of_rows(rows, record), *_of_record(record)])
+            ref(record), rows, _lines(name, [*_of_rows(rows, record), *_of_record(record, feed)])
         )
 
 
@@ -181,7 +183,7 @@ def _of_rows(rows: _Rows, record: Record) -> Iterator[_Reading]:
             yield "forecast_volatility", labels, row.volatility
 
 
-def _of_record(record: Record) -> Iterator[_Reading]:
+def _of_record(record: Record, feed: Feed) -> Iterator[_Reading]:
     for book, live in _BOOKS:
         if scores := record.scores(live=live, recent=True):
             yield "scored_bars", book, scores.bars
@@ -189,13 +191,14 @@ def _of_record(record: Record) -> Iterator[_Reading]:
             yield "height_error_ratio", book, scores.height_error_ratio
             yield "coverage_ratio", book, scores.coverage
         for horizon in record.horizons:
-            risk = record.horizon_scores(horizon, live=live, recent=True)
-            if risk and risk.touch_rates:
+            risk = stop_scores(record, feed.timeframe, horizon, live=live, recent=True)
+            if risk and risk.promises:
                 labels = f'{book}horizon="{horizon}",'
                 yield "disjoint_outcomes", labels, risk.bars / horizon
                 yield "stop_loss_ratio", labels, risk.stop_loss_ratio
-                for level in ("low_q05", "high_q95"):
-                    yield "touch_ratio", f'{labels}level="{level}",', risk.touch_rates[level]
+                for level, promise in risk.promises.items():
+                    yield "touch_ratio", f'{labels}level="{level}",', promise.rate
+                    yield "promise_missed", f'{labels}level="{level}",', bool(promise.missed)
 
 
 def _lines(name: str, readings: Iterable[_Reading]) -> dict[str, str]:

@@ -14,11 +14,12 @@ from nextbar.live.missing import absence_notes
 from nextbar.live.owner import LiveSeries
 from nextbar.live.registry import Registry
 from nextbar.live.scheduler import Scheduler
+from nextbar.live.stops import StopScores, stop_scores, stops_missed
 from nextbar.live.watchlist_manager import WatchlistManager
 from nextbar.markets import Market
 from nextbar.markets.expectation import certain_days
 from nextbar.store.store import Store
-from nextbar_models import FIRST_FORECAST, HorizonScores, Record, Scores, Verdict
+from nextbar_models import FIRST_FORECAST, Record, Scores, Verdict
 
 JUMP_BARS = 500  # the newest pushed bars, in which a jump is noted
 
@@ -37,8 +38,8 @@ class Book:
 class HorizonBook:
     """Scores of live or of replayed forecasts whose last bar has closed. None until then."""
 
-    recent: HorizonScores | None
-    overall: HorizonScores | None
+    recent: StopScores | None
+    overall: StopScores | None
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class SeriesSummary:
     source: str
     state: Condition
     detail: str | None
+    stops_missed: bool
+    """Whether its recent live 5% levels were touched too often or too seldom, beyond chance."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,8 @@ class Monitor:
 
     def summary(self, live: LiveSeries) -> SeriesSummary:
         source, symbol, timeframe = live.feed
-        return SeriesSummary(symbol, timeframe, source, *self.condition(live))
+        missed = bool(live.state and stops_missed(live.state.record, timeframe))
+        return SeriesSummary(symbol, timeframe, source, *self.condition(live), missed)
 
     def status(self, live: LiveSeries) -> SeriesStatus:
         series, state = live.series, live.state
@@ -170,7 +174,7 @@ class Monitor:
             if verdicts
             else None,
             record=_books(state.record) if state else None,
-            horizon_records=_horizon_books(state.record) if state else [],
+            horizon_records=_horizon_books(state.record, series.feed) if state else [],
         )
 
     def readiness(self, *, causes: bool) -> Readiness:
@@ -241,9 +245,9 @@ def _notes(live: LiveSeries, market: Market | None) -> Iterator[str]:
         )
 
 
-def _horizon_books(record: Record) -> list[HorizonBooks]:
+def _horizon_books(record: Record, feed: Feed) -> list[HorizonBooks]:
     def book(horizon: int, *, live: bool) -> HorizonBook:
-        scores = partial(record.horizon_scores, horizon, live=live)
+        scores = partial(stop_scores, record, feed.timeframe, horizon, live=live)
         return HorizonBook(scores(recent=True), scores(recent=False))
 
     return [HorizonBooks(n, book(n, live=True), book(n, live=False)) for n in record.horizons]
