@@ -127,11 +127,11 @@ class Monitor:
             return "behind", health.rate_limited or "a closed bar is overdue"
         if cached.withdrawn:
             return "expired", "the last forecast's bar has since been corrected or deleted"
-        if cached.status(self.registry.clock()) == "expired":
-            cause = (
-                health.rate_limited or "the last forecast has expired, and no newer bar has come"
-            )
-            return "expired", cause
+        if cached.status(now := self.registry.clock()) == "expired":
+            cause = "the last forecast has expired, and no newer bar has come"
+            if now < cached.forecast.expires_at + PATIENCE_SECONDS:
+                cause = "waiting for the next bar"
+            return "expired", health.rate_limited or cause
         return "ok", None
 
     def summary(self, live: LiveSeries) -> SeriesSummary:
