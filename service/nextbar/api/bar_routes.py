@@ -38,7 +38,7 @@ from nextbar.api.workers import HISTORY
 from nextbar.bars import COLUMNS, Bars, Feed, Float64s
 from nextbar.clock import iso
 from nextbar.formats import bars_csv
-from nextbar.ingest.comparison import ConflictError
+from nextbar.ingest.agreement import ConflictError
 from nextbar.ingest.sanity import BarError
 from nextbar.live.service import Service
 from nextbar.timeframes import Timeframe

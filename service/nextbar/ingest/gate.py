@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from nextbar.bars import Bars, Feed, Float64s, Times, widened
-from nextbar.ingest import cleaning, comparison, grid, sanity
+from nextbar.ingest import agreement, cleaning, grid, sanity
 from nextbar.ingest.sanity import BarError, Context, Fault, Kind
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
@@ -30,8 +30,8 @@ Rule = Callable[[Bars, Context], Fault | None]
 def _conflicts(bars: Bars, context: Context) -> None:
     """Raises `ConflictError` at every door, since dropping rows would not settle it."""
     if context.timeframe and len(context.stored):
-        comparison.check_agreement(context.stored, bars, context.timeframe)
-        comparison.check_level(context.stored, bars)
+        agreement.check_agreement(context.stored, bars, context.timeframe)
+        agreement.check_level(context.stored, bars)
 
 
 # Each rule sees the rows that the rules before it have left, in order of time.
@@ -123,18 +123,18 @@ def batch_update(
     if overwrite:
         rest_of_week = WEEK - 1 if timeframe is Timeframe.W1 else 0
         deleted = int(time.min()), int(time.max()) + rest_of_week
-        comparison.check_replacement(stored.between(*deleted), len(np.unique(time)))
+        agreement.check_replacement(stored.between(*deleted), len(np.unique(time)))
         stored = stored.without(*deleted)
     bars = admit(Bars(time, values, features or {}), Context(timeframe, market, stored), _refuse)
     span = int(bars.time[0]), int(bars.time[-1])
-    return BarUpdate(feed, market, comparison.changed(stored, bars), deleted=deleted, pushed=span)
+    return BarUpdate(feed, market, agreement.changed(stored, bars), deleted=deleted, pushed=span)
 
 
 def fetched_update(
     feed: Feed, market: Market, bars: Bars, stored: Bars, splits: Sequence[Split] = ()
 ) -> BarUpdate:
     """The stored bars before those that were fetched are brought to the same basis."""
-    comparison.check_agreement(stored, bars, feed.timeframe)
+    agreement.check_agreement(stored, bars, feed.timeframe)
     if sanity.stale_runs(stored, feed.timeframe):
         return _mirrored(feed, market, bars, stored, splits)
     return _restated(feed, market, bars, stored, splits)
@@ -143,13 +143,13 @@ def fetched_update(
 def history_update(feed: Feed, market: Market, bars: Bars, stored: Bars, parts: Bars) -> BarUpdate:
     """`bars` are a whole history, built from `parts`. Under new times, it replaces the old."""
     try:
-        comparison.check_agreement(stored, bars, feed.timeframe)
-        comparison.check_continuity(stored, bars, feed.timeframe, market)
-    except comparison.ConflictError:
-        if not comparison.is_built_from(stored, parts, feed.timeframe):
+        agreement.check_agreement(stored, bars, feed.timeframe)
+        agreement.check_continuity(stored, bars, feed.timeframe, market)
+    except agreement.ConflictError:
+        if not agreement.is_built_from(stored, parts, feed.timeframe):
             raise
-        newest = stored[-comparison.MATCHED_BARS :]
-        if len(comparison.changed(bars, newest)):
+        newest = stored[-agreement.MATCHED_BARS :]
+        if len(agreement.changed(bars, newest)):
             return BarUpdate(
                 feed, market, bars, deleted=(int(stored.time[0]), int(stored.time[-1]))
             )
@@ -159,10 +159,10 @@ def history_update(feed: Feed, market: Market, bars: Bars, stored: Bars, parts: 
 def _restated(
     feed: Feed, market: Market, bars: Bars, stored: Bars, splits: Sequence[Split]
 ) -> BarUpdate:
-    changed = comparison.changed(stored, bars)
-    adjustment = comparison.restatement(stored, bars, splits) if len(changed) else None
+    changed = agreement.changed(stored, bars)
+    adjustment = agreement.restatement(stored, bars, splits) if len(changed) else None
     if adjustment is not None:
-        changed = comparison.changed(stored.adjusted(adjustment), bars)
+        changed = agreement.changed(stored.adjusted(adjustment), bars)
     return BarUpdate(feed, market, changed, adjustment)
 
 
@@ -171,7 +171,7 @@ def _mirrored(
 ) -> BarUpdate:
     """Also deletes the stored bars that `bars` skip, and the features' values that they blank."""
     update = _restated(feed, market, bars, stored, splits)
-    update = replace(update, bars=update.bars.merged(comparison.blanked(stored, bars)))
+    update = replace(update, bars=update.bars.merged(agreement.blanked(stored, bars)))
     within = stored.between(bars.time[0], bars.time[-1]) if len(bars) else bars
     gone = np.setdiff1d(within.time, bars.time, assume_unique=True)
     if not len(gone):

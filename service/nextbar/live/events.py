@@ -61,7 +61,7 @@ class Failed(NamedTuple):
     error: Exception
 
 
-class Closed(NamedTuple):
+class Unfollowed(NamedTuple):
     """The series has left the watchlist, or the service is stopping."""
 
 
@@ -77,5 +77,5 @@ SeriesEvent = (
     | RebuildEnded
     | JobEnded
     | Failed
-    | Closed
+    | Unfollowed
 )

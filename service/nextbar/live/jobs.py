@@ -86,7 +86,7 @@ class Jobs:
     def close(self) -> None:
         with self._lock:
             for live in self._registry.series.values():
-                live.handle(events.Closed())
+                live.handle(events.Unfollowed())
         self._registry.cache.close()
         self._pool.close()
 

@@ -78,7 +78,7 @@ class LiveSeries:
                 if (message := f"the engine failed: {error!r}") != self.error:
                     log.error("%s: the engine failed", self.feed, exc_info=error)
                 self.error = message
-            case events.Closed():
+            case events.Unfollowed():
                 self.followed = False
         if revision:
             self._plan_rebuild(revision)

@@ -63,7 +63,7 @@ class Registry:
                 if moved:
                     self.store.commit([WriteBatch(update) for update in moved])
             for feed in self.series.keys() - wanted.keys():
-                self.series[feed].handle(events.Closed())
+                self.series[feed].handle(events.Unfollowed())
                 self.trainer.forget(feed)
                 self.cache.latest.pop(feed, None)
             known = self.series | {live.feed: live for live in added}

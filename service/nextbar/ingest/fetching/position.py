@@ -9,8 +9,8 @@ import numpy as np
 
 from nextbar.bars import Bars, Feed
 from nextbar.clock import iso
+from nextbar.ingest.agreement import ConflictError
 from nextbar.ingest.closing import PATIENCE_SECONDS, Closed, FeedDelay
-from nextbar.ingest.comparison import ConflictError
 from nextbar.ingest.gate import fetched_update, history_update
 from nextbar.ingest.sanity import stale_runs
 from nextbar.ingest.update import BarUpdate
