@@ -1,6 +1,7 @@
 """How often `evaluate` finds a difference that is not there, and one that is. All is simulated."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import combinations
 
 from benchmarks.forecasts.histories import simulated
@@ -13,7 +14,6 @@ from nextbar.research.comparison import (
     UNCLEAR,
     WITHOUT,
     WORSE,
-    Scored,
 )
 from nextbar.research.evaluate import evaluate_basket
 from nextbar.research.evaluation import Evaluation
@@ -33,7 +33,7 @@ def seeds_alone(horizon: int) -> Counter[str]:
             scored = evaluate_basket(ours, theirs, horizon=horizon).basket["X"]
             runs += [scored.runs[OURS], scored.runs[AGAINST]]
         for first, second in combinations(runs, 2):
-            pair = Scored(scored.sample, {OURS: first, AGAINST: second}, scored.touch_rates, 0)
+            pair = replace(scored, runs=scored.runs | {OURS: first, AGAINST: second})
             found[Evaluation({"X": pair}, horizon, None).findings[AGAINST]] += 1
     return found
 

@@ -16,7 +16,7 @@ from nextbar_models.forecast.online import WIDTH, OnlineModel
 from nextbar_models.forecast.prediction import HORIZON, PREDICTOR, places, predict
 from nextbar_models.forecast.promotion import Decision, decide
 
-FORMAT = 9
+FORMAT = 10
 """Raised whenever the layout or the meaning of a forecaster's state or of weights changes."""
 
 _CHUNK_BARS = 2_048  # keeps a chunk's features in the processor's cache

@@ -6,7 +6,8 @@
 
 The multiples come from all outcomes that had closed by then. They are counted in a histogram, so
 that the state does not grow. A bad tick or a split would spoil them and flatter us, so outcomes
-that an outlier has touched, in their bars or through their ATR, are left out of them.
+that an outlier has touched, in their bars or through their ATR, are left out of them. So are those
+of bars that hold a close alone, which have no true range.
 """
 
 import math
@@ -23,6 +24,7 @@ OUTLIER = 12.0
 
 _SPAN = 14
 _OUTLIER_SHARE = 0.05  # of the ATR, below which an outlier no longer matters
+_RANGELESS_SHARE = 0.8  # of the ATR; thin trading gives less, and closes alone give all
 _FEWEST_OUTCOMES, _FEWEST_DISJOINT = 100, 5
 # Bins are even in asinh(move / (ATR · √N · _UNIT)). Moves are outward, so few are negative.
 _BINS, _NEGATIVE_BINS, _BIN_WIDTH, _UNIT = 64, 20, 0.125, 0.25
@@ -39,6 +41,7 @@ ATR_PEER = struct(
     atr="<f8",
     capped_atr="<f8",  # with each outlier cut to OUTLIER times this
     outlier_part="<f8",
+    rangeless_part="<f8",  # from bars whose high is their low
     ordinary_bars="<i8",  # since outliers last mattered
     outcomes="<i8",
     scaled_squares="<f8",
@@ -121,6 +124,8 @@ def _update_atr(peer: Row, bar: Float64s) -> None:
     peer.capped_atr += (min(true_range, cap) - peer.capped_atr) / span
     peer.outlier_part += ((true_range > cap) * true_range - peer.outlier_part) / span
     ordinary = span == _SPAN and peer.atr > 1e-9 and peer.outlier_part < _OUTLIER_SHARE * peer.atr
+    peer.rangeless_part += ((bar[HIGH] == bar[LOW]) * true_range - peer.rangeless_part) / span
+    ordinary = ordinary and peer.rangeless_part < _RANGELESS_SHARE * peer.atr
     peer.ordinary_bars = peer.ordinary_bars + 1 if ordinary else 0
 
 

@@ -45,7 +45,6 @@ _WAITING = struct(
 # In a horizon's state, pairs are by origin: replay, then live.
 _STATE = struct(
     peer=atr.ATR_PEER,
-    unbroken="<i8",  # bars in a row that came when they were expected
     halted="<i8",  # bars in a row that were part of a halt
     closed=("<i8", 2),
     blocks=("<f4", (2, _BLOCKS, _WIDTH)),
@@ -127,8 +126,9 @@ class Record:
     ) -> NDArray[np.bool]:
         """Bar i scores each horizon's forecast of N bars before. Returns where horizon 1's was.
 
-        A forecast is unscored if its deadline is 0, if all its bars were `halted`, or if one did
-        not come when expected (`follows`) and the last `opens` at the deadline or later.
+        A forecast is unscored if its deadline is 0, or if all its bars were `halted`. Stops count
+        across a closure, touched or not, since an order would have stood through it. The next
+        bar's own scores leave out a bar that neither `follows` nor `opens` before the deadline.
 
         Then each of `forecasts[i]` that was `issued` waits, with its deadline and the origin that
         `live` names; those four are [n, horizons]. ATR learns from every bar, so leave none out.
@@ -214,19 +214,18 @@ def _add(
         for n in range(len(prices)):
             forecast, row = forecasts[n, column], waiting[first + state.peer.bars % horizon]
             ordinary = atr.learn(state.peer, rings[first : first + horizon], prices[n], outcome)
-            state.unbroken = state.unbroken + 1 if follows[n] else 0
             state.halted = state.halted + 1 if forecast.halted else 0
             if row.issued:
-                in_time = row.deadline != 0 and (
-                    state.unbroken >= horizon or opens[n] < row.deadline
+                known = (
+                    row.deadline != 0 and state.halted < horizon and math.isfinite(outcome.close)
                 )
-                known = in_time and state.halted < horizon and math.isfinite(outcome.close)
                 entry[:] = 0
                 if math.isfinite(row.ours.volatility):
                     sums.unscored = not known
                     if known:
                         score_outcome(row, outcome, ordinary, sums)
                 if horizon == 1:
+                    known = known and (follows[n] or opens[n] < row.deadline)
                     scored[n], sums.next_bar.unscored = known, not known
                     if known:
                         score_next_bar(next_bar[0], prices[n], cost, sums.next_bar)

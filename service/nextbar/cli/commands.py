@@ -172,11 +172,11 @@ def replay(
     with_delay: WithDelay = 0,
 ) -> None:
     """Walk forward through history with the live engine, and print the scores."""
-    from nextbar.cli.replay_command import run_replay
     from nextbar.research.basket import load_basket
+    from nextbar.research.replay import replay_to_files
 
     horizons = list(dict.fromkeys(horizon or [1]))
-    run_replay(
+    results = replay_to_files(
         load_basket(list(dict.fromkeys(whats)), partial(_dataset, context, horizon=horizons)),
         horizons,
         retrain_every=retrain_every,
@@ -184,6 +184,7 @@ def replay(
         out=out,
         report=report,
     )
+    print(*results, sep="\n\n")
 
 
 def evaluate(
@@ -214,7 +215,7 @@ def evaluate(
     with_timezone: WithTimezone = None,
     with_delay: WithDelay = 0,
 ) -> None:
-    """Say whether stops and position sizes beat those from ATR, EWMA and a constant."""
+    """Say whether stops and position sizes beat those from the strongest form of ATR."""
     from nextbar.research.basket import run_evaluation
 
     result = run_evaluation(

@@ -19,9 +19,6 @@ from nextbar.engine.state import State
 from nextbar.schema import QUANTILE_FIELDS, Forecast
 from nextbar_models import LogReturns
 
-# Without a calendar a horizon's end is a guess, so after an unexpected pause its last bar may be
-# late by one bar in so many.
-_BARS_PER_LATE_BAR = 4
 _NEIGHBOURS = 4  # on each side
 _MISMATCH = 0.25  # of the interquartile range; unrelated prices give about 0.7
 
@@ -41,13 +38,12 @@ class Scored(NamedTuple):
         # A bar that opened after the forecast expired holds more than one bar's move.
         follows = opens < np.concatenate([[cursor.expires_at or 0], expiries[:-1]])
         cursor.expires_at = int(expiries[-1])
-        slack = np.array(config.horizons) // _BARS_PER_LATE_BAR * config.step_seconds
         return state.record.add(
             log_returns,
             self.predictions,
             opens=opens,
             follows=follows,
-            deadlines=np.where(self.ends, self.ends + slack, 0),
+            deadlines=self.ends,
             issued=self.counted,
             live=self.live,
             cost=config.cost,

@@ -49,7 +49,7 @@ def replay_basket(
     def take_rows(symbol: str, rows: list[Forecast]) -> None:
         parts[symbol].append(np.fromiter(map(cells_of, rows), _ROW, len(rows)))
 
-    replay_to_files(datasets, horizons, take_rows=take_rows, **options)
+    replay_to_files(datasets, horizons, take_rows=take_rows, evaluated=False, **options)
     counts = [sum(map(len, tables)) for tables in parts.values()]
     timeframes = [dataset.series.feed.timeframe.value for dataset in datasets.values()]
     columns: dict[str, Any] = {

@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextbar.bars import Float64s
 from nextbar.engine.covariance import Returns
-from nextbar.research.comparison import finding
-from nextbar.research.dataset import Dataset
+from nextbar.research.comparison import OURS, Scored, finding
 from nextbar.research.intervals import Pair, estimate, fewest_bars
-from nextbar.research.scoring import EWMA_DECAY, Sample, qlike
+from nextbar.research.scoring import EWMA_DECAY, qlike
 
 _MOST_TIMES = 2_000  # evenly spaced, since each needs a matrix
 _WEIGHTS = EWMA_DECAY ** np.arange(250)[::-1]
@@ -32,12 +30,12 @@ class BookScores(NamedTuple):
     finding: str
 
 
-def score_book(
-    datasets: Sequence[Dataset], samples: Sequence[Sample], volatilities: Sequence[Float64s]
-) -> BookScores | None:
-    """`volatilities` has our forecast at every bar. None if the series make no book."""
+def score_book(basket: Sequence[Scored]) -> BookScores | None:
+    """None if the series make no book."""
+    datasets, samples = [one.dataset for one in basket], [one.sample for one in basket]
+    volatilities = [one.forecasts[OURS]["volatility"].astype(float) for one in basket]
     horizon, bars = samples[0].horizon, [dataset.bars for dataset in datasets]
-    times = reduce(np.intersect1d, (sample.time for sample in samples))
+    times = reduce(np.intersect1d, (sample.time[sample.compared] for sample in samples))
     timeframes = {dataset.series.feed.timeframe for dataset in datasets}
     if len(bars) < 2 or len(timeframes) > 1 or len(times) < fewest_bars(horizon):
         return None

@@ -27,6 +27,7 @@ class Dataset:
     bars: Bars
     reader: PendingBars
     files: tuple[Path, ...] = ()  # those that it was read from
+    notes: tuple[str, ...] = ()  # on the rows of its file that were dropped or mended
 
     def log_returns(self) -> LogReturns:
         return log_returns_of(self.series, self.bars, self.reader)[0]
@@ -61,7 +62,8 @@ def load_dataset(
         log.info("--with files are in %s too, unless --with-timezone says", given["timezone"])
 
     remedy = "give --timezone" if entry.inputs else None
-    own = load_history(entry, entry.timeframes, settings, what, zone_remedy=remedy)
+    notes: list[str] = []
+    own = load_history(entry, entry.timeframes, settings, what, zone_remedy=remedy, notes=notes)
     if len(own.bars) < FIRST_FORECAST:
         named = what if isinstance(what, str) else what.symbol
         raise NextbarError(
@@ -88,7 +90,7 @@ def load_dataset(
     inputs_read = tuple(item.feed for item in others)
     series = replace(series, feed=own.feed, inputs=inputs_read, input_lags=lags)
     files = tuple(item.path for item in (entry, *entry.inputs) if item.path)
-    return Dataset(series, own.bars, PendingBars([own, *others]), files)
+    return Dataset(series, own.bars, PendingBars([own, *others]), files, tuple(notes))
 
 
 def _input(name: What, zone: str | None, delay: int, entry: SeriesSettings) -> Input:

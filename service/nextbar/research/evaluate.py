@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nextbar.bars import VOLUME, Float64s
+from nextbar.bars import VOLUME
 from nextbar.engine import PendingBars
 from nextbar.engine.reader import market_in
 from nextbar.errors import NextbarError
@@ -15,10 +15,11 @@ from nextbar.research.comparison import AGAINST, OURS, WITHOUT, Scored
 from nextbar.research.dataset import Dataset
 from nextbar.research.evaluation import Evaluation
 from nextbar.research.intervals import fewest_bars
-from nextbar.research.replay import replay, side_by_side
-from nextbar.research.scoring import BarScores, Sample
+from nextbar.research.replay import forecasts_of, replay, side_by_side
+from nextbar.research.scoring import Sample
 from nextbar.timeframes import DAY
-from nextbar_models import FIRST_FORECAST, FIRST_TRAINING, Forecaster
+from nextbar_models import FIRST_FORECAST, Forecaster
+from nextbar_models.compiled import Rows
 
 SEEDS = 3
 """How often each side is replayed when two settings are compared."""
@@ -49,31 +50,25 @@ def evaluate_basket(
     plans = _plans(datasets, against)
     samples = {name: _sample(name, dataset, horizon) for name, dataset in datasets.items()}
 
-    def score(name: str, run: Dataset) -> tuple[BarScores, list[float], Float64s]:
-        series, sample = run.series, samples[name]
+    def forecast(run: Dataset) -> Rows:
         never_live = int(run.bars.time[-1]) + 365 * DAY
         steps = replay(run.retrained_every(retrain_every), never_live, count, horizon)
-        column = series.config.horizons.index(horizon)
-        forecasts = np.concatenate([step.predictions[:, column].copy() for step in steps])
-        scores, touches = (
-            sample.scores(forecasts, series.config.cost),
-            sample.touch_rates(forecasts),
-        )
-        return scores, touches.tolist(), forecasts["volatility"].astype(float)
+        return forecasts_of(run, steps, horizon)
 
     with side_by_side(progress) as (pool, count):
         started = {
-            name: {side: [pool.submit(score, name, run) for run in plan[side]] for side in plan}
+            name: {side: [(run, pool.submit(forecast, run)) for run in plan[side]] for side in plan}
             for name, plan in plans.items()
         }
         scored = {}
-        for name, sides in started.items():
-            runs = {side: [future.result()[0] for future in sides[side]] for side in sides}
-            touches, cost = sides[OURS][0].result()[1], datasets[name].series.config.cost
-            scored[name] = Scored.of(samples[name], runs, touches, cost)
-    volatilities = [sides[OURS][0].result()[2] for sides in started.values()]
-    book = score_book(list(datasets.values()), list(samples.values()), volatilities)
-    return Evaluation(scored, horizon, retrain_every, book)
+        for name, sample in samples.items():
+            sides = started.pop(name)
+            runs = {
+                side: [sample.scores(done.result(), run.series.config.cost) for run, done in seeds]
+                for side, seeds in sides.items()
+            }
+            scored[name] = Scored.of(datasets[name], sample, sides[OURS][0][1].result(), runs)
+    return Evaluation(scored, horizon, retrain_every, score_book(list(scored.values())))
 
 
 def _plans(
@@ -100,11 +95,11 @@ def _sample(name: str, dataset: Dataset, horizon: int) -> Sample:
     halted = Forecaster(dataset.series.config).advance(log_returns, None)["halted"][:, 0]
     sample, needed = Sample.of(log_returns, horizon, halted), fewest_bars(horizon)
     if len(sample) < needed:
-        in_all = max(len(dataset.bars), FIRST_TRAINING - 1 + horizon) + needed - len(sample)
+        in_all = max(len(dataset.bars), FIRST_FORECAST - 1 + horizon) + needed - len(sample)
         raise NextbarError(
             f"{name} is too short to evaluate at a horizon of {horizon}: {len(sample):,} of its"
             f" {len(dataset.bars):,} bars can be scored, and {needed:,} are needed. The first"
-            f" {FIRST_TRAINING} or more only calibrate the peers, and bars with no trading do not"
+            f" {FIRST_FORECAST - 1} have no forecast, and bars with no trading do not"
             f" count; give at least {in_all:,} bars{' or a shorter horizon' * (horizon > 1)}."
             f" `replay` needs only {FIRST_FORECAST}"
         )

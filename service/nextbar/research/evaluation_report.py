@@ -100,10 +100,7 @@ def _stop_loss_saved(result: Reportable) -> str:
 def _equity(result: Reportable) -> str:
     figure = go.Figure()
     for side in (OURS, *PEERS):
-        gains = [
-            (one.sample.time, one.runs[side][0]["net_return"] / one.sample.bars_a_year)
-            for one in result.basket.values()
-        ]
+        gains = [(one.sample.time, one.runs[side][0]["gain"]) for one in result.basket.values()]
         figure.add_scatter(name=side, **_running_mean(gains))
     figure.update_yaxes(title="sum of returns", tickformat=".0%")
     caption = "A long position sized by each forecast, with equal capital for each series."

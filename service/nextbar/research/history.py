@@ -126,11 +126,12 @@ def load_history(
     what: What | None = None,
     *,
     zone_remedy: str | None = None,
+    notes: list[str] | None = None,
 ) -> BarUpdate:
     """All closed bars, of a file's own timeframe unless `timeframes` lack it, else of their first.
 
     `what` holds the bars if they are a frame. With a `zone_remedy`, intraday times must not rest
-    on a guessed zone.
+    on a guessed zone. `notes` receives the reader's notes on a file.
     """
     now, path = int(time.time()), instrument.path
     if path is None:
@@ -141,6 +142,8 @@ def load_history(
     timeframe = (
         timeframes[0] if timeframes and found.timeframe not in timeframes else found.timeframe
     )
+    if notes is not None:
+        notes += found.notes
     check_fits(instrument, found.timeframe, timeframe)
     if zone_remedy:
         check_zone_known(instrument, found, zone_remedy)

@@ -1,7 +1,7 @@
-"""Walks a history forward with the live engine, and summarises its scores."""
+"""Walks a history forward with the live engine, and evaluates what it forecast."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -9,17 +9,25 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import TextIO
 
+import numpy as np
+from numpy.lib.recfunctions import repack_fields
+
 from nextbar.bars import Feed
 from nextbar.engine import State, Step, advance, parallel_training
 from nextbar.engine.retraining import SharedExamples
 from nextbar.engine.warmup import compile_kernels
 from nextbar.errors import NextbarError
 from nextbar.formats import csv_header, csv_text
+from nextbar.research.book_scoring import score_book
+from nextbar.research.comparison import Scored
 from nextbar.research.dataset import Dataset
+from nextbar.research.evaluation import Evaluation
+from nextbar.research.scoring import Sample
 from nextbar.schema import Forecast, cells_of
 from nextbar.system.output import output_file, progress_bar
 from nextbar.system.pool import CORES
-from nextbar_models import TOUCH_RATES, HorizonScores, Scores
+from nextbar_models import Scores
+from nextbar_models.compiled import Rows
 
 CHUNK_BARS = 50_000  # rows are written as they come, so memory does not grow with the file
 CSV_ROWS = 200  # serialised at once, which the processor's cache holds
@@ -46,6 +54,13 @@ def replay(
             )
             state = step.state
             yield step
+
+
+def forecasts_of(dataset: Dataset, steps: Iterable[Step], horizon: int) -> Rows:
+    """What is scored of one horizon's forecast at every bar."""
+    column = dataset.series.config.horizons.index(horizon)
+    fields = ["low_quantiles", "high_quantiles", "volatility", "halted"]
+    return np.concatenate([repack_fields(step.predictions[:, column][fields]) for step in steps])
 
 
 @contextmanager
@@ -77,15 +92,16 @@ def replay_to_files(
     report: Path | None = None,
     quiet_seconds: float = 0.0,
     take_rows: Callable[[str, list[Forecast]], None] = lambda symbol, rows: None,
-) -> dict[str, dict[int, dict[str, str]]]:
-    """Writes the rows and the report if asked to, and gives scorecards by symbol and horizon."""
+    evaluated: bool = True,
+) -> list[Evaluation]:
+    """Writes the rows and the report if asked to. If `evaluated`, evaluates each horizon."""
     if out and report and out.resolve() == report.resolve():
         raise NextbarError(f"--out and --report both name {out}; give each its own file")
-    if report and len(datasets) * len(horizons) > 1:
-        raise NextbarError("a replay's report is of one series and one horizon")
+    if report and len(horizons) > 1:
+        raise NextbarError("a replay's report is of one horizon")
     read = [path for dataset in datasets.values() for path in dataset.files]
 
-    def run(symbol: str, file: TextIO | None) -> dict[int, dict[str, str]]:
+    def run(symbol: str, file: TextIO | None) -> list[Step]:
         dataset, steps = datasets[symbol].retrained_every(retrain_every), []
         for step in replay(dataset, live_from, count, horizons[0] if len(horizons) == 1 else None):
             rows = [row for row in step.forecasts if row.horizon in horizons]
@@ -93,18 +109,23 @@ def replay_to_files(
                 _write_rows(file, dataset.series.feed._replace(symbol=symbol), rows)
             take_rows(symbol, rows)
             steps.append(replace(step, forecasts=[]))
-        cards = {n: scorecard(steps, dataset.series.config.cost, n) for n in horizons}
-        if report_file:
-            from nextbar.research.reports import replay_report
+        return steps
 
-            report_file.write(replay_report(dataset, steps, cards[horizons[0]], horizons[0]))
-        return cards
+    def evaluation(horizon: int) -> Evaluation:
+        scored, lines = {}, {}
+        for symbol, dataset in datasets.items():
+            ours = forecasts_of(dataset, replayed[symbol], horizon)
+            sample = Sample.of(dataset.log_returns(), horizon, ours["halted"])
+            scored[symbol] = Scored.of(dataset, sample, ours)
+            lines[symbol] = _other_scores(replayed[symbol], dataset.series.config.cost, horizon)
+        book = score_book(list(scored.values()))
+        return Evaluation(scored, horizon, retrain_every, book, lines, nightly=live_from is None)
 
     with ExitStack() as stack:
         # Both files are opened first, so that a wrong path shows before the work and not after.
-        rows_file, report_file = (
-            stack.enter_context(output_file(path, read)) if path else None for path in (out, report)
-        )
+        columns = ",".join(csv_header().split(",")[:3])
+        rows_file = stack.enter_context(output_file(out, read, columns)) if out else None
+        report_file = stack.enter_context(output_file(report, read)) if report else None
         if rows_file:
             rows_file.write(csv_header())
         bars = sum(len(dataset.bars) for dataset in datasets.values())
@@ -113,13 +134,16 @@ def replay_to_files(
         # The first series goes straight to the file, and the others wait for their turn.
         waiting = {symbol: io.StringIO() for symbol in list(datasets)[1:] if rows_file}
         started = {name: pool.submit(run, name, waiting.get(name, rows_file)) for name in datasets}
-        cards = {}
+        replayed = {}
         for symbol, future in started.items():
-            cards[symbol] = future.result()
+            replayed[symbol] = future.result()
             if rows_file and symbol in waiting:
                 with waiting[symbol] as text:
                     rows_file.write(text.getvalue())
-    return cards
+        results = [evaluation(horizon) for horizon in horizons if evaluated or report]
+        if report_file:
+            report_file.write(results[0].to_html())
+    return results
 
 
 def _write_rows(file: TextIO, feed: Feed, rows: Sequence[Forecast]) -> None:
@@ -127,37 +151,20 @@ def _write_rows(file: TextIO, feed: Feed, rows: Sequence[Forecast]) -> None:
         file.write(csv_text(feed, map(cells_of, rows[start : start + CSV_ROWS])).decode())
 
 
-def scorecard(steps: Sequence[Step], cost: float, horizon: int = 1) -> dict[str, str]:
-    """One horizon's scores as text, by their labels."""
+def _other_scores(steps: Sequence[Step], cost: float, horizon: int) -> dict[str, str]:
+    """What the record knows beyond stops and volatility, as text by its labels."""
     record = steps[-1].state.record
     risk = record.horizon_scores(horizon, live=False, recent=False)
     next_bar = record.scores(live=False, recent=False)
     decisions = [promotion.promoted for step in steps for promotion in step.promotions]
     if not (risk and risk.bars and next_bar):
         return {"Forecasts scored": "none: no forecast has met all its bars"}
-    unscored = f" ({risk.unscored:,} more met a pause or a gap instead)" if risk.unscored else ""
+    unscored = f" ({risk.unscored:,} more met a halt instead)" if risk.unscored else ""
     return {
-        **({"Horizon": f"{horizon} bars"} if horizon > 1 else {}),
         "Forecasts scored": f"{risk.bars:,}{unscored}",
-        **_risk_lines(risk),
+        "Coverage, q10 to q90": f"{_format(risk.coverage, '.1%')} (80% is right)",
         **(_next_bar_lines(next_bar, cost) if horizon == 1 else {}),
         "Models promoted": f"{sum(decisions):,} of {len(decisions):,}",
-    }
-
-
-def _risk_lines(scores: HorizonScores) -> dict[str, str]:
-    def touched(side: str) -> str:
-        rates = scores.touch_rates or {}
-        names = sorted((n for n in rates if n.startswith(side)), key=TOUCH_RATES.__getitem__)
-        found = ", ".join(f"{rates[name]:.1%}" for name in names)
-        return f"{found} ({', '.join(f'{TOUCH_RATES[name]:.0%}' for name in names)} are right)"
-
-    return {
-        "Lows touched": touched("low"),
-        "Highs touched": touched("high"),
-        "Stop loss": _against("ATR", scores.stop_loss, scores.stop_loss_ratio),
-        "Volatility loss": _against("ATR", scores.volatility_loss, scores.volatility_loss_ratio),
-        "Coverage, q10 to q90": f"{_format(scores.coverage, '.1%')} (80% is right)",
     }
 
 

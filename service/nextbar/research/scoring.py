@@ -7,9 +7,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nextbar.bars import Float64s, Times
-from nextbar.timeframes import DAY
+from nextbar.research.peers import blended_atr, seasonal_atr
 from nextbar_models import (
-    FIRST_TRAINING,
+    FIRST_FORECAST,
     HIGH_QUANTILES,
     LOW_QUANTILES,
     LogReturns,
@@ -19,27 +19,26 @@ from nextbar_models import (
 from nextbar_models.compiled import Rows
 from nextbar_models.config import CLOSE
 
-PEERS = ("ATR", "EWMA", "constant")
+ATR_FORMS = ("ATR", "blended ATR", "seasonal ATR")
+PEERS = (*ATR_FORMS, "EWMA", "constant")
 LEVELS = np.array([*LOW_QUANTILES, *HIGH_QUANTILES])
 EWMA_DECAY = 0.94
 BAND = 0.05
 """A position is left alone until the forecast is this far off."""
 TARGET_VOLATILITY = 0.10
 """Of the position, over a year."""
-RISK_BARS = 20
-"""The span over which a position's realised volatility is measured."""
+YEAR = 365.25 * 86_400
 
-_YEAR = 365.25 * DAY
 _LARGEST_POSITION = 10  # times the constant's, since a halt takes ATR and EWMA to zero
 _SMALLEST_SCALE = 1e-9
 
 BarScores = dict[str, Float64s]
-"""For each measure, a value for each scored bar, or NaN. The measure is their mean."""
+"""The two losses, and the position's `gain` and `turnover`, at each scored bar, or NaN."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The bars of one series at which all have a forecast, and what followed each."""
+    """The bars of one series whose forecasts are scored, as in the record, and what followed."""
 
     rows: NDArray[np.intp]
     time: Times
@@ -55,19 +54,20 @@ class Sample:
         """`halted` marks the bars of a halt. An outcome of those alone is left out."""
         returns, found = log_returns.prices[:, CLOSE], outcomes(log_returns, horizon)
         squares = pd.Series(returns**2).ewm(alpha=1 - EWMA_DECAY).mean().to_numpy()
-        # Calibration sets the constant. Its scale is only a unit, from bars that are not scored.
-        moves = np.abs(returns[returns != 0][: FIRST_TRAINING - 1])
+        # Calibration sets the constant. Its scale is only a unit, from before its first forecast.
+        moves = np.abs(returns[returns != 0][: 2 * FIRST_FORECAST])
         unit = np.full(len(returns), 2 * np.median(moves) if len(moves) else 1.0)
         atr, ordinary = peer_forecasts(log_returns, horizon)
-        ewma, constant = (
+        sizes = blended_atr(log_returns), seasonal_atr(log_returns, horizon), np.sqrt(squares), unit
+        others = (
             peer_forecasts(log_returns, horizon, np.maximum(scales, _SMALLEST_SCALE))[0]
-            for scales in (np.sqrt(squares), unit)
+            for scales in sizes
         )
-        known = (constant["volatility"] > 0) & np.isfinite(found["squares"])
+        known = np.isfinite(found["squares"])
         known &= pd.Series(halted).rolling(horizon).sum().shift(-horizon).to_numpy() < horizon
-        known[: FIRST_TRAINING - 1] = False
+        known[: FIRST_FORECAST - 1] = False
         rows = np.flatnonzero(known)
-        peers = dict(zip(PEERS, (atr, ewma, constant), strict=True))
+        peers = dict(zip(PEERS, (atr, *others), strict=True))
         following = np.expm1(returns[rows + 1])
         time = log_returns.time[rows]
         return cls(rows, time, found[rows], following, ordinary[rows], peers, horizon)
@@ -76,29 +76,41 @@ class Sample:
         return len(self.rows)
 
     @property
-    def bars_a_year(self) -> float:
-        return float(_YEAR * (len(self) - 1) / (self.time[-1] - self.time[0]))
+    def compared(self) -> NDArray[np.bool_]:
+        """False until the peers have seen enough outcomes to forecast."""
+        return np.asarray(self.peers["constant"]["volatility"][self.rows] > 0)
 
-    def touch_rates(self, forecasts: Rows) -> Float64s:
-        """[10] `forecasts` has a row for every bar of the series."""
-        return np.asarray(touched(stops_of(forecasts[self.rows]), self.outcomes).mean(axis=0))
+    def touches(self, forecasts: Rows) -> Float64s:
+        """[n, 10] 1 where the bars reached a level, and NaN where there was no forecast."""
+        stops = stops_of(forecasts[self.rows])
+        outwards = np.repeat([-1, 1], len(LOW_QUANTILES))
+        return np.where(
+            np.isnan(stops), np.nan, outwards * (extremes_of(self.outcomes) - stops) >= 0
+        )
 
     def scores(self, forecasts: Rows, cost: float) -> BarScores:
         """`forecasts` has a row for every bar of the series, and `cost` is a round trip's."""
-        forecasts = forecasts[self.rows]
-        least = self.peers["constant"]["volatility"][self.rows] / _LARGEST_POSITION
+        forecasts, held = forecasts[self.rows], self.compared
         volatility = np.maximum(forecasts["volatility"].astype(float), _SMALLEST_SCALE)
-        target = TARGET_VOLATILITY * np.sqrt(self.horizon / self.bars_a_year)
-        position = target / banded(np.maximum(volatility, least))
-        gains, traded = position * self.next_return, np.abs(np.diff(position, prepend=position[0]))
-        risk = np.sqrt(pd.Series(gains**2).rolling(RISK_BARS).mean().clip(lower=0).to_numpy())
+        gain, turnover = np.full((2, len(self)), np.nan)
+        if held.sum() > 1:
+            least = self.peers["constant"]["volatility"][self.rows] / _LARGEST_POSITION
+            target = TARGET_VOLATILITY * np.sqrt(self.horizon / bars_a_year(self.time[held]))
+            position = target / banded(np.maximum(volatility, least)[held])
+            traded = np.abs(np.diff(position, prepend=position[0]))
+            gain[held] = position * self.next_return[held] - cost / 2 * traded
+            turnover[held] = traded / position.mean()
+        misses = extremes_of(self.outcomes) - stops_of(forecasts)
         return {
-            "stop_loss": stop_losses(stops_of(forecasts), self.outcomes),
+            "stop_loss": np.maximum(LEVELS * misses, (LEVELS - 1) * misses).mean(axis=1),
             "volatility_loss": qlike(self.outcomes["squares"] / volatility**2),
-            "risk_variation": np.abs(risk / max(np.nanmean(risk), _SMALLEST_SCALE) - 1),
-            "turnover": traded / position.mean(),
-            "net_return": self.bars_a_year * (gains - cost / 2 * traded),
+            "gain": gain,
+            "turnover": turnover,
         }
+
+
+def bars_a_year(time: Times) -> float:
+    return float(YEAR * (len(time) - 1) / (time[-1] - time[0])) if len(time) > 1 else np.nan
 
 
 def stops_of(forecasts: Rows) -> Float64s:
@@ -109,18 +121,6 @@ def stops_of(forecasts: Rows) -> Float64s:
 def extremes_of(found: Rows) -> Float64s:
     """[n, 10] The outcome that each of LEVELS is about."""
     return np.repeat(np.column_stack([found["low"], found["high"]]), len(LOW_QUANTILES), axis=1)
-
-
-def stop_losses(stops: Float64s, found: Rows) -> Float64s:
-    """[n] The mean pinball loss of the ten levels."""
-    misses = extremes_of(found) - stops
-    return np.asarray(np.maximum(LEVELS * misses, (LEVELS - 1) * misses).mean(axis=1))
-
-
-def touched(stops: Float64s, found: Rows) -> NDArray[np.bool_]:
-    """[n, 10] Whether the bars reached each level."""
-    outwards = np.repeat([-1, 1], len(LOW_QUANTILES))
-    return np.asarray(outwards * (extremes_of(found) - stops) >= 0)
 
 
 def qlike(ratios: Float64s) -> Float64s:

@@ -39,10 +39,19 @@ def progress_bar(
 
 
 @contextmanager
-def output_file(path: Path, inputs: Collection[Path]) -> Iterator[TextIO]:
-    """Opens a file for an atomic write, unless it is one of the command's inputs."""
+def output_file(
+    path: Path, inputs: Collection[Path], begins: str = "<!doctype html"
+) -> Iterator[TextIO]:
+    """Opens a file for an atomic write. It replaces only one that `begins` as the new one will."""
     if path.resolve() in {item.resolve() for item in inputs}:
         raise NextbarError(f"{path} is a file that this command reads; name another to write")
+    if path.is_file():
+        with path.open(encoding="utf-8-sig", errors="replace") as old:
+            if old.read(len(begins)).lower() not in {"", begins}:
+                raise NextbarError(
+                    f"{path} exists, and is not the kind of file that would be written there;"
+                    " name another, or delete it first"
+                )
     direct = path.is_symlink() or (path.exists() and not path.is_file())  # such as /dev/stdout
     with (
         nullcontext(path) if direct else atomic_write(path) as target,
