@@ -1,6 +1,5 @@
 """The page in real Chromium, against the real service. Each test has series of its own."""
 
-import re
 import signal
 from dataclasses import replace
 from itertools import product
@@ -10,11 +9,20 @@ import pytest
 from playwright.sync_api import expect
 
 from nextbar.bars import Bars
-from nextbar.client import Client
 from nextbar.clock import iso
 from nextbar.errors import NextbarError
 from nextbar.sources.simulated import simulated_bars
 from nextbar.timeframes import DAY, HOUR, Timeframe
+from tests.page.steps import (
+    candles,
+    expect_an_opinion,
+    expect_no_opinion,
+    follow,
+    latest,
+    middle,
+    numbers,
+    poll,
+)
 from tests.support.clock import at
 from tests.support.market import as_csv
 from tests.support.running import (
@@ -27,58 +35,7 @@ from tests.support.running import (
 )
 
 PHONE = {"width": 360, "has_touch": True}
-DASH = "\N{EN DASH}"
 MARKUP = "<img src=x>/USD"
-
-
-def follow(served, symbol, count=400, *, ahead=0, scale=1, decimals=2, **settings):
-    """Pushes `count` hours that end now or later. Returns them, and `ahead` more."""
-    start = max(at("2020-01-01T00:00Z"), served.service.clock.now // HOUR * HOUR - count * HOUR)
-    bars = simulated_bars(count + ahead, start=start)
-    bars = Bars(bars.time, (bars.values * scale).round(decimals))
-    served.service.add_series(symbol, "1h", {"source": "push", "calendar": "24/7"} | settings)
-    if count:
-        served.push(bars[:count], symbol).raise_for_status()
-    return bars
-
-
-def poll(page):
-    page.clock.fast_forward(1500)
-
-
-def latest(served, symbol, horizon=5):
-    with Client(served.url) as client:
-        return client.latest(symbol, "1h", horizon=horizon)
-
-
-def numbers(locator):
-    text = " ".join(locator.all_text_contents()).replace(",", "").replace("\N{MINUS SIGN}", "-")
-    return [float(found) for found in re.findall(r"-?\d+\.?\d*", text)]
-
-
-def candles(page):
-    return page.locator(".candle").evaluate_all("all => all.map(one => one.dataset.time)")
-
-
-def middle(locator):
-    """Found and measured in one step, since each drawing replaces the chart's nodes."""
-    box = locator.evaluate_all("([node]) => node.getBoundingClientRect().toJSON()")
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-
-
-def expect_an_opinion(page):
-    expect(page.locator(".cone")).to_have_count(1)
-    expect(page.locator("#direction")).to_contain_text("Chance of a rise")
-
-
-def expect_no_opinion(page):
-    expect(page.locator("#levels b")).to_have_text([DASH] * 4)
-    expect(page.locator("#figures dd")).to_have_text([DASH] * 3)
-    expect(page.locator("#validity")).to_contain_text("No opinion")
-    expect(page.locator("#direction p").first).to_have_text("No opinion.")
-    expect(page.locator("#watchlist tr:has([aria-current]) td + td")).to_have_text([DASH] * 3)
-    expect(page.locator(".cone, .tag, #title .badge.up")).to_have_count(0)
-    expect(page.locator("#direction")).not_to_contain_text("Chance of a rise")
 
 
 def test_a_frozen_or_stopped_service_gets_a_notice_and_no_forecast(tmp_path, visit):
@@ -310,7 +267,7 @@ def test_stops_and_targets_are_those_of_the_python_client(served, visit):
         ]
         expect(page.locator("#levels b")).to_have_text(prices)
         expect(page.locator(".tag:not(.last)")).to_have_text(prices[::2])
-        expect(page.locator(".cone circle")).to_have_count(6)
+        expect(page.locator(".cone circle")).to_have_count(2 * (1, 5, 20).index(horizon) + 2)
 
     sent = served.http.get("/v1/forecasts/LEVELS/1h?horizon=20").json()
     gap = {"low_q50": 0.002, "low_q25": 0.001}  # the next bar is expected to open far up
@@ -352,7 +309,15 @@ def test_the_chart_zooms_and_pans_back_to_the_first_bar(served, visit):
         before, now = after(pan)
         assert now[0] < before[0]
     page.mouse.move(x, y)
-    wheel, pinch = lambda: page.mouse.wheel(0, 200), lambda: fingers((-150, -100), (150, 100))
+
+    def wheel():
+        page.keyboard.down("Control")
+        page.mouse.wheel(0, 200)
+        page.keyboard.up("Control")
+
+    def pinch():
+        fingers((-150, -100), (150, 100))
+
     for zoom in (wheel, pinch, lambda: chart.press("-"), zoom_out.click):
         before, now = after(zoom)
         assert len(now) > len(before)
@@ -394,6 +359,7 @@ def test_the_record_keeps_live_and_replay_apart_with_counts(served, visit):
         ratio = scores["stop_loss_ratio"]
         words = f"{abs(1 - ratio):.1%} {'lower' if ratio < 1 else 'higher'} than ATR's"
         expect(book.locator("dd").first).to_have_text(words)
+        expect(book).to_contain_text(f"The 80% band held{scores['coverage']:.1%}")
 
 
 # Each visible text, its colour, and the colour of all that is painted behind it.

@@ -20,6 +20,8 @@ export function showChart(next) {
   draw();
 }
 
+export const barsInView = (history) => (place && history === scene.history ? history.bars.slice(place.first, place.last + 1) : []);
+
 function draw() {
   const { history } = scene, { bars } = history, { clientWidth: width, clientHeight: height } = chart;
   if (!bars.length || !width) return;
@@ -96,9 +98,12 @@ chart.onkeydown = (event) => {
   ACTIONS[event.key]();
 };
 
+// The wheel alone scrolls the page. A pinch on a touchpad arrives as the wheel with Ctrl.
 chart.addEventListener("wheel", (event) => {
+  if (event.ctrlKey || event.metaKey) move(0, ZOOM ** clamp(event.deltaY / 100, -1, 1));
+  else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) move(-event.deltaX / place.step);
+  else return;
   event.preventDefault();
-  move(-event.deltaX / place.step, ZOOM ** clamp(event.deltaY / 200, -1, 1));
 }, { passive: false });
 
 const offsetOf = (event) => event.clientX - chart.getBoundingClientRect().left;

@@ -25,10 +25,11 @@ const decimalsFor = (value, digits) =>
 export const decimalsToResolve = (row, digits) => (row ? decimalsFor(row.close * (row.q95 - row.q05), digits) : 0);
 
 // The decimals that an instrument is quoted in. Some sources send 32-bit floats, so that is the
-// test of equality. Prices that were never rounded, such as adjusted ones, get six digits.
+// test of equality beyond the cents. Prices that were never rounded, such as adjusted ones, get six digits.
 export function decimalsOf(prices) {
   for (let digits = 0; digits <= Math.max(2, decimalsFor(prices.at(-1), 7)); digits++) {
-    if (prices.every((price) => Math.fround(price.toFixed(digits)) === Math.fround(price))) return digits;
+    const read = digits < 2 ? Number : Math.fround;
+    if (prices.every((price) => read(price.toFixed(digits)) === read(price))) return digits;
   }
   return Math.max(2, decimalsFor(prices.at(-1), 6));
 }

@@ -61,6 +61,14 @@ export class History {
     return older.length > 0;
   });
 
+  // Reads these held bars again, if any is older than those that `loadNewest` reads.
+  reload = (bars) => this.#inTurn(async () => {
+    if (!bars.some((bar) => bar.time < this.bars.at(-PAGE_BARS)?.time && bar.time >= this.bars[0].time)) return;
+    const start = bars[0].time, end = bars.at(-1).time;
+    const stored = await get(`v1/bars/${this.path}?start=${start}&end=${end}&limit=${MOST_BARS}`);
+    this.#keep([...this.bars.filter((bar) => bar.time < start), ...stored, ...this.bars.filter((bar) => bar.time > end)]);
+  });
+
   #inTurn(work) {
     return (this.#queue = this.#queue.then(work, work));
   }

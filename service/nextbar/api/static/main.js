@@ -1,36 +1,21 @@
 // Polls the service, and shows forecasts only while it answers.
 
+import { barsInView } from "./chart.js";
+import { choiceFor, chosenName, onChoice, readAddress, writeAddress } from "./choices.js";
 import { $, html, update } from "./elements.js";
 import { decimalsToResolve, iso, minute } from "./format.js";
 import { History } from "./history.js";
 import { showMessage, showSeries } from "./series.js";
 import { Refusal, TokenNeeded, find, get, nameOf, pathOf } from "./service.js";
-import { noteDecimals, showWatchlist } from "./watchlist.js";
+import { noteOpened, showWatchlist } from "./watchlist.js";
 
 const POLL_MS = 1500;
 const LIST_MS_PER_SERIES = 15; // a long watchlist is read less often, so a tab's load on the service is bounded
 const TRUSTED_MS = 15_000; // an older answer, as after sleep or in a hidden tab, is not shown as current
-const CHOICES = ["horizon", "stop", "target", "span"];
 
-const saved = JSON.parse(localStorage.getItem("choice")) ?? {};
 let list, opened, lookedUp, now, trouble, answeredAt = 0, wake = () => {}, again = false;
 
-function chosenName() {
-  try {
-    return decodeURIComponent(location.hash.slice(1));
-  } catch {
-    return location.hash.slice(1);
-  }
-}
-
-function choice() {
-  const horizon = Number(saved.horizon ?? 5);
-  return {
-    horizon: opened?.series.horizons.includes(horizon) ? horizon : 1,
-    stop: Number($("stop").value), target: Number($("target").value), span: $("span").value,
-  };
-}
-
+const choice = () => choiceFor(opened?.series);
 const listed = (name) => list.series.find((series) => nameOf(series) === name);
 
 async function poll() {
@@ -39,20 +24,27 @@ async function poll() {
   const due = !list || unlisted() || Math.abs(began - list.readAt) >= LIST_MS_PER_SERIES * list.series.length;
   if (due) {
     const [series, readiness] = await Promise.all([get("v1/series?brief=true"), get("readyz")]);
-    list = { rows: new Map(), horizon: 1, ...list, series, readiness, readAt: began };
+    list = { rows: new Map(), nextRows: new Map(), horizon: 1, ...list, series, readiness, readAt: began };
   }
   if (!location.hash && list.series.length) history.replaceState(null, "", `#${pathOf(list.series[0])}`);
   const name = chosenName();
   opened = await open(listed(name));
   lookedUp = name;
-  const { horizon } = choice();
-  if (due || horizon !== list.horizon) {
-    const rows = (await find(`v1/forecasts?horizon=${horizon}`, 404)) ?? [];
-    Object.assign(list, { horizon, rows: new Map(rows.map((row) => [nameOf(row), row])) });
+  const { asked } = choice();
+  if (due || asked !== list.asked) {
+    const [nextRows, rows = nextRows] = await Promise.all([...new Set([1, asked])].map(latestRows));
+    Object.assign(list, { asked, nextRows }, rows.size ? { horizon: asked, rows } : { horizon: 1, rows: nextRows });
   }
-  const row = opened?.rows.find((item) => item.horizon === horizon);
-  if (row) list.rows.set(nameOf(row), row);
+  for (const row of opened?.rows ?? []) {
+    if (row.horizon === 1) list.nextRows.set(name, row);
+    if (row.horizon === list.horizon) list.rows.set(name, row);
+  }
   [now, answeredAt, trouble] = [health.now, began, null];
+}
+
+async function latestRows(horizon) {
+  const rows = (await find(`v1/forecasts?horizon=${horizon}`, 404, 422)) ?? [];
+  return new Map(rows.map((row) => [nameOf(row), row]));
 }
 
 async function open(summary) {
@@ -62,9 +54,10 @@ async function open(summary) {
   const rows = (await Promise.all(horizons.map((bars) => find(`v1/forecasts/${path}?horizon=${bars}`, 404, 503)))).filter(Boolean);
   const history = opened?.history.path === path ? opened.history : new History(series);
   await history.loadNewest(rows[0]?.bar_time);
+  await history.reload(barsInView(history));
   const decimals = Math.max(history.decimals, decimalsToResolve(rows[0], 1));
-  if (rows.length) noteDecimals(nameOf(series), decimals);
-  summary.state = series.state;
+  if (rows.length) noteOpened(nameOf(series), { decimals, bar: history.bars.at(-1) });
+  Object.assign(summary, { state: series.state, detail: series.detail, stops_missed: series.stops_missed });
   return { series, rows, history, decimals };
 }
 
@@ -81,8 +74,10 @@ function draw() {
   const { problems, warnings } = list.readiness;
   update($("warnings"), trusted && [...problems, ...warnings].map((text) => html("p", {}, html("b", {}, "Service: "), text)));
   showWatchlist({ ...list, chosen: name, choice: choice(), now: trusted });
-  if (opened && nameOf(opened.series) === name) showSeries(opened, choice(), trusted);
-  else if (name !== lookedUp) showMessage(name, "Loading…");
+  if (opened && nameOf(opened.series) === name) {
+    writeAddress(choice());
+    showSeries(opened, choice(), trusted);
+  } else if (name !== lookedUp) showMessage(name, "Loading…");
   else if (name) showMessage(`${name} is not followed`, "Choose a series from the watchlist, or add this one to the service's settings.");
   else showMessage("No series is followed", "List one in the service's settings, or add it with PUT /v1/series/SYMBOL/TIMEFRAME.");
 }
@@ -107,16 +102,10 @@ function pollNow() {
   draw();
 }
 
-for (const id of CHOICES) {
-  if (saved[id]) $(id).value = saved[id];
-  $(id).onchange = () => {
-    saved[id] = $(id).value;
-    localStorage.setItem("choice", JSON.stringify(saved));
-    pollNow();
-  };
-}
-
+readAddress();
+onChoice(pollNow);
 window.onhashchange = () => {
+  readAddress();
   scrollTo(0, 0);
   pollNow();
 };

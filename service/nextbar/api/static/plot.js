@@ -52,13 +52,13 @@ export function plot(scene, place, cursor, width, height) {
     tags);
 }
 
-// The last close, and then each horizon's stops and targets. The horizons fill the room ahead.
-function coneOf({ history, rows, stop, target }, { x, right }) {
-  const shown = rows.filter((row) => row.low_q05 != null && row.bar_time === rows[0].bar_time);
+// The last close, and then the stops and targets of each horizon up to the chosen one, which fills the room ahead.
+function coneOf({ history, rows, horizon, stop, target }, { x, right }) {
+  const shown = rows.filter((row) => row.horizon <= horizon && row.low_q05 != null && row.bar_time === rows[0].bar_time);
   const start = history.indexOf(shown[0]?.bar_time);
   if (start < 0 || x(start) > right) return [];
   const range = (row, chance) => ({ low: touchPrice(row, chance, DOWN) ?? row.close, high: touchPrice(row, chance, UP) ?? row.close });
-  const close = { low: shown[0].close, high: shown[0].close }, step = (right * AHEAD - 14) / shown.at(-1).horizon;
+  const last = history.bars[start].close, close = { low: last, high: last }, step = (right * AHEAD - 14) / shown.at(-1).horizon;
   return [
     { horizon: 0, x: x(start), stop: close, target: close },
     ...shown.map((row) => ({ horizon: row.horizon, x: x(start) + step * row.horizon, stop: range(row, stop), target: range(row, target) })),

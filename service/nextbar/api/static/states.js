@@ -1,20 +1,29 @@
 // A series' state in words, and what to do about it.
 
 import { badge } from "./elements.js";
-import { pathOf } from "./service.js";
+import { isCurrent, pathOf } from "./service.js";
 
-const TONES = { ok: "up", rebuilding: "soft", failing: "down" };
+const WAITING = "waiting for the next bar"; // the service's `detail`, until that bar is overdue
+const HEALTHY = { ok: "up", waiting: "soft", rebuilding: "soft" };
+const SIGNALS = [["▼ short signal", "down"], ["no signal", "soft"], ["▲ long signal", "up"]];
 
-export const stateName = (state) => state.replace("_", " ");
-export const stateBadge = (state) => badge(stateName(state), TONES[state] ?? "warn");
-export const needsAttention = (series) => series.state !== "ok" && series.state !== "rebuilding";
+export const stateName = (state) => (state === "waiting" ? "Waiting for the next bar" : state.replace("_", " "));
+export const stateBadge = (state) => badge(stateName(state), HEALTHY[state] ?? (state === "failing" ? "down" : "warn"));
+export const signalBadge = (signal) => badge(...SIGNALS[signal + 1]);
+export const missedBadge = () => badge("stops missed", "down");
+export const isWaiting = (series) => series.detail === WAITING;
+export const inTrouble = (series) => !HEALTHY[series.state] && !isWaiting(series);
 
 // The service's state, unless the forecast has run out since it was given.
-export const stateOf = (series, row, current) => (series.state === "ok" && row && !current ? "expired" : series.state);
+export function stateOf(series, row, now) {
+  if (isWaiting(series)) return isCurrent(row, now) ? "ok" : "waiting";
+  if (series.state !== "ok" || !row || isCurrent(row, now)) return series.state;
+  return now >= row.expires_at ? "waiting" : "expired";
+}
 
 export function adviceFor(series) {
   const { state, source } = series, push = `POST /v1/bars/${pathOf(series)}`;
-  if (!needsAttention(series)) return null;
+  if (!inTrouble(series)) return null;
   if (state === "failing") return "Put right the cause above; the service tries again by itself. Its log says more.";
   if (state === "warming_up") {
     if (series.detail.includes("learning")) return "Wait: the first forecast follows by itself.";
