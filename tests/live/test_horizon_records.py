@@ -42,13 +42,11 @@ def test_live_rows_are_scored_as_issued_across_a_restart_and_a_rebuild(tmp_path,
     assert before[5]["touch_rates"]["low_q50"] == np.mean(touched)
 
 
-@pytest.mark.parametrize(("missing", "unscored"), [(1, (1, 0, 0)), (2, (1, 5, 0)), (6, (1, 5, 20))])
-def test_missing_bars_leave_rows_unscored_beyond_a_horizons_slack(
-    tmp_path, clock, missing, unscored
-):
+@pytest.mark.parametrize("missing", [1, 6])
+def test_stops_count_across_missing_bars(tmp_path, clock, missing):
     with serving(settings_for(tmp_path, pushed("X", calendar="24/7")), clock) as served:
         served.push(BARS[:350].merged(BARS[350 + missing : 400]))
-        assert tuple(count for _, count in counts(served).values()) == unscored
+        assert counts(served) == {n: (351 - missing - n, 0) for n in (1, 5, 20)}
 
 
 def test_live_rows_whose_bars_are_deleted_count_as_unscored(tmp_path, clock):

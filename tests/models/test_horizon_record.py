@@ -138,11 +138,11 @@ def test_an_outlier_improves_no_ratio(horizon, jumps):
     assert damaged.volatility_loss_ratio > clean.volatility_loss_ratio - 0.03
 
 
-def test_a_wrong_guess_of_the_end_matters_only_after_an_unexpected_pause():
+def test_stops_count_across_an_unexpected_pause():
     bars, follows = RETURNS[:50], np.arange(50) != 30
     deadlines = np.where(np.arange(50) == 3, 0, bars.time + HOUR)
     scores = scored(bars, constant(5, 50), 5, deadlines=deadlines, follows=follows)
-    assert (scores.bars, scores.unscored) == (39, 1 + 5)
+    assert (scores.bars, scores.unscored) == (44, 1)
 
 
 @pytest.mark.parametrize(("halted", "unscored"), [(True, (1_100, 1_096)), (False, (0, 0))])

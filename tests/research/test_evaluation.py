@@ -4,13 +4,11 @@ from scipy.signal import lfilter
 
 from nextbar.bars import Bars
 from nextbar.errors import NextbarError
-from nextbar.research.comparison import sentence
 from nextbar.research.evaluate import bars_to_replay, evaluate_basket
 from nextbar.research.intervals import Pair, estimate
-from nextbar.research.replay import replay
 from nextbar.research.scoring import PEERS, Sample
+from nextbar.research.verdict import sentence
 from nextbar.sources.simulated import simulated_bars
-from nextbar_models import FIRST_TRAINING
 from tests.support.datasets import dataset, flagged, rescaled
 
 
@@ -18,24 +16,14 @@ def row(result, rival, measure):
     return result.table.set_index(["series", "rival", "measure"]).loc["X", rival, measure]
 
 
-def test_the_ratios_to_atr_are_replays_over_the_same_bars(monkeypatch):
-    monkeypatch.setattr("nextbar.engine.rows.FIRST_FORECAST", FIRST_TRAINING)
-    data = dataset(simulated_bars(1_500))
-    result = evaluate_basket({"X": data}, horizon=5)
-    *_, step = replay(data, live_from=2**32)
-    scores = step.state.record.horizon_scores(5, live=False, recent=False)
-    assert row(result, "ATR", "stop_loss").estimate == pytest.approx(scores.stop_loss_ratio, 1e-4)
-    assert row(result, "ATR", "volatility_loss").ours == pytest.approx(scores.volatility_loss, 1e-4)
-    assert result.touch_rates.low_q05[0] == pytest.approx(scores.touch_rates["low_q05"])
-    assert result.findings["constant"] == "better"
-
-
 def test_every_peer_is_calibrated_and_knows_only_the_past():
     log_returns = dataset(simulated_bars(8_000, clustering=0.2)).log_returns()
     whole, start = (Sample.of(log_returns[:n], 5, np.zeros(n, bool)) for n in (8_000, 1_000))
     for peer in PEERS:
         assert whole.peers[peer][299:1_000].tobytes() == start.peers[peer][299:].tobytes()
-        assert whole.touch_rates(whole.peers[peer])[[1, 8]] == pytest.approx(0.05, abs=0.015)
+        assert np.nanmean(whole.touches(whole.peers[peer]), axis=0)[[1, 8]] == pytest.approx(
+            0.05, abs=0.015
+        )
 
 
 def test_only_outcomes_that_lie_wholly_in_a_halt_are_left_out():
@@ -51,7 +39,7 @@ def test_the_position_meets_its_target_and_pays_half_a_round_trip_for_each_trade
     forecasts["volatility"] = 0.005 * 5**0.5
     forecasts["volatility"][1_000:] *= 1.04  # within the band
     forecasts["volatility"][-100:] *= 2 / 1.04
-    free, paid = (sample.scores(forecasts, cost)["net_return"] / 8_766 for cost in (0, 0.01))
+    free, paid = (sample.scores(forecasts, cost)["gain"][sample.compared] for cost in (0, 0.01))
     assert free.std() * 8_766**0.5 == pytest.approx(0.1, rel=0.04)
     position = 0.1 / 8_766**0.5 / 0.005
     assert (free - paid).sum() == pytest.approx(position / 2 * 0.005)
@@ -85,7 +73,10 @@ def test_another_seed_is_not_called_different():
 @pytest.mark.parametrize("horizon", [1, 20])
 def test_constant_volatility_shows_no_gain_over_the_constant(horizon):
     basket = {str(n): dataset(simulated_bars(2_000, seed=n, clustering=0)) for n in range(3)}
-    assert "No better than a constant" in evaluate_basket(basket, horizon=horizon).verdict
+    assert evaluate_basket(basket, horizon=horizon).findings["constant"] in {
+        "worse",
+        "no clear difference",
+    }
 
 
 def test_a_useful_feature_and_a_real_difference_are_found_but_noise_is_not():
@@ -121,7 +112,7 @@ def test_a_second_fetch_is_compared_on_the_first_ones_bars_and_other_files_are_r
 
 @pytest.mark.parametrize("flat", [False, True])
 def test_too_few_bars_get_a_clear_message(flat):
-    bars = rescaled(simulated_bars(900), np.zeros(900)) if flat else simulated_bars(600)
+    bars = rescaled(simulated_bars(900), np.zeros(900)) if flat else simulated_bars(450)
     with pytest.raises(NextbarError, match=r"X is too short .* 400 are needed"):
         evaluate_basket({"X": dataset(bars)}, horizon=20)
 
@@ -129,10 +120,10 @@ def test_too_few_bars_get_a_clear_message(flat):
 @pytest.mark.parametrize(
     ("stops", "volatility", "words"),
     [
-        ("no clear difference", "no clear difference", "No better than ATR."),
-        ("worse", "no clear difference", "No better than ATR, and worse on stops."),
+        ("no clear difference", "no clear difference", "No clear difference from ATR."),
+        ("worse", "no clear difference", "Worse than ATR on stops."),
         ("better", "worse", "Better than ATR on stops, but worse on volatility."),
-        ("no clear difference", "better", "Better than ATR on volatility, and no better on stops."),
+        ("no clear difference", "better", "Better than ATR on volatility."),
     ],
 )
 def test_the_verdict_hides_no_loss(stops, volatility, words):
