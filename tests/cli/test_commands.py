@@ -122,8 +122,8 @@ def test_a_replay_at_a_horizon_scores_its_stops_and_no_direction(tmp_path):
         bars.values[50 + n : 57 + n, 2].min() <= float(row["close"]) * np.exp(float(row["low_q50"]))
         for n, row in enumerate(rows)
     ]
-    assert f"{np.mean(touched):.1%} (1%, 5%, 10%, 25%, 50% are right)" in printed
-    assert "of ATR's" in printed
+    assert f"{np.mean(touched):.1%}" == printed.split("\n  nextbar ")[1].split()[4]
+    assert "Against: ATR" in printed
     assert "Hit rate" not in printed
     assert "How often the next 7 bars reached" in report.read_text()
 

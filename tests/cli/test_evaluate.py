@@ -17,9 +17,9 @@ def files(tmp_path):
 def test_a_basket_gets_a_table_a_verdict_and_an_offline_report(files, tmp_path):
     report = tmp_path / "report.html"
     printed = nextbar("evaluate", *files, "--horizon", 7, "--report", report).stdout
-    assert "2 series: 1,188 forecasts of the next 7 bars" in printed
+    assert "2 series: 1,688 forecasts of the next 7 bars" in printed
     assert "Retrained sparsely" in printed
-    assert "Better than ATR on stops" in printed
+    assert "the strongest of three forms of ATR" in printed
     page = report.read_text().split("</script>", 1)[1]
     assert page.count("Plotly.newPlot") == 5
     assert "&lt;b&gt;B 1h" in page

@@ -50,7 +50,9 @@ def test_a_wrong_row_names_its_line_and_cause(refusal, cells, cause):
 def test_rows_without_prices_are_dropped_and_counted(read, cells):
     found = read(line_5(cells))
     assert len(found.bars) == len(HOURS) - 1
-    assert found.notes == ("Dropped 1 row without prices (the first at line 5).",)
+    assert found.notes == (
+        "Dropped 1 row without prices (the first at line 5), dated '2024-01-12 12:00:00'.",
+    )
 
 
 @pytest.mark.parametrize("volume", ["", ",", ",-", ",n/a", ",-1"])

@@ -279,7 +279,10 @@ def test_a_bar_off_the_grid_passes_no_door(served, tmp_path):
     assert "grid" in post(served, bars).json()["detail"]
     found = read_bars(as_csv(bars, tmp_path / "x.csv"))
     assert_same(found.bars, sound)
-    assert found.notes == ("Dropped 1 row off the grid of the other bars (the first at line 52).",)
+    assert found.notes == (
+        "Dropped 1 row off the grid of the other bars (the first at line 52),"
+        " dated '2020-01-03T03:20:00Z'.",
+    )
     fetched = fetch_history(Memory("1h", X=bars), "X", Timeframe.H1, int(BARS.time[-1]))
     assert_same(fetched.bars, sound)
 

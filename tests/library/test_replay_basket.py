@@ -32,7 +32,7 @@ def test_frames_without_names_are_told_apart():
 
 @pytest.mark.parametrize(
     ("count", "horizon", "message"),
-    [(0, 1, "basket is empty"), (1, [], "horizons is empty"), (2, 1, "one series and one horizon")],
+    [(0, 1, "basket is empty"), (1, [], "horizons is empty"), (2, [1, 5], "of one horizon")],
 )
 def test_what_cannot_be_replayed_is_named(tmp_path, count, horizon, message):
     with pytest.raises(nextbar.NextbarError, match=message):

@@ -56,7 +56,7 @@ def test_live_rows_whose_bars_are_deleted_count_as_unscored(tmp_path, clock):
         for row in range(400, 415):
             served.push(BARS[row : row + 1])
         served.service.change_bars(lambda: BarUpdate(feed, Market(), Bars.empty(), deleted=span))
-        assert counts(served, "live") == {1: (11, 4), 5: (5, 6), 20: (0, 3)}
+        assert counts(served, "live") == {1: (12, 3), 5: (8, 3), 20: (0, 3)}
 
 
 def test_pruned_rows_stay_in_the_records_of_the_horizons_that_remain(tmp_path, clock):

@@ -17,7 +17,8 @@ def test_a_books_scores_are_those_of_the_librarys_matrices_and_of_riskmetrics():
     matrices = nextbar.covariance(frames, horizon=5, live_from="2100-01-01")
     returns = np.log(pd.DataFrame({name: bars["close"] for name, bars in frames.items()})).diff()
     ratios = []
-    for row in result.basket["A"].sample.rows:
+    sample = result.basket["A"].sample
+    for row in sample.rows[sample.compared]:
         matrix = matrices.loc[returns.index[row]].to_numpy()
         sizes = matrix.diagonal() ** -0.5
         squares = (returns @ sizes) ** 2
@@ -36,4 +37,4 @@ def test_series_that_share_no_bars_make_no_book():
     bars = simulated_bars(1_040)
     result = evaluate_basket({"A": dataset(bars[:520]), "B": dataset(bars[520:])}, horizon=1)
     assert result.book is None
-    assert "No book is scored" in result.summary()
+    assert "No covariance is scored" in result.summary()

@@ -47,7 +47,9 @@ def scored():
 def test_replay_evaluate_and_the_service_agree_across_a_closure(tmp_path, clock, horizon):
     whole = simulated_bars(1_000)
     values = whole.values.copy()
-    values[700:, :4] *= 0.93  # the market reopens far below every stop
+    values[700:, :4] *= (
+        0.85 * values[599, 3] / values[699, 3]
+    )  # the market reopens far below every stop
     bars = Bars(whole.time[:600], values[:600]).merged(Bars(whole.time[700:], values[700:]))
     path = saved(tmp_path / "X.csv", bars)
     evaluated = nextbar.evaluate(path, horizon=horizon)

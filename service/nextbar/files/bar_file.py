@@ -1,7 +1,7 @@
 """Reads a file into one series: one symbol, one bar for each time, oldest first."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
@@ -111,6 +111,7 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
         return nothing
     features = [column_of(table, name) for name in options.features]
     roles = find_roles(table, options.columns, features, closes_only=options.closes_only)
+    table = replace(table, stamp=roles.stamp)
     table, values, dropped = read_values(table, roles, features, options.decimal)
     if not len(table):
         return nothing

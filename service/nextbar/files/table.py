@@ -38,6 +38,7 @@ class Table:
     header_line: int = 0
     symbol: str | None = None
     notes: tuple[str, ...] = ()
+    stamp: int = 0  # the column that dates a row in a note
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -60,12 +61,12 @@ class Table:
 
     def note(self, rows: Mask, text: str, noun: str = "row") -> list[str]:
         """A sentence on these rows, if there are any, with their count for the braces."""
+        if not rows.any():
+            return []
+        start, end = (self.quote(row, self.stamp) for row in np.flatnonzero(rows)[[0, -1]])
+        dates = start if start == end else f"from {start} to {end}"
         count = counted(rows.sum(), noun)
-        return (
-            [f"{text.format(count)} (the first at {self.place(first(rows))})."]
-            if rows.any()
-            else []
-        )
+        return [f"{text.format(count)} (the first at {self.place(first(rows))}), dated {dates}."]
 
     def error(self, row: int, cause: str) -> FileError:
         return FileError(cause, self.place(row))

@@ -80,7 +80,7 @@ def _holes(bars: Bars) -> Iterator[tuple[str, str, int, int]]:
     longest = np.argsort(-pauses, kind="stable")
     usual = pauses[longest[min(1 + pauses.sum() // _USUAL_EVERY, len(pauses) // 2)]]
     holes = longest[pauses[longest] > 1.5 * usual]
-    for at in np.sort(holes[:_MOST_HOLES]):
+    for at in sorted(holes[:_MOST_HOLES].tolist()):
         text = "The bars skip from {span}: the market was closed, or bars are missing."
         yield "hole", text, bars.time[at], bars.time[at + 1]
     if len(rest := holes[_MOST_HOLES:]):
