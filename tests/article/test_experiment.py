@@ -6,7 +6,7 @@ import pytest
 
 from nextbar.article.methods import BACKPROP, METHODS, STABLE, Task, TrainingRun
 from nextbar.article.report import comparison_report
-from nextbar.article.summary import Spread, spread, summarise, tables
+from nextbar.article.summary import Spread, conclusion, spread, summarise, tables
 from nextbar.article.tuning import compare
 from nextbar.article.windows import Part, parts_of
 from nextbar.errors import NextbarError
@@ -105,8 +105,29 @@ def test_an_overflow_is_reported_as_divergence_and_never_as_nan(found):
     assert result["validation_error"]["median"] is result["race"]["seconds"]["median"] is None
     assert tables(summary)[1].rows[4][3] == "never"
     page = comparison_report("<i>X", {"return": summary})
-    assert "<td>overflow</td>" in page
+    assert ">overflow</td>" in page
     assert "<h1>&lt;i&gt;X</h1>" in page
+
+
+def test_the_conclusion_names_a_winner_only_where_the_quartiles_are_apart(found):
+    summary = summarise(found)
+
+    def result(seconds, error):
+        race = replace(summary.methods["sgd"].race, seconds=Spread(*seconds))
+        return replace(summary.methods["sgd"], race=race, unseen_error=Spread(*error))
+
+    methods = {
+        "sgd": result((0.002, 0.003, 0.004), (0.5, 0.6, 0.7)),
+        "literal": result((None, None, None), (0.8, 0.9, 1)),
+        "stable": result((0.001, 0.001, 0.001), (0.4, 0.5, 0.6)),
+    }
+    assert conclusion(replace(summary, methods=methods)) == (
+        "The article's method against backprop: slower to reach the same error (never against"
+        " 3.00 ms), and less accurate on unseen bars (an error of 0.900 against 0.600)."
+        " nextbar's variant against backprop: faster to reach the same error (1.00 ms against"
+        " 3.00 ms), and not clearly more or less accurate on unseen bars (an error of 0.500 against"
+        " 0.600)."
+    )
 
 
 def test_overshoot_is_the_largest_rise_above_the_lowest_error_so_far():

@@ -1,3 +1,4 @@
+import html
 import json
 
 import pytest
@@ -22,11 +23,11 @@ def test_compare_prints_tables_and_writes_a_report_that_needs_no_network(tmp_pat
     assert done.returncode == 0, done.stderr
     assert "Return. Examples: 533 training, 178 validation, 178 unseen" in done.stdout
     assert "22 of 22 rounds" in done.stderr
-    page = report.read_text(encoding="utf-8")
-    for label in ("Literal fast", "Stable, entropy", "SGD, slow", "RProp", "Adam"):
-        assert done.stdout.count(label) == page.count(f"<td>{label}</td>") == 4
-    assert "Height: error curves" in page
-    assert "<script src" not in page
+    page = html.unescape(report.read_text(encoding="utf-8"))
+    for label in ("Literal fast (the article's)", "Stable, entropy (nextbar's)", "SGD (backprop)"):
+        assert done.stdout.count(label) == page.count(f"<th>{label}</th>") == 4
+    assert "Conclusion\nReturn. The article's method against backprop" in done.stdout
+    assert "<script" not in page
 
 
 def test_an_input_that_leads_is_learned_and_the_same_seed_gives_the_same_errors(file, tmp_path):

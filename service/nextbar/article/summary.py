@@ -9,12 +9,22 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nextbar.article.methods import BACKPROP, LITERAL, METHODS, STABLE
 from nextbar.article.tuning import Comparison, Outcome
 
+ROWS = (
+    "Literal fast is the article's method, with its step tuned, and Literal, full step is the same"
+    " at a step of 1. Stable fast is the variant that nextbar runs, and Stable, entropy draws its"
+    " random numbers from the operating system. SGD is plain backprop; RProp and Adam are later"
+    " forms of backprop."
+)
+_KINDS = {LITERAL.trainer: "the article's", STABLE.trainer: "nextbar's"}
 LEGEND = (
     "Errors are squared errors over those of forecasting the training mean: below 1 is better."
     " Figures are medians over the seeds, with quartiles in brackets. An iteration presents one"
-    " example. Times are CPU times of training alone."
+    " example. Times are CPU times of training alone. Rate is the learning rate. Unseen bars took"
+    " no part in training or tuning. Overshoot is the error's largest rise above its lowest so far."
+    " Diverged and Reached count seeds."
 )
 
 
@@ -132,26 +142,53 @@ def setting(summary: Summary) -> str:
     return f"Examples: {examples}. Network: {network}. Seeds: {summary.seeds}."
 
 
+def conclusion(summary: Summary) -> str:
+    """Each fast method against plain backprop. A difference is clear if the quartiles are apart."""
+    backprop, sentences = summary.methods[BACKPROP.name], []
+    for subject, method in (("The article's method", LITERAL), ("nextbar's variant", STABLE)):
+        fast = summary.methods[method.name]
+        speed = _against(fast.race.seconds, backprop.race.seconds, "faster", "slower")
+        accuracy = _against(fast.unseen_error, backprop.unseen_error, "more", "less")
+        times = (_number(r.race.seconds.median, ".2f", "never", 1e3) for r in (fast, backprop))
+        errors = (_number(r.unseen_error.median, ".3f", "overflow") for r in (fast, backprop))
+        pace = " against ".join(time if time == "never" else f"{time} ms" for time in times)
+        sentences.append(
+            f"{subject} against backprop: {speed} to reach the same error ({pace}), and {accuracy}"
+            f" accurate on unseen bars (an error of {' against '.join(errors)})."
+        )
+    if all((result.unseen_error.q75 or math.inf) >= 1 for result in summary.methods.values()):
+        sentences.append("No method clearly beats the naive forecast on unseen bars.")
+    return " ".join(sentences)
+
+
+def _against(ours: Spread, theirs: Spread, lower: str, higher: str) -> str:
+    if (ours.q75 or math.inf) < (theirs.q25 or math.inf):
+        return lower
+    if (theirs.q75 or math.inf) < (ours.q25 or math.inf):
+        return higher
+    return f"not clearly {lower} or {higher}"
+
+
 def tables(summary: Summary) -> tuple[SummaryTable, SummaryTable]:
-    results = summary.methods.values()
+    results = [(summary.methods[m.name], _KINDS.get(m.trainer, "backprop")) for m in METHODS]
     trivial = ", no better than the naive forecast" if summary.level >= 1 else ""
     return (
         SummaryTable(
             f"Accuracy within {summary.iterations:,} iterations",
             ("Method", "Rate", "Validation error", "Unseen error", "Overshoot", "Diverged"),
-            [_accuracy_row(result) for result in results],
+            [_accuracy_row(*result) for result in results],
         ),
         SummaryTable(
             f"Race to a validation error of {summary.level:.3f}{trivial}",
             ("Method", "Rate", "Reached", "Iterations", "Time, ms", "ns each", "Unseen"),
-            [_race_row(result) for result in results],
+            [_race_row(*result) for result in results],
         ),
     )
 
 
-def _accuracy_row(result: Result) -> tuple[str, ...]:
+def _accuracy_row(result: Result, kind: str) -> tuple[str, ...]:
     return (
-        result.label,
+        f"{result.label} ({kind})",
         f"{result.rate:g}",
         _with_quartiles(result.validation_error, ".3f", "overflow"),
         _with_quartiles(result.unseen_error, ".3f", "overflow"),
@@ -160,10 +197,10 @@ def _accuracy_row(result: Result) -> tuple[str, ...]:
     )
 
 
-def _race_row(result: Result) -> tuple[str, ...]:
+def _race_row(result: Result, kind: str) -> tuple[str, ...]:
     race = result.race
     return (
-        result.label,
+        f"{result.label} ({kind})",
         f"{race.rate:g}",
         str(race.reached),
         _with_quartiles(race.iterations, ",.0f", "never"),

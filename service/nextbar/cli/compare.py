@@ -9,7 +9,17 @@ from pathlib import Path
 from textwrap import fill
 
 from nextbar.article.methods import Task
-from nextbar.article.summary import LEGEND, Summary, SummaryTable, setting, summarise, tables
+from nextbar.article.report import comparison_report
+from nextbar.article.summary import (
+    LEGEND,
+    ROWS,
+    Summary,
+    SummaryTable,
+    conclusion,
+    setting,
+    summarise,
+    tables,
+)
 from nextbar.article.tuning import compare, rounds
 from nextbar.article.windows import TARGETS, ConstantTargetError, Parts, Target, parts_of
 from nextbar.errors import NextbarError
@@ -42,8 +52,6 @@ def run_comparison(
             for name, parts in examples.items()
         }
         if report_file:
-            from nextbar.article.report import comparison_report
-
             report_file.write(comparison_report(title, summaries))
     if as_json:
         fields = {name: asdict(summary) for name, summary in summaries.items()}
@@ -68,11 +76,14 @@ def _examples(dataset: Dataset, targets: Sequence[Target], window: int) -> dict[
 
 
 def _print_tables(title: str, summaries: Mapping[Target, Summary]) -> None:
-    print(f"{title}.\n{fill(LEGEND, 100)}")
+    print(f"{title}.\n{fill(ROWS, 100)}\n{fill(LEGEND, 100)}")
     for target, summary in summaries.items():
         print(f"\n{target.capitalize()}. {setting(summary)}")
         for table in tables(summary):
             print(f"\n{table.title}\n{_aligned(table)}")
+    print("\nConclusion")
+    for target, summary in summaries.items():
+        print(fill(f"{target.capitalize()}. {conclusion(summary)}", 100))
 
 
 def _aligned(table: SummaryTable) -> str:
