@@ -106,11 +106,11 @@ def test_the_report_is_one_offline_file_whose_equity_is_the_records(tmp_path):
     )[:-1]
     gains = signals * np.log(bars.close / bars.values[:, 0])[50:] - 0.001 * abs(signals)
     page = report.read_text()
-    assert f"{np.count_nonzero(signals):,} signals, each entered" in page
+    assert f"{np.count_nonzero(signals):,} at a cost of 10 bp" in page
     assert f"add up to {gains.sum():+.2%} after costs" in done.stdout
-    assert page.count('class="plotly-graph-div"') == 5
-    assert "<h1>&lt;i&gt; 1h" in page
-    assert "<script src" not in page
+    assert f"add up to {gains.sum():+.2%} after costs" in page
+    assert "<h1>&lt;i&gt;" in page
+    assert "<script" not in page
 
 
 def test_a_replay_at_a_horizon_scores_its_stops_and_no_direction(tmp_path):
@@ -125,7 +125,7 @@ def test_a_replay_at_a_horizon_scores_its_stops_and_no_direction(tmp_path):
     assert f"{np.mean(touched):.1%}" == printed.split("\n  nextbar ")[1].split()[4]
     assert "Against: ATR" in printed
     assert "Hit rate" not in printed
-    assert "How often the next 7 bars reached" in report.read_text()
+    assert "the price touches it within 7 bars" in report.read_text()
 
 
 def test_commands_read_a_file_as_the_service_would_by_its_settings(tmp_path):

@@ -20,10 +20,10 @@ def test_a_basket_gets_a_table_a_verdict_and_an_offline_report(files, tmp_path):
     assert "2 series: 1,688 forecasts of the next 7 bars" in printed
     assert "Retrained sparsely" in printed
     assert "the strongest of three forms of ATR" in printed
-    page = report.read_text().split("</script>", 1)[1]
-    assert page.count("Plotly.newPlot") == 5
+    page = report.read_text()
+    assert page.count("Did the stops keep their promise?") == 3
     assert "&lt;b&gt;B 1h" in page
-    assert not re.search(r"<b>B|\\u003cb\\u003eB|src=", page)
+    assert not re.search(r"<b>B|<script|src=", page)
 
 
 @pytest.mark.parametrize(
@@ -40,9 +40,9 @@ def test_other_settings_apply_to_a_whole_basket_of_files(files, tmp_path, settin
     assert all(row["ours"] != row["theirs"] and row["low"] < row["high"] for row in rows)
 
 
-def test_a_replay_with_no_signal_draws_no_equity(files, tmp_path):
+def test_a_replay_of_a_basket_writes_the_same_report(files, tmp_path):
     report = tmp_path / "report.html"
-    nextbar("replay", files[0], "--retrain-every", 1_000, "--report", report)
+    nextbar("replay", *files, "--retrain-every", 1_000, "--report", report)
     page = report.read_text()
-    assert "There was no signal to trade." in page
-    assert 'id="Thesignalsequityaftercosts"' not in page
+    assert "The book: all instruments together" in page
+    assert page.count("0 at a cost of 10 bp") >= 2

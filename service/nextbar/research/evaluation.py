@@ -19,6 +19,8 @@ from nextbar.research.comparison import (
     compare,
     overall,
 )
+from nextbar.research.report.page import render
+from nextbar.research.report.trader import report
 from nextbar.research.scoring import ATR_FORMS, BAND, PEERS, TARGET_VOLATILITY, stops_of
 from nextbar.research.verdict import STOPS, Verdict, sentence
 from nextbar_models import TOUCH_RATES
@@ -105,14 +107,10 @@ class Evaluation:
 
     def to_html(self) -> str:
         """A whole page with charts, which opens with no network."""
-        from nextbar.research.evaluation_report import report  # plotly is slow to import
-
         return report(self)
 
     def _repr_html_(self) -> str:
-        from nextbar.research.evaluation_report import notebook_view
-
-        return notebook_view(self)
+        return render("notebook.html", result=self)
 
     @property
     def title(self) -> str:

@@ -14,7 +14,7 @@ SIDE = 1_000
 _MOST_TICKS = 6
 _COLUMNS = 400  # a long line keeps its lowest and highest point in each
 _DATES = (
-    *((step, "%d %b %H:%M") for step in ("15min", "1h", "3h", "12h")),
+    *((step, "%H:%M") for step in ("15min", "1h", "3h", "6h")),
     *((step, "%d %b") for step in ("1D", "3D", "7D", "SMS")),
     *((step, "%b %Y") for step in ("MS", "2MS", "QS", "2QS")),
     *((f"{years}YS", "%Y") for years in (1, 2, 5, 10, 20, 50, 100)),
@@ -92,8 +92,9 @@ def time_axis(times: ArrayLike) -> Axis:
     """`times` are seconds since 1970, and the labels are in UTC."""
     low, high = _padded(times, 0.01)
     first, last = pd.to_datetime([low, high], unit="s", utc=True)
-    for step, form in _DATES:  # noqa: B007
-        dates = pd.date_range(first.normalize(), periods=100, freq=step, unit="s")
+    for step, form in _DATES:
+        start = first.replace(year=first.year // 10 * 10, month=1, day=1) if form == "%Y" else first
+        dates = pd.date_range(start.normalize(), periods=100, freq=step, unit="s")
         dates = dates[dates >= first]
         if len(dates) > _MOST_TICKS and dates[_MOST_TICKS - 1] > last:
             break
@@ -109,6 +110,6 @@ def _padded(values: ArrayLike, share: float = 0.04) -> tuple[float, float]:
 
 def _round_numbers(low: float, high: float) -> list[float]:
     least = (high - low) / _MOST_TICKS
-    steps = 10 ** np.floor(np.log10(least)) * np.array([1, 2, 5, 10])
+    steps = 10 ** np.floor(np.log10(least)) * np.array([1, 2, 2.5, 5, 10])
     step = float(steps[steps >= least][0])
     return [float(f"{n * step:.10g}") for n in range(int(-(-low // step)), int(high // step) + 1)]
