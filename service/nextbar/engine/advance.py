@@ -30,11 +30,10 @@ class Step:
     forecasts: list[Forecast]
     promotions: list[Promotion]
     predictions: NDArray[np.void]  # [bars, horizons] all that the models said, naive ones too
-    scored: NDArray[np.bool_]  # for each bar, whether it scored the forecast before it
 
     @classmethod
     def empty(cls, state: State) -> "Step":
-        return cls(state, [], [], np.empty((0, 1), PREDICTION), np.empty(0, np.bool_))
+        return cls(state, [], [], np.empty((0, 1), PREDICTION))
 
     def then(self, later: "Step") -> "Step":
         return Step(
@@ -42,7 +41,6 @@ class Step:
             self.forecasts + later.forecasts,
             self.promotions + later.promotions,
             np.concatenate([self.predictions, later.predictions]),
-            np.concatenate([self.scored, later.scored]),
         )
 
 
@@ -113,12 +111,12 @@ def _advance(
     predictions = parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     now = clock() if clock else None  # only now, since training may have taken a while
-    forecasts, scored = issue_rows(
+    forecasts = issue_rows(
         state, market, bars, closes, log_returns, predictions, models, issued, now, horizon
     )
     cursor.bars, cursor.bar_time = cursor.bars + len(bars), int(bars.time[-1])
     cursor.closed_at = int(closes[-1])
-    return Step(state, forecasts, promotions, predictions, scored)
+    return Step(state, forecasts, promotions, predictions)
 
 
 def _market_change(state: State, bars: Bars, reader: BarReader) -> tuple[int, Market | None]:

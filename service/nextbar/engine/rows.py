@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar.bars import Bars, Times
-from nextbar.engine.scoring import Scored, with_issued
+from nextbar.engine.recording import Scored, with_issued
 from nextbar.engine.state import State
 from nextbar.markets import Market
 from nextbar.markets.zones import to_instants
@@ -34,11 +34,8 @@ def issue_rows(
     issued: Sequence[Forecast],
     now: float | None,
     horizon: int | None,
-) -> tuple[list[Forecast], NDArray[np.bool_]]:
-    """The rows that are not `issued` yet, by bar and then by horizon, or of one `horizon` alone.
-
-    Also gives which of the bars scored the next-bar row before them.
-    """
+) -> list[Forecast]:
+    """The rows that are not `issued` yet, by bar and then by horizon, or of one `horizon` alone."""
     cursor, timeframe = state.cursor, state.series.feed.timeframe
     horizons = np.array(state.series.config.horizons)
     targets, ends = _expected_times(state, market, bars, log_returns, predictions["gap_seconds"])
@@ -64,7 +61,7 @@ def issue_rows(
         _keep_between(predictions, scored.predictions, exist)
     if cursor.first_live is None and scored.live.any():
         cursor.first_live = int(bars.time[scored.live.any(axis=1).argmax()])
-    follows = scored.add_to(state, log_returns, market.open_times(bars.time, timeframe))
+    scored.add_to(state, log_returns, market.open_times(bars.time, timeframe))
 
     bar, column = np.nonzero(new if horizon is None else new & (horizons == horizon))
     cells = _cells(predictions[bar, column], bars.close[bar], horizons[column])
@@ -82,7 +79,7 @@ def issue_rows(
             row.issued_at, row.origin = int(now), "late" if late else "live"
             if late and row.horizon == 1 and row.reason != MISSING:
                 row.reason = "late"
-    return rows, follows
+    return rows
 
 
 def _cells(

@@ -38,6 +38,7 @@ def _conflicts(bars: Bars, context: Context) -> None:
 ROW_RULES: tuple[Rule, ...] = (sanity.unpriced, sanity.copies, sanity.duplicates)
 PRICE_RULES: tuple[Rule, ...] = (sanity.wrong_ranges,)
 SERIES_RULES: tuple[Rule, ...] = (
+    sanity.heikin_ashi,
     sanity.stale_closes,
     _conflicts,
     grid.overlaps,
@@ -79,6 +80,8 @@ def reply_bars(reply: Reply, timeframe: Timeframe, known: Bars) -> Bars:
     given = cleaning.parsed(reply, timeframe)
 
     def report(fault: Fault) -> None:
+        if fault.kind is Kind.AVERAGED:
+            raise BarError(fault.cause, fault.row)
         if fault.kind is Kind.STALE:
             later = np.count_nonzero(given.time > given.time[fault.row])
             if later < sanity.STALE_WINDOW:  # too few to show that the run has ended

@@ -23,6 +23,8 @@ STALE_LEAD = 5  # how many more of the window's ranges hold the next open than t
 # The log-likelihood ratio of a bar that looks stale, log(0.7 / 0.1), in those of one that does not.
 STALE_WEIGHT = 2
 STRAY_BARS = 4  # so many bars that look sound do not end a run of stale closes
+# Of real bars with a body, at most a third open near the middle of the one before.
+AVERAGED_WINDOW, AVERAGED_COUNT = 40, 34
 
 
 class BarError(NextbarError):
@@ -49,6 +51,7 @@ class Kind(Enum):
     DUPLICATE = auto()
     OUTSIDE_RANGE = auto()
     STALE = auto()
+    AVERAGED = auto()
     OVERLAP = auto()
     SPARSE = auto()
     OFF_GRID = auto()
@@ -138,6 +141,28 @@ def stale_closes(bars: Bars, context: Context) -> Fault | None:
         "from another vendor"
     )
     return Fault(Kind.STALE, rows, int(rows[-1]), cause)
+
+
+def heikin_ashi(bars: Bars, context: Context) -> Fault | None:
+    """A batch is judged with the stored bars before it, so bars sent singly are refused too."""
+    before = context.stored.values[: context.stored.time.searchsorted(bars.time[0])]
+    values = np.concatenate([before, bars.values]) if len(before) else bars.values
+    opens, bodies = values[:, OPEN], values[:, CLOSE] - values[:, OPEN]
+    midway = np.abs(np.diff(opens) - bodies[:-1] / 2) < np.abs(bodies[:-1]) / 4
+    if np.count_nonzero(midway) < AVERAGED_COUNT:
+        return None
+    rows = np.flatnonzero((bodies[:-1] != 0) & (np.diff(bodies) != 0))  # no others can tell
+    rows, counts = rows + 1 - len(before), midway[rows].cumsum()
+    alike = np.diff(counts, prepend=0) > 0
+    counts[AVERAGED_WINDOW:] -= counts[:-AVERAGED_WINDOW].copy()
+    if not len(rows := rows[alike & (counts >= AVERAGED_COUNT) & (rows >= 0)]):
+        return None
+    cause = (
+        "these are Heikin-Ashi candles: each opens midway between the open and the close of the "
+        "one before. Nobody could trade at such averages, and they make any market look "
+        "predictable. Export or send ordinary candles"
+    )
+    return Fault(Kind.AVERAGED, rows, int(rows[0]), cause)
 
 
 def jumps(bars: Bars) -> NDArray[np.intp]:

@@ -32,13 +32,13 @@ class Scored(NamedTuple):
     counted: NDArray[np.bool_]
     live: NDArray[np.bool_]
 
-    def add_to(self, state: State, log_returns: LogReturns, opens: Times) -> NDArray[np.bool_]:
-        """Enters them in the record. Returns which bars scored the next-bar row before them."""
+    def add_to(self, state: State, log_returns: LogReturns, opens: Times) -> None:
+        """Enters them in the record."""
         cursor, config, expiries = state.cursor, state.series.config, self.ends[:, 0]
         # A bar that opened after the forecast expired holds more than one bar's move.
         follows = opens < np.concatenate([[cursor.expires_at or 0], expiries[:-1]])
         cursor.expires_at = int(expiries[-1])
-        return state.record.add(
+        state.record.add(
             log_returns,
             self.predictions,
             opens=opens,
