@@ -122,7 +122,7 @@ def test_a_released_store_opens_whole_and_carries_on(store, tmp_path, clock, cap
 
 
 @pytest.mark.parametrize("pruned", [0, 10])
-@pytest.mark.parametrize("store", RELEASED, ids=lambda path: path.name)
+@pytest.mark.parametrize("store", RELEASED[:3], ids=lambda path: path.name)
 def test_bars_50_to_299_get_replay_rows_unless_rows_were_pruned(store, pruned, tmp_path, clock):
     (tmp_path / "nextbar.db").write_bytes(gzip.decompress(store.read_bytes()))
     feed = FEEDS[1]

@@ -123,8 +123,8 @@ class Record:
         issued: ArrayLike,
         live: ArrayLike,
         cost: float,
-    ) -> NDArray[np.bool]:
-        """Bar i scores each horizon's forecast of N bars before. Returns where horizon 1's was.
+    ) -> None:
+        """Bar i scores each horizon's forecast of N bars before.
 
         A forecast is unscored if its deadline is 0, or if all its bars were `halted`. Stops count
         across a closure, touched or not, since an order would have stood through it. The next
@@ -140,10 +140,9 @@ class Record:
         if any(len(array) != shape[0] for array in bars) or any(a.shape != shape for a in rows):
             raise ValueError(f"the arrays must be for {shape[0]} bars and {shape[1]} horizons")
         parts: tuple[Rows, Rows, Rows, Float64s, Rows] = _KERNEL_PARTS(self._parts)
-        entry, scored = np.zeros(_WIDTH), np.zeros(len(log_returns), bool)
+        entry = np.zeros(_WIDTH)
         scratch = np.empty(1, OUTCOME), entry.view(SUMS), entry
-        _add(*parts, *scratch, *bars, *rows, float(cost), scored)
-        return scored
+        _add(*parts, *scratch, *bars, *rows, float(cost))
 
     def add_unscored(self, horizon: int, *, live: bool, has_extremes: bool) -> None:
         """Counts a forecast that can never be scored."""
@@ -205,7 +204,6 @@ def _add(
     issued: NDArray[np.bool],
     live: NDArray[np.bool],
     cost: float,
-    scored: NDArray[np.bool],
 ) -> None:
     """`entries` is `entry` with its fields named: what one forecast adds to the sums."""
     outcome, sums, first = outcomes[0], entries[0], 0
@@ -226,7 +224,7 @@ def _add(
                         score_outcome(row, outcome, ordinary, sums)
                 if horizon == 1:
                     known = known and (follows[n] or opens[n] < row.deadline)
-                    scored[n], sums.next_bar.unscored = known, not known
+                    sums.next_bar.unscored = not known
                     if known:
                         score_next_bar(next_bar[0], prices[n], cost, sums.next_bar)
                 _enter(totals[column], state, row.origin, entry)

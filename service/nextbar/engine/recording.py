@@ -23,7 +23,7 @@ _NEIGHBOURS = 4  # on each side
 _MISMATCH = 0.25  # of the interquartile range; unrelated prices give about 0.7
 
 
-class Scored(NamedTuple):
+class Entries(NamedTuple):
     """For each bar and horizon, the forecast that was made at the bar's close."""
 
     predictions: NDArray[np.void]
@@ -50,19 +50,19 @@ class Scored(NamedTuple):
         )
 
 
-def with_issued(fresh: Scored, state: State, bars: Bars, issued: Sequence[Forecast]) -> Scored:
+def with_issued(fresh: Entries, state: State, bars: Bars, issued: Sequence[Forecast]) -> Entries:
     """`fresh` with the issued rows in its place. Those whose own bar is gone count as unscored."""
     scored = deepcopy(fresh)
     for column, horizon in enumerate(state.series.config.horizons):
         rows = [row for row in issued if row.horizon == horizon]
-        gone = _overlay(Scored._make(table[:, column] for table in scored), state, bars, rows)
+        gone = _overlay(Entries._make(table[:, column] for table in scored), state, bars, rows)
         for row, live in zip(gone, _live(gone), strict=True):
             state.record.add_unscored(horizon, live=live, has_extremes=row.volatility is not None)
     return scored
 
 
 def _overlay(
-    scored: Scored, state: State, bars: Bars, issued: Sequence[Forecast]
+    scored: Entries, state: State, bars: Bars, issued: Sequence[Forecast]
 ) -> list[Forecast]:
     """Writes one horizon's rows over it. Returns those whose bar is gone."""
     predictions, ends, counted, live = scored

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextbar.bars import Bars, Times
-from nextbar.engine.recording import Scored, with_issued
+from nextbar.engine.recording import Entries, with_issued
 from nextbar.engine.state import State
 from nextbar.markets import Market
 from nextbar.markets.zones import to_instants
@@ -54,7 +54,7 @@ def issue_rows(
     new[: max(0, FIRST_FORECAST - 1 - cursor.bars)] = False
     if cursor.first_row is not None:
         new[bars.time < cursor.first_row] = False
-    scored = Scored(predictions, ends, new, live)
+    scored = Entries(predictions, ends, new, live)
     if issued:
         exist = _issued_mask(bars, horizons, issued)
         scored, new = with_issued(scored, state, bars, issued), new & ~exist
