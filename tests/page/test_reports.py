@@ -13,7 +13,7 @@ from nextbar.article.report import comparison_report
 from nextbar.article.summary import Spread, summarise
 from nextbar.article.tuning import compare
 from nextbar.article.windows import parts_of
-from nextbar.research.comparison import OURS, Entries
+from nextbar.research.comparison import OURS, Scored
 from nextbar.research.evaluation import Evaluation
 from nextbar.research.report.charts import Chart, Trace, percent_axis
 from nextbar.research.report.touches import worst_stretches
@@ -34,7 +34,7 @@ def result():
     one = basket["TIGHT"]
     tight = one.forecasts[OURS].copy()
     tight["low_quantiles"] /= 2
-    return Evaluation(basket | {"TIGHT": Entries.of(one.dataset, one.sample, tight)}, 5, None)
+    return Evaluation(basket | {"TIGHT": Scored.of(one.dataset, one.sample, tight)}, 5, None)
 
 
 @pytest.fixture(params=[(390, "dark"), (1280, "light")], ids=str)

@@ -10,7 +10,7 @@ import pytest
 import nextbar
 from nextbar.bars import COLUMNS, Bars
 from nextbar.errors import NextbarError
-from nextbar.research.comparison import BASKET, OURS, Entries
+from nextbar.research.comparison import BASKET, OURS, Scored
 from nextbar.research.dataset import load_dataset
 from nextbar.research.evaluate import evaluate_basket
 from nextbar.research.evaluation import Evaluation
@@ -35,7 +35,7 @@ def minute(time):
 
 
 def with_forecasts(one, forecasts):
-    return Evaluation({"X": Entries.of(one.dataset, one.sample, forecasts)}, 1, None)
+    return Evaluation({"X": Scored.of(one.dataset, one.sample, forecasts)}, 1, None)
 
 
 @pytest.fixture(scope="module")
