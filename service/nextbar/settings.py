@@ -74,7 +74,7 @@ class Instrument(BaseModel):
     path: Location | None = None
     timezone: str | None = None
     calendar: str | None = None
-    stamps: Literal["open", "close"] = "open"
+    stamps: Literal["open", "close"] | None = None
     dates: Literal["dmy", "mdy"] | None = None
     decimal: Literal["point", "comma"] | None = None
     columns: dict[Role, Symbol] = {}  # such as {"close": "tradePrice"}

@@ -79,6 +79,8 @@ def test_a_calendar_shows_stamps_at_the_close(read, refusal):
     last = read(frame(closes).to_csv(), stamps="close", **options).bars.time[-1]
     assert last == pd.Timestamp("2025-01-17T20:45Z").timestamp()
     assert len(read(frame(opens).to_csv(), **options).bars) == len(opens)  # with an auction's bar
+    believed = read(frame(closes).to_csv(), stamps="open", **options).bars.time[-1]
+    assert believed == pd.Timestamp("2025-01-17T21:00Z").timestamp()
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ class FileOptions:
 
     timeframe: Timeframe | None = None
     timezone: str | None = None
-    stamps: Literal["open", "close"] = "open"
+    stamps: Literal["open", "close"] | None = None
     dates: Literal["dmy", "mdy"] | None = None
     decimal: Literal["point", "comma"] | None = None
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # role: name
@@ -127,7 +127,7 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
     closes = options.stamps == "close" if roles.closes is None else roles.closes
     labels = label_bars(table, stamps, values, options.timeframe, options.timezone, closes=closes)
     market = market_of(zone=options.timezone, calendar=options.calendar)
-    if options.calendar and labels.intraday and not closes and roles.closes is None:
+    if options.calendar and labels.intraday and options.stamps is None and roles.closes is None:
         check_opens(labels, market)
     named = dict(zip(options.features, values.T[len(COLUMNS) :], strict=True))
     given = Bars(labels.time, values[:, : len(COLUMNS)], named)

@@ -152,14 +152,19 @@ def _second_pass(rows: list[int], wall: Integers, values: Float64s) -> list[int]
 
 
 def check_opens(labels: Labels, market: Market) -> None:
-    """Days that begin after the session's open and end at its very close are stamped at closes."""
+    """Days that begin one bar after the open and end at the very close are stamped at closes."""
     time, trades = np.sort(labels.time), market.trades_at
     nights = np.flatnonzero(np.diff(time) > 4 * HOUR)[-20:]
     pairs = zip(time[nights].tolist(), time[nights + 1].tolist(), strict=True)
-    late = [trades(end - 1) and not trades(end) and trades(start - 1) for end, start in pairs]
+    length = labels.spacing or 0
+    late = [
+        trades(end - 1) and not trades(end) and trades(start - 1) and not trades(start - length - 1)
+        for end, start in pairs
+    ]
     if sum(late) > 0.7 * len(late):
         cause = f"its days begin after {market.calendar} opens, and end just as it closes"
-        raise FileError(f"{cause}, so its bars are stamped at their close. Give --stamps close.")
+        remedy = "Give --stamps close, or --stamps open if they are not."
+        raise FileError(f"{cause}, so its bars seem to be stamped at their close. {remedy}")
 
 
 def find_spacing(gaps: Integers) -> int | None:
