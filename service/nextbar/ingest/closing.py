@@ -26,6 +26,7 @@ class FeedDelay:
     def __init__(self) -> None:
         self.seconds = 0.0
         self.auction_seconds = 0
+        self.pause_seconds = 0
         self._declared = 0.0
         self._as_of: int | None = None
         self._as_of_since = 0
@@ -41,7 +42,7 @@ class FeedDelay:
 
     def note_reply(self, reply: Reply, now: int) -> None:
         self._declared, self.auction_seconds = reply.delay_seconds, reply.auction_seconds
-        self._source_clock = reply.clock or math.inf
+        self._source_clock, self.pause_seconds = reply.clock or math.inf, reply.pause_seconds
         lead = now - self._source_clock - 1  # the source's clock is rounded down to a second
         self._clock_lead = min(max(0.0, lead), ASSUMED_MAX_SECONDS)
         if reply.as_of != self._as_of or now < self._as_of_since:
@@ -177,7 +178,7 @@ def _resampled(
     labels = market.enclosing(fine.time, given, wanted)
     parts_ready = fine_ready[labels.searchsorted(bars.time, "right") - 1]
     # A last part that has not come may be late, or there may have been no trade in it.
-    timeout = PATIENCE_SECONDS if given.intraday else 2 * DAY
+    timeout = 0 if delay.pause_seconds else PATIENCE_SECONDS if given.intraday else 2 * DAY
     ready = np.where(parts_ready < ready, ready + timeout, parts_ready)
     cut_off = market.open_times(fine.time[:1], given) > market.open_times(bars.time[:1], wanted)
     first = int(cut_off[0])

@@ -34,6 +34,8 @@ def _conflicts(bars: Bars, context: Context) -> None:
         agreement.check_level(context.stored, bars)
 
 
+# A source's bars are judged by these before they are labelled, which would hide their spacing.
+REPLY_RULES: tuple[Rule, ...] = (grid.spacing,)
 # Each rule sees the rows that the rules before it have left, in order of time.
 ROW_RULES: tuple[Rule, ...] = (sanity.unpriced, sanity.copies, sanity.duplicates)
 PRICE_RULES: tuple[Rule, ...] = (sanity.wrong_ranges,)
@@ -89,6 +91,9 @@ def reply_bars(reply: Reply, timeframe: Timeframe, known: Bars) -> Bars:
 
     # They are compared with the stored bars once they are closed and resampled.
     context = Context(timeframe, reply.market, Bars.empty())
+    for rule in REPLY_RULES:
+        if fault := rule(reply.bars, context):
+            raise BarError(fault.cause, fault.row)
     return admit(given, context, report, partial(cleaning.repaired, reply, known))
 
 

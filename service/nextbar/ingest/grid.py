@@ -1,5 +1,7 @@
 """Which label a bar carries, and whether it lies on its series' grid."""
 
+from datetime import timedelta
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -94,6 +96,18 @@ def sparse(bars: Bars, context: Context) -> Fault | None:
         return None
     cause = f"no two of these bars are as close together as {timeframe}"
     return Fault(Kind.SPARSE, np.empty(0, np.intp), 0, cause)
+
+
+def spacing(bars: Bars, context: Context) -> Fault | None:
+    """Bars of another timeframe: most are too close together, or evenly too far apart."""
+    timeframe, steps = context.timeframe, np.diff(np.unique(bars.time))
+    if timeframe is None or len(steps) < GRID_BARS:
+        return None
+    usual, slack = int(np.median(steps)), SLACK.get(timeframe, 0)
+    if usual < timeframe.seconds - slack or timeframe.seconds + slack < usual == steps.min():
+        cause = f"these are not {timeframe} bars: most are {timedelta(seconds=usual)} apart"
+        return Fault(Kind.SPARSE, np.empty(0, np.intp), 0, cause)
+    return None
 
 
 def off_grid(bars: Bars, context: Context) -> Fault | None:

@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from http import HTTPStatus
@@ -14,7 +15,7 @@ import ccxt
 import numpy as np
 import requests
 
-from nextbar.bars import Bars
+from nextbar.bars import Bars, Times
 from nextbar.errors import NextbarError
 from nextbar.ingest.grid import FRIDAY, weekdays
 from nextbar.markets import Market
@@ -28,14 +29,21 @@ from nextbar.sources.protocol import (
     Unreachable,
 )
 from nextbar.system.ratelimit import RateLimiter
-from nextbar.timeframes import DAY, HOUR, MINUTE, Timeframe
+from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
 
 HISTORY_BARS = 5_000
 EARLIEST = 1_262_304_000  # 2010, before any exchange's first candle
 SMALL_PAGE = 200  # candles a request, for an exchange of which ccxt does not say
+SURE_SECONDS = 90 * DAY  # a longer window may be refused, or cut without notice
 # The newest candle is closed once a later one has opened. An exchange that has had no trade opens
 # none, so it also counts as closed this long after its end, by the exchange's clock.
 QUIET_SECONDS = 20
+RECENT_CANDLES = 100  # these show whether a pair goes whole intervals without a trade
+BAN_SECONDS = 10 * MINUTE  # the silence that Bybit wants after a 403
+# Where ccxt's costs are too low: the least cost of a request, and that of each candle in its reply.
+# Hyperliquid's are 20 and 1/60, plus a tenth, as a minute may end just after a long reply.
+# KuCoin allows an address half the rate that ccxt assumes.
+COSTS = {"hyperliquid": (22, 1.1 / 60), "kucoin": (6, 0)}
 # How old the list of markets may be when a pair is not in it, and when a pair has no new candle.
 UNLISTED_SECONDS, SILENT_SECONDS = MINUTE, 10 * MINUTE
 
@@ -77,7 +85,7 @@ class ExchangeSource:
         self._listed_at = -math.inf
 
     def fetch(self, symbol: str, timeframe: Timeframe, start: int | None, now: int) -> Reply:
-        self._thread.urgent = start is not None
+        self._thread.urgent, self._thread.candles = start is not None, 0
         try:
             return self._reply(symbol, timeframe, start, now)
         except SourceError:
@@ -90,8 +98,9 @@ class ExchangeSource:
 
     def _throttle(self, cost: float | None = None) -> None:
         before = self._refusal
-        seconds = self._cost_seconds * (1 if cost is None else cost)
-        self.rate_limiter.acquire(seconds, urgent=self._thread.urgent)
+        least, each = COSTS.get(self._name, (0, 0))
+        cost = max(1 if cost is None else cost, least) + each * self._thread.candles
+        self.rate_limiter.acquire(self._cost_seconds * cost, urgent=self._thread.urgent)
         if (refusal := self._refusal) and refusal is not before:
             raise Throttled(str(refusal), refusal.retry_seconds)  # asking on can earn a ban
 
@@ -112,17 +121,21 @@ class ExchangeSource:
         # The history of a delisted pair is still given, for research.
         if not len(bars) or (start is not None and ends < now - 2 * MINUTE):
             self._check_traded(symbol, now)
-        closed = bars if clock and ends + QUIET_SECONDS <= clock else bars[:-1]
+        if clock and (pause := _longest_pause(bars.time, timeframe)):
+            # The next candle may be long in coming, so the collector goes by the clock alone.
+            reply = Reply(bars, Market("UTC", ALWAYS), clock=clock - 1, pause_seconds=pause)
+        else:
+            closed = bars if clock and ends + QUIET_SECONDS <= clock else bars[:-1]
+            reply = Reply(closed, Market("UTC", ALWAYS), clock=clock)
         if timeframe.intraday or not len(bars):
-            return Reply(closed, Market("UTC", ALWAYS), clock=clock)
+            return reply
         market, offset = _day_of(int(bars.time[-1]), self._name)
         dates = (bars.time + offset + DAY // 2) // DAY * DAY
-        if timeframe is Timeframe.W1 and weekdays(dates)[-1] >= FRIDAY:
-            # Such a week would be labelled with a Monday, and so close at the wrong time.
+        if timeframe is Timeframe.W1 and (np.ptp(dates % WEEK) or weekdays(dates)[-1] >= FRIDAY):
+            # These are no weeks, or would be labelled with a Monday and close at the wrong time.
             return self._reply(symbol, Timeframe.D1, start, now)
-        return Reply(
-            Bars(dates[: len(closed)], closed.values), market, timeframe=timeframe, clock=clock
-        )
+        dated = Bars(dates[: len(reply.bars)], reply.bars.values)
+        return replace(reply, bars=dated, market=market, timeframe=timeframe)
 
     def _load_markets(self, now: int, max_age: int) -> None:
         with self._listing:
@@ -144,29 +157,34 @@ class ExchangeSource:
         """The candles from `start` up to the forming one, and the exchange's time of the last."""
         length, page_size = timeframe.seconds, self._page_size(pair)
         usual = max(EARLIEST, now - HISTORY_BARS * length)
-        since = usual if start is None else min(start, now)
+        # Each window starts between two candles, since exchanges differ on whether its ends count.
+        since = usual if start is None else min(start, now) - 1
         rows: dict[int, list[float | None]] = {}
         clock = None
         while since <= now:
             # Some exchanges charge by the limit, so it is no larger than is needed.
-            limit = min(page_size, (now - since) // length + 2)
+            self._thread.candles = limit = min(page_size, (now - since) // length + 2)
             try:
                 page = self._client.fetch_ohlcv(
                     pair["symbol"], _code(timeframe), since * 1000, limit
                 )
             except ccxt.BadRequest:
-                if since >= usual:
+                if since < usual:
+                    since = usual  # some refuse a start that is beyond their reach
+                elif limit * length > SURE_SECONDS:
+                    page_size = SURE_SECONDS // length
+                else:
                     raise
-                since = usual  # some refuse a start that is beyond their reach
                 continue
             found = {int(row[0]) // 1000: row[1:6] for row in page if row[0] >= since * 1000}
+            if not found:  # before the listing, or in a pause
+                since += min((limit - 1) * length, SURE_SECONDS)
+                continue
             rows |= found
-            if found:
-                clock = self._thread.time and max(self._thread.time, *found)
-            if limit <= SMALL_PAGE and since + limit * length > now:
+            clock = self._thread.time and max(self._thread.time, *found)
+            if max(found) + length > now:
                 break
-            # An empty page lies before the listing, or in a pause.
-            since = max(found) + length if found else since + limit * length
+            since = max(found) + 1
         times = sorted(rows)
         values = np.array([rows[time] for time in times], np.float64).reshape(-1, 5)
         return Bars(np.array(times, np.int64), values), clock
@@ -180,6 +198,12 @@ class ExchangeSource:
 
 def _code(timeframe: Timeframe) -> str:
     return "1w" if timeframe is Timeframe.W1 else timeframe.value
+
+
+def _longest_pause(times: Times, timeframe: Timeframe) -> int:
+    """The longest recent time without a candle; 0 for a lone one, which may be an outage."""
+    pauses = np.diff(times[-RECENT_CANDLES:]) - timeframe.seconds
+    return int(pauses.max()) if np.count_nonzero(pauses > 0) > 1 else 0
 
 
 def _day_of(opens: int, name: str) -> tuple[Market, int]:
@@ -202,7 +226,10 @@ def _explained(error: Exception, name: str, symbol: str) -> SourceError:
     response = _response_of(error)
     status = None if response is None else response.status_code
     cause = f"HTTP {status}" if status else type(error).__name__
-    if status in (HTTPStatus.FORBIDDEN, HTTPStatus.UNAVAILABLE_FOR_LEGAL_REASONS):
+    forbidden = status in (HTTPStatus.FORBIDDEN, HTTPStatus.UNAVAILABLE_FOR_LEGAL_REASONS)
+    # Bybit answers 403 both to too many requests and, saying so, to a country.
+    names_country = response is not None and "country" in response.text
+    if forbidden and (names_country or not isinstance(error, ccxt.RateLimitExceeded)):
         other = "binanceus in the US" if name == "binance" else "kraken"
         return Blocked(
             f"{name} refuses requests from this address ({cause}), most likely because of its "
@@ -216,7 +243,7 @@ def _explained(error: Exception, name: str, symbol: str) -> SourceError:
         return Throttled(
             f"{name} is refusing requests because there were too many ({cause}). If other programs "
             f"share this address, raise rateLimit in [exchanges.{name}].",
-            int(wait) if wait.isdecimal() else 0,
+            int(wait) if wait.isdecimal() else BAN_SECONDS * forbidden,
         )
     if isinstance(error, ccxt.BadSymbol):
         return _unlisted(name, symbol)

@@ -43,6 +43,8 @@ class Reply:
         stored bars are then made to match wherever it changes.
     `clock`: the source's own time when it answered. No bar counts as closed after it, whatever the
         service's clock says.
+    `pause_seconds`: the longest recent time without a trade, if such intervals have no bar. A
+        missing bar is then not waited for, and is no outage until it lasts far longer.
     """
 
     bars: Bars
@@ -55,6 +57,7 @@ class Reply:
     timeframe: Timeframe | None = None
     whole: bool = False
     clock: int | None = None
+    pause_seconds: int = 0
 
 
 class Source(Protocol):

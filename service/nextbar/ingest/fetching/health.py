@@ -15,6 +15,7 @@ from nextbar.markets.expectation import certain_days, has_stopped
 from nextbar.timeframes import MINUTE, Timeframe
 
 FEW_BARS = 10
+USUAL_PAUSES = 3  # a thin market is behind after so many times its longest recent pause
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ def health_of(
     if market is None or not len(known):
         return FeedHealth(error, delay_seconds=seconds)
     overdue = now - delay.ready(market, position.awaited_close(market))
-    behind = overdue > PATIENCE_SECONDS and _is_behind(subscription, position, market, now)
+    patience = PATIENCE_SECONDS + USUAL_PAUSES * delay.pause_seconds
+    behind = overdue > patience and _is_behind(subscription, position, market, now)
     notes = [
         *_delay_notes(delay.seconds, position.feed.timeframe),
         *_gap_notes(position, known, certain_days(market)),
