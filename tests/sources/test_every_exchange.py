@@ -138,6 +138,16 @@ def test_a_thin_pair_is_on_time_and_is_behind_only_when_it_stops(timeframe, cloc
         assert row[3] == candles(SPOT, [last], MINUTE).close[0]
 
 
+def test_a_pair_whose_next_trade_comes_late_is_waited_for_only_once(clock):
+    series = feed(SPOT, "1m", "coinbase")
+    with serving(apis.Coinbase, clock) as api, closing((rig := rig_for(api)).collector):
+        api.traded = lambda opens: opens + 15 < clock()
+        rig.follow(series)
+        rig.run_until(NOW + 6 * MINUTE)
+    live = list(rig.store.first[series].items())[-6:]
+    assert [int(arrived) - opens - MINUTE for opens, (arrived, _) in live] == [22, 2, 2, 2, 2, 2]
+
+
 def test_a_busy_pair_that_stops_is_behind_at_once(clock):
     series = feed(SPOT, "1m", "coinbase")
     with serving(apis.Coinbase, clock) as api, closing((rig := rig_for(api)).collector):

@@ -118,10 +118,11 @@ def test_a_candle_is_not_taken_while_the_exchange_still_forms_it(exchange, rig):
     minutes, opens = feed(PAIR, "1m", exchange.name), at("2025-03-04T15:20Z")
     rig.follow(minutes)
     exchange.lag = 5  # or our clock is ahead
-    rig.run_until("2025-03-04T15:21:30Z")
-    arrived, row = rig.store.first[minutes][opens]
-    assert arrived == opens + MINUTE + 7
-    assert row.tolist() == candles(PAIR, [opens], MINUTE).values[0].tolist()
+    rig.run_until("2025-03-04T15:23:30Z")
+    for time in range(opens, opens + 3 * MINUTE, MINUTE):
+        arrived, row = rig.store.first[minutes][time]
+        assert arrived == time + MINUTE + 7
+        assert row.tolist() == candles(PAIR, [time], MINUTE).values[0].tolist()
 
 
 @only(Binance, Kraken)

@@ -1,7 +1,7 @@
 """The candle routes of eleven exchanges, with simulated prices, in place of the HTTP transport.
 
 ccxt builds each request and parses each reply, and no socket is opened. Parameters, columns and
-windows follow ccxt's source. `share` is the seconds of the exchange's allowance that a request takes.
+windows follow ccxt's source. `share` is the seconds of the rate limit that a request takes.
 """
 
 import json

@@ -103,7 +103,7 @@ def spacing(bars: Bars, context: Context) -> Fault | None:
     timeframe, steps = context.timeframe, np.diff(np.unique(bars.time))
     if timeframe is None or len(steps) < GRID_BARS:
         return None
-    usual, slack = int(np.median(steps)), SLACK.get(timeframe, 0)
+    usual, slack = int(np.sort(steps)[len(steps) // 2]), SLACK.get(timeframe, 0)
     if usual < timeframe.seconds - slack or timeframe.seconds + slack < usual == steps.min():
         cause = f"these are not {timeframe} bars: most are {timedelta(seconds=usual)} apart"
         return Fault(Kind.SPARSE, np.empty(0, np.intp), 0, cause)

@@ -83,6 +83,8 @@ class ExchangeSource:
         self._refusal: Throttled | None = None
         self._listing = threading.Lock()
         self._listed_at = -math.inf
+        self._ended: dict[tuple[str, Timeframe], Bars] = {}
+        self._prompt: dict[tuple[str, Timeframe], bool] = {}
 
     def fetch(self, symbol: str, timeframe: Timeframe, start: int | None, now: int) -> Reply:
         self._thread.urgent, self._thread.candles = start is not None, 0
@@ -121,7 +123,8 @@ class ExchangeSource:
         # The history of a delisted pair is still given, for research.
         if not len(bars) or (start is not None and ends < now - 2 * MINUTE):
             self._check_traded(symbol, now)
-        if clock and (pause := _longest_pause(bars.time, timeframe)):
+        pause = _longest_pause(bars.time, timeframe)
+        if clock and (pause or self._is_prompt((symbol, timeframe), bars, ended=ends < clock)):
             # The next candle may be long in coming, so the collector goes by the clock alone.
             reply = Reply(bars, Market("UTC", ALWAYS), clock=clock - 1, pause_seconds=pause)
         else:
@@ -136,6 +139,16 @@ class ExchangeSource:
             return self._reply(symbol, Timeframe.D1, start, now)
         dated = Bars(dates[: len(reply.bars)], reply.bars.values)
         return replace(reply, bars=dated, market=market, timeframe=timeframe)
+
+    def _is_prompt(self, key: tuple[str, Timeframe], bars: Bars, *, ended: bool) -> bool:
+        """Whether the last candle that was seen to end before the next opened stayed as it was."""
+        if (seen := self._ended.get(key)) is not None and bars.time[-1] > seen.time[0]:
+            final = bars.values[bars.time == seen.time[0]]
+            self._ended.pop(key, None)
+            self._prompt[key] = np.array_equal(final, seen.values, equal_nan=True)
+        if ended:
+            self._ended.setdefault(key, bars[-1:].copy())
+        return self._prompt.get(key, False)
 
     def _load_markets(self, now: int, max_age: int) -> None:
         with self._listing:
