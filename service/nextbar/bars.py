@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from nextbar.timeframes import Timeframe
 
 Times = NDArray[np.int64]
 Float64s = NDArray[np.float64]
+Edge = Literal["open", "close"]  # the end of a bar that its stamp names
 
 COLUMNS = ("open", "high", "low", "close", "volume")
 OPEN, HIGH, LOW, CLOSE, VOLUME = range(5)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack, cast
 
 import pandas as pd
 
@@ -49,6 +49,7 @@ class SeriesOptions(ReadOptions, total=False):
 
     inputs: Sequence[BarsLike]
     with_timezone: str | None
+    with_stamps: Literal["open", "close"] | None
     with_delay: int
     seed: int | None
     cost_bps: float | None
@@ -160,6 +161,7 @@ def _dataset(what: What, horizon: int | list[int], options: Mapping[str, Any]) -
         what,
         extra=tuple(_what(item, f"input {n}") for n, item in enumerate(_listed(inputs), 1)),
         extra_timezone=flags.pop("with_timezone", None),
+        extra_stamps=flags.pop("with_stamps", None),
         extra_delay=flags.pop("with_delay", 0),
         horizon=horizon,
         **flags,
@@ -181,18 +183,22 @@ def _flags(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _what(bars: BarsLike, symbol: str | None) -> What:
+    if hasattr(type(bars), "to_pandas"):  # of polars or Arrow
+        bars = cast("Any", bars).to_pandas()
     if isinstance(bars, pd.Series):  # closes alone, as an input
         bars = bars.to_frame("close")
     if isinstance(bars, pd.DataFrame):
         return Frame(symbol or str(bars.attrs.get("symbol", "DataFrame")), bars)
     if not isinstance(bars, str | PathLike):
-        raise NextbarError(f"expected a DataFrame, a file or a symbol, not {type(bars).__name__}")
+        kind = f"{type(bars).__module__}.{type(bars).__name__}".removeprefix("builtins.")
+        raise NextbarError(f"expected a DataFrame, a file or a symbol, not {kind}")
     return bars if isinstance(bars, str) else f"file:{Path(bars)}"
 
 
 def _listed(items: Any) -> list[Any]:
     """One name or frame counts as a list of one, and not of its letters or columns."""
     single = isinstance(items, str | PathLike | pd.DataFrame | pd.Series)
+    single |= hasattr(items, "to_pandas")
     return list(items) if isinstance(items, Iterable) and not single else [items]
 
 

@@ -1,6 +1,7 @@
 """What is mended, what is pointed out and what is refused."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.files.samples import DAYS, HEADER, HOURS, assert_bars, plain, with_line, written
@@ -139,6 +140,40 @@ def test_a_jump_between_bars_is_pointed_out_and_left(read):
     found = read(three_days(["400", "100", "101"]))
     assert found.bars.close.tolist() == [400, 100, 101]
     assert "2024-01-03 (-75%)" in found.notes[0]
+
+
+@pytest.mark.parametrize("opening", ["1", "9000"])
+def test_old_opens_far_outside_their_range_are_dropped_and_counted(read, opening):
+    days = pd.bdate_range("2000-01-03", periods=5000)
+    rows = [line.split(",") for line in plain(days).splitlines()]
+    for row in rows[101:1001:60]:
+        row[1] = opening
+    found = read("\n".join(map(",".join, rows)))
+    assert len(found.bars) == 4985
+    assert "Dropped 15 rows whose high and low do not enclose" in found.notes[0]
+
+
+def test_many_prices_below_zero_are_counted_and_dated(refusal):
+    message = refusal(three_days(["-3", "-2", "-1.5", "-1", *["2"] * 20]))
+    assert "in 4 rows (the first at line 2), dated from '2024-01-02' to '2024-01-05'" in message
+    assert "by ratio" in message
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize("stamp", ["{t}", "{t:%F,%R}"])
+def test_a_value_that_comes_before_the_volume_midway_is_refused(refusal, read, stamp, newest_first):
+    early = written("", stamp + ",{o},{h},{l},{c},{v},")
+    late = written("", stamp + ",{o},{h},{l},{c},7,{v}")
+    lines = early.splitlines()[:40] + late.splitlines()[40:]
+    assert "one more value" in refusal("\n".join(lines[::-1] if newest_first else lines))
+    assert_bars(read(early))
+
+
+@pytest.mark.parametrize(("name", "hours"), [("Kline open time", 0), ("Kline Close time", 1)])
+def test_binances_names_for_times_are_known_after_row_numbers(read, name, hours):
+    header = f",{name},Open price,High price,Low price,Close price,Volume"
+    times = HOURS + pd.Timedelta(hours=hours)
+    assert_bars(read(written(header, "{n},{s}000,{o},{h},{l},{c},{v}", times)))
 
 
 def test_a_clean_file_has_no_notes(read):

@@ -113,6 +113,18 @@ def test_days_at_midnight_utc_keep_their_date_in_any_zone(read):
     assert_bars(read(plain(EVERY_DAY, "{s}"), timezone="America/New_York"), EVERY_DAY)
 
 
+@pytest.mark.parametrize("hours", [11, 13, 16.5])
+def test_every_day_at_midday_with_no_zone_is_not_dated_late(read, refusal, hours):
+    text = plain(at(EVERY_DAY, hours, None))
+    assert "--timezone" in refusal(text)
+    assert_bars(read(text, timezone="UTC"), EVERY_DAY)
+    assert_bars(read(text, stamps="close"), EVERY_DAY)
+
+
+def test_a_day_that_opens_in_the_afternoon_counts_to_the_next(read):
+    assert_bars(read(plain(at(EVERY_DAY, -8, None)), stamps="open"), EVERY_DAY)
+
+
 def test_a_day_that_could_be_either_asks_for_the_zone(read, refusal):
     text = plain(at(EVERY_DAY, 0, "Asia/Hong_Kong"), "{s}")
     assert "--timezone" in refusal(text)
@@ -147,7 +159,10 @@ def test_a_file_can_show_that_it_stamps_closes(read):
     assert_bars(read(plain().replace("time", "open_time"), stamps="close"))
 
 
-@pytest.mark.parametrize(("days", "stamps"), [(0, "open"), (-1, "open"), (4, "open"), (6, "close")])
+@pytest.mark.parametrize(
+    ("days", "stamps"),
+    [(0, None), (4, None), (-1, "open"), (4, "open"), (6, "close"), (7, "close")],
+)
 def test_weeks_carry_their_monday(read, days, stamps):
     mondays = pd.date_range("2024-01-01", periods=9, freq="7D")
     found = read(plain(mondays + days * ONE_DAY, "{t:%F}"), stamps=stamps)

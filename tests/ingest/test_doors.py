@@ -168,6 +168,18 @@ def test_a_refused_day_names_the_settings_that_would_help(served, clock, time):
     assert "`timezone`" in detail
 
 
+@pytest.mark.parametrize(("stamps", "mondays"), [("open", "02-10 02-17"), ("close", "02-03 02-10")])
+def test_weeks_dated_on_sunday_need_stamps(served, tmp_path, clock, stamps, mondays):
+    clock.now = at("2025-02-28T21:00Z")
+    weeks = stamped("2025-02-09", "2025-02-16")
+    reply = post(served, weeks, "W/1wk")
+    assert (reply.status_code, "`stamps`" in reply.text) == (422, True)
+    (tmp_path / "told").mkdir()
+    with serving(settings_for(tmp_path / "told", pushed("W", "1wk", stamps=stamps)), clock) as told:
+        assert post(told, weeks, "W/1wk").is_success
+        assert [iso(time)[5:10] for time in stored(told, "W", "1wk").time] == mondays.split()
+
+
 def test_weeks_dated_on_friday_carry_their_monday(served, clock):
     clock.now = at("2025-02-28T21:00Z")
     assert post(served, stamped("2025-02-14", "2025-02-28"), "W/1wk").is_success

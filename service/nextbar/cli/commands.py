@@ -31,6 +31,7 @@ from nextbar.cli.options import (
     Whats,
     With,
     WithDelay,
+    WithStamps,
     WithTimezone,
 )
 from nextbar.errors import NextbarError
@@ -128,6 +129,7 @@ def check(
     columns: Columns = None,
     feature: Feature = None,
     with_timezone: WithTimezone = None,
+    with_stamps: WithStamps = None,
     with_delay: WithDelay = 0,
 ) -> None:
     """Say whether the next bar's return and height can be learned."""
@@ -169,6 +171,7 @@ def replay(
     columns: Columns = None,
     feature: Feature = None,
     with_timezone: WithTimezone = None,
+    with_stamps: WithStamps = None,
     with_delay: WithDelay = 0,
 ) -> None:
     """Walk forward through history with the live engine, and print the scores."""
@@ -213,6 +216,7 @@ def evaluate(
     columns: Columns = None,
     feature: Feature = None,
     with_timezone: WithTimezone = None,
+    with_stamps: WithStamps = None,
     with_delay: WithDelay = 0,
 ) -> None:
     """Say whether stops and position sizes beat those from the strongest form of ATR."""
@@ -261,6 +265,7 @@ def compare(
     columns: Columns = None,
     feature: Feature = None,
     with_timezone: WithTimezone = None,
+    with_stamps: WithStamps = None,
     with_delay: WithDelay = 0,
 ) -> None:
     """Race the fast method against backprop, with every rate tuned alike."""
@@ -324,6 +329,7 @@ def _dataset(context: Context, **instead: object) -> "Dataset":
         config=given["config"] and Path(given["config"]),
         extra=tuple(given["extra"] or ()),
         extra_timezone=given["with_timezone"],
+        extra_stamps=given["with_stamps"],
         extra_delay=given["with_delay"],
         horizon=given.get("horizon", 1),
         **_series_flags(context),

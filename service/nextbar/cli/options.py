@@ -52,6 +52,10 @@ Feature = Annotated[
 With = Annotated[
     list[str] | None, Option("--with", metavar="WHAT", help="An extra input. May be repeated.")
 ]
+WithStamps = Annotated[
+    Literal["open", "close"] | None,
+    Option(help="Which end labels the bars of --with files.", rich_help_panel=_FILES),
+]
 WithTimezone = Annotated[
     str | None,
     Option(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
 import numpy as np
 
-from nextbar.bars import COLUMNS, VOLUME, Bars, Float64s
+from nextbar.bars import COLUMNS, VOLUME, Bars, Edge, Float64s
 from nextbar.errors import NextbarError
 from nextbar.files.bar_times import check_opens, label_bars, unknown_timeframe
 from nextbar.files.loading import frame_table, load_table
@@ -21,7 +21,7 @@ from nextbar.files.roles import (
 )
 from nextbar.files.stamps import read_stamps
 from nextbar.files.table import FileError, Mask, Table, counted, distinct, first, quoted
-from nextbar.files.values import FEW, read_values
+from nextbar.files.values import read_values
 from nextbar.ingest import sanity
 from nextbar.ingest.gate import admit
 from nextbar.ingest.sanity import Context, Fault, Kind
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Source: TypeAlias = "Path | pd.DataFrame"
+_FEW_OUTSIDE = 100  # one row in so many may have an open or close far outside its range
 _CLOCK_HINT = " or, if the clocks went back then, give the file's zone with --timezone"
 
 
@@ -41,7 +42,7 @@ class FileOptions:
 
     timeframe: Timeframe | None = None
     timezone: str | None = None
-    stamps: Literal["open", "close"] | None = None
+    stamps: Edge | None = None
     dates: Literal["dmy", "mdy"] | None = None
     decimal: Literal["point", "comma"] | None = None
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # role: name
@@ -101,6 +102,8 @@ def read_bars(
     except FileError as error:
         place = f"{name}, {error.place}" if error.place else name
         raise NextbarError(f"{place}: {error}") from error
+    except sanity.BarError as error:
+        raise NextbarError(f"{name}, {table.place(error.row)}: {error}.") from error
     return BarFile(**vars(found)) if found.timeframe else found
 
 
@@ -124,10 +127,10 @@ def _read(table: Table, options: FileOptions, *, infer: bool) -> LooseBarFile:
             found = ", ".join(COLUMNS[order.index(column)] for column in range(VOLUME))
             notes.append(f"The file has no header; its prices show that the order is {found}.")
     stamps = read_stamps(table, roles, options.dates)
-    closes = options.stamps == "close" if roles.closes is None else roles.closes
-    labels = label_bars(table, stamps, values, options.timeframe, options.timezone, closes=closes)
+    edge = roles.edge or options.stamps
+    labels = label_bars(table, stamps, values, options.timeframe, options.timezone, edge)
     market = market_of(zone=options.timezone, calendar=options.calendar)
-    if options.calendar and labels.intraday and options.stamps is None and roles.closes is None:
+    if options.calendar and labels.intraday and edge is None:
         check_opens(labels, market)
     named = dict(zip(options.features, values.T[len(COLUMNS) :], strict=True))
     given = Bars(labels.time, values[:, : len(COLUMNS)], named)
@@ -178,7 +181,7 @@ class _Door:
         match fault.kind:
             case Kind.COPY:
                 self.notes.append(f"Merged {counted(len(fault.rows), 'repeated row')}.")
-            case Kind.OUTSIDE_RANGE if len(fault.rows) <= len(table) / FEW:
+            case Kind.OUTSIDE_RANGE if len(fault.rows) <= len(table) / _FEW_OUTSIDE:
                 text = "Dropped {} whose high and low do not enclose open and close"
                 self.notes += table.note(rows, text)
             case Kind.OUTSIDE_RANGE:

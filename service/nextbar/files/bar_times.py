@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextbar.bars import Float64s
+from nextbar.bars import Edge, Float64s
 from nextbar.files.stamps import Stamps, checked_zone
 from nextbar.files.table import FileError, Integers, Table, commonest, counted, first, time_text
 from nextbar.ingest.grid import week_labels
@@ -40,27 +40,26 @@ def label_bars(
     values: Float64s,
     timeframe: Timeframe | None,
     timezone: str | None,
-    *,
-    closes: bool,
+    edge: Edge | None,
 ) -> Labels:
     name = stamps.zone or timezone
     zone = checked_zone(name) if name else None
     wall = stamps.wall
     if (wall % MINUTE == MINUTE - 1).all():  # a bar's last second, as in 09:59:59.999
-        wall, closes = wall + 1, True
+        wall, edge = wall + 1, "close"
     gaps = np.diff(np.sort(wall if stamps.offset is None else wall - stamps.offset, kind="stable"))
     gaps = gaps[gaps > 0]
     if timeframe:
         check_timeframe(timeframe, gaps, timed=stamps.timed)
     spacing = timeframe.seconds if timeframe else find_spacing(gaps)
     if spacing >= DAY if spacing else not (wall % DAY).any():
-        dates = _market_days(wall, stamps, zone, closes=closes, daily=spacing == DAY) * DAY
-        return Labels(week_labels(dates, closes=closes) if spacing == WEEK else dates, spacing)
+        dates = _market_days(wall, stamps, zone, edge, daily=spacing == DAY) * DAY
+        return Labels(week_labels(dates, edge) if spacing == WEEK else dates, spacing)
     if stamps.offset is not None:
         time = wall - stamps.offset
     else:
         time = _instants(table, wall, values, zone) if zone else wall
-    return Labels(_opens(time, spacing) if closes else time, spacing)
+    return Labels(_opens(time, spacing) if edge == "close" else time, spacing)
 
 
 def _opens(closes: Integers, spacing: int | None) -> Integers:
@@ -74,30 +73,33 @@ def _opens(closes: Integers, spacing: int | None) -> Integers:
 
 
 def _market_days(
-    wall: Integers, stamps: Stamps, zone: str | None, *, closes: bool, daily: bool
+    wall: Integers, stamps: Stamps, zone: str | None, edge: Edge | None, *, daily: bool
 ) -> Integers:
     """Days since 1970. A stamp may fall on the eve of its trading day, or just after its end."""
-    if not stamps.timed:
-        return wall // DAY
     in_utc = stamps.offset is not None and not stamps.offset.any()
     if in_utc and zone and (wall % DAY).any():
         wall = to_local(wall, zone)
     hour = commonest(wall % DAY)
     # Counting from the usual hour keeps a clock change from moving a stamp across midnight.
     days = (wall - hour + DAY // 2) // DAY
-    if closes and hour < 11 * HOUR:
+    all_week = daily and _weekend_days(days) > len(days) / 5
+    if hour < 11 * HOUR:
         shifted = _fits_week_better(days - 1, days) if daily else None
-        return days - (hour == 0 if shifted is None else shifted)
-    if closes or hour < 11 * HOUR:
+        if shifted and not edge:
+            raise FileError("its days run from Tuesday to Saturday. Give --stamps close or open.")
+        # A week's midnight names its last day, as in pandas, unless it was written as 23:59:59.
+        after = all_week or (stamps.timed and daily) or bool(stamps.wall[0] % MINUTE)
+        return days - (edge == "close" and (hour == 0 and after if shifted is None else shifted))
+    if edge == "close":
         return days
     shifted = _fits_week_better(days + 1, days) if daily else None
-    if shifted is None and daily and in_utc and not zone and hour < 20 * HOUR:
+    unzoned = not zone and (in_utc or (all_week and not stamps.zoned and not edge))
+    if shifted is None and daily and unzoned and hour < 20 * HOUR:
         raise FileError(
             f"a daily bar at {time_text(wall[0])} UTC may belong to that date or to the next. "
             "Give the market's zone with --timezone."
         )
-    all_week = _weekend_days(days) > len(days) / 5
-    evening = hour > 12 * HOUR if all_week else hour >= 17 * HOUR
+    evening = hour > 12 * HOUR if all_week and edge else hour >= 17 * HOUR
     return days + (evening if shifted is None else shifted)
 
 

@@ -10,7 +10,7 @@ from itertools import chain, permutations
 
 import numpy as np
 
-from nextbar.bars import Float64s
+from nextbar.bars import Edge, Float64s
 from nextbar.files.dates import looks_like_stamp
 from nextbar.files.table import FileError, Integers, Table, distinct, matches, quoted
 
@@ -41,13 +41,15 @@ _NAMES = {
     "symbol": """symbol ticker instrumentname secid tscode code pair instrument тикер
         symbole símbolo コード 銘柄コード 代码 股票代码 name""",
     "start": """opentime timeopen opentimestamp opendate starttime startdate start begin
-        timeperiodstart periodstart windowstart""",
+        timeperiodstart periodstart windowstart klineopentime klinestarttime""",
     "stamp": """unix unixtime unixtimestamp epoch datetime timestamp gmttime localtime tsevent
         date tradedate day dtyyyymmdd дата датаивремя datum fecha data tarih tanggal
         日時 日付 日付け 年月日 日期 交易日期 날짜 일자 ts t""",
     "clock": "time время zeit uhrzeit heure hora ora czas 時刻 時間 时间",
-    "end": "closetime timeclose closetimestamp closedate endtime enddate end timeperiodend",
+    "end": """closetime timeclose closetimestamp closedate endtime enddate end timeperiodend
+        klineclosetime""",
 }
+_EDGES: dict[str, Edge] = {"start": "open", "end": "close"}
 _MONEY = r"usd|eur|gbp|jpy|quote"
 _QUOTE_SIDES = ("mid", "bid", "ask")
 _SAMPLE_ROWS = 200
@@ -131,7 +133,7 @@ class Roles:
     prices: tuple[int, ...]
     volumes: tuple[tuple[int, ...], ...]
     symbol: int | None
-    closes: bool | None = None  # whether stamps are the bars' closes, if their column's name says
+    edge: Edge | None = None  # if the name of the stamps' column says
 
 
 def column_of(table: Table, name: str) -> int:
@@ -177,8 +179,7 @@ def _by_name(table: Table, prices: tuple[int, ...], named: Mapping[str, int]) ->
     sides = (*columns_named(header, "up")[:1], *columns_named(header, "down")[:1])
     volumes = tuple((column,) for column in real) or ((sides,) if len(sides) == 2 else ())
     symbol = next((c for c in columns_named(header, "symbol") if c != stamp), None)
-    closes = stamp in columns_named(header, "end")
-    edge = closes if closes or stamp in columns_named(header, "start") else None
+    edge = _EDGES.get(_MEANINGS.get(_folded(header[stamp]), ("", 0))[0])
     return Roles(stamp, clock, prices, volumes, symbol, edge)
 
 
@@ -229,6 +230,10 @@ def _by_position(table: Table) -> Roles:
     rest = [column for column in rest if not _is_dated(table, column)]
     if len(rest) < 4:
         raise table.error(0, "expected a time and four prices. Add a header to name the columns.")
+    if len(rest) > 5:
+        filled = matches(table.text(rest[5]), ".")[matches(table.text(rest[4]), ".")]
+        if filled.any() and not (filled[0] and filled[-2:].any()):
+            raise FileError("some rows have one more value than others. Add a header to name them.")
     symbol = next((c for c in words if c <= stamp + 2), None)
     return Roles(stamp, clock, tuple(rest[:4]), tuple((c,) for c in rest[4:6]), symbol)
 

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from nextbar.bars import CLOSE, COLUMNS, VOLUME, Float64s
 from nextbar.files.roles import PRICES, Roles, price_names
-from nextbar.files.table import Column, Table, distinct, first, matches, quoted
+from nextbar.files.table import Column, FileError, Table, distinct, first, matches, quoted
 from nextbar.ingest import sanity
 
 _SAMPLE_ROWS = 500
-FEW = 500  # one row in so many may be unusable
+_FEW = 500  # one row in so many may be unusable
 _SPACE = r"\s\x{a0}\x{2009}\x{202f}"
 _CURRENCY = r"[A-Z]{0,2}\$|[A-Z]{3}|(?i:zł|kr|fr|rs|kč)\.?"
 # Any short sign outside ASCII is a currency, however it was decoded, unless it changes the value.
@@ -39,7 +39,7 @@ def read_values(
         values[:, index] = read_numbers(table, column, decimal)
     prices, priced, notes = values[:, :VOLUME], sanity.priced(values), []
     if not priced.all():
-        few = min(max(2, len(table) // FEW), priced.sum() // 2)
+        few = min(max(2, len(table) // _FEW), priced.sum() // 2)
         notes = _check_unpriced(table.only(~priced), roles, prices[~priced], few)
         table, values = table.only(priced), np.asfortranarray(values[priced])
     prices = values[:, :VOLUME]
@@ -59,14 +59,14 @@ def _check_unpriced(table: Table, roles: Roles, prices: Float64s, few: int) -> l
     _check_repeated_headers(table.only(remark), roles)
     placeholder = ((prices == 0) | np.isnan(prices)).all(axis=1)
     wrong = (np.isinf(prices) | (prices <= 0)) & ~(remark | placeholder)[:, None]
-    if wrong.any(axis=1).sum() <= few:
-        wrong &= np.isinf(prices)
-    if wrong.any():
-        row, index = divmod(first(wrong.ravel()), VOLUME)
-        price = f"the {COLUMNS[index] if table.names else 'price'}"
-        cause = "is not a number" if np.isinf(prices[row, index]) else "is not above zero"
+    if (unread := wrong & np.isinf(prices)).any():
+        row, index = divmod(first(unread.ravel()), VOLUME)
+        price = COLUMNS[index] if table.names else "price"
         value = table.quote(row, roles.prices[index])
-        raise table.error(row, f"{price} {value} {cause}. Correct or remove the row.")
+        raise table.error(row, f"the {price} {value} is not a number. Correct or remove the row.")
+    if (rows := wrong.any(axis=1)).sum() > few:
+        (found,) = table.note(rows, "a price is not above zero in {}")
+        raise FileError(f"{found} Remove them, or adjust prices by ratio, not by subtraction.")
     filled = reduce(np.add, (matches(table.text(c), ".") for c in (roles.stamp, *roles.prices)))
     lack = "prices above zero" if (prices[~placeholder] <= 0).any() else "prices"
     return table.note(filled, "Dropped {} without " + lack)

@@ -24,7 +24,7 @@ def parsed(reply: Reply, timeframe: Timeframe) -> Bars:
     time, values = np.asarray(bars.time, np.int64), np.array(bars.values, np.float64)
     values[np.isinf(values[:, VOLUME]) | (values[:, VOLUME] < 0), VOLUME] = np.nan
     features = {name: _feature(bars, name) for name in bars.features}
-    return Bars(week_labels(time) if timeframe is Timeframe.W1 else time, values, features)
+    return Bars(week_labels(time, "open") if timeframe is Timeframe.W1 else time, values, features)
 
 
 def repaired(reply: Reply, known: Bars, bars: Bars) -> Bars:

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from nextbar.bars import Bars, Feed, Float64s, Times, widened
+from nextbar.bars import Bars, Edge, Feed, Float64s, Times, widened
 from nextbar.ingest import agreement, cleaning, grid, sanity
 from nextbar.ingest.sanity import BarError, Context, Fault, Kind
 from nextbar.ingest.update import BarUpdate
@@ -106,11 +106,13 @@ def batch_update(
     now: float,
     *,
     overwrite: bool = False,
+    edge: Edge | None = None,
     features: Mapping[str, Float64s] | None = None,
 ) -> BarUpdate:
     """Takes all the rows or none; a `BarError` gives the index of the one at fault.
 
     `stamps` are instants and their offsets from UTC. `read(end=, last=)` gives stored bars.
+    `edge` says which end of a week its date names.
     """
     timeframe, time = feed.timeframe, stamps[0]
     length = timeframe.seconds
@@ -118,9 +120,8 @@ def batch_update(
         time = grid.session_dates(*stamps, market)
     end = int(time.max()) + 2 * length
     stored = read(end=end, last=2 * (end - int(time.min())) // length + CONTEXT_BARS)
-    if timeframe is Timeframe.W1:  # the stored weeks show where a holiday week's date belongs
-        known = stored.time[:0] if overwrite else stored.time
-        time = grid.week_labels(np.append(time, known))[: len(time)]
+    if timeframe is Timeframe.W1:
+        time = grid.week_labels(time, edge, None if overwrite else stored.time)
     sanity.refuse(time % MINUTE != 0, "time must be the bar's open, which is on a whole minute")
     closes = market.fitted(np.union1d(time, stored.time), timeframe).close_times(time, timeframe)
     if timeframe is Timeframe.D1 and market.calendar == FX:  # a broker's day may end before ours

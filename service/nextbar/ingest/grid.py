@@ -5,9 +5,9 @@ from datetime import timedelta
 import numpy as np
 from numpy.typing import NDArray
 
-from nextbar.bars import Bars, Times
+from nextbar.bars import Bars, Edge, Times
 from nextbar.clock import iso
-from nextbar.ingest.sanity import Context, Fault, Kind, fault_in, refuse
+from nextbar.ingest.sanity import BarError, Context, Fault, Kind, fault_in, refuse
 from nextbar.markets import Market
 from nextbar.markets.calendars import FX
 from nextbar.markets.zones import to_local
@@ -24,12 +24,25 @@ def weekdays(dates: Times) -> Times:
     return (dates // DAY + 3) % 7
 
 
-def week_labels(dates: Times, *, closes: bool = False) -> Times:
-    """Weeks are labelled with their Monday, unless they really run from midweek to midweek."""
+def week_labels(dates: Times, stamps: Edge | None, stored: Times | None = None) -> Times:
+    """Weeks are labelled with their Monday, unless they really run from midweek to midweek.
+
+    A Monday begins a week and a Friday ends one. Any other day may do either, so `stamps` must
+    say which. The `stored` labels show where a holiday week's date belongs.
+    """
     weekday = weekdays(dates)
-    if len(dates) and MONDAY < weekday[0] < FRIDAY and (weekday == weekday[0]).all():
-        return dates
-    mondays: Times = dates + (7 * ((weekday >= SATURDAY) & (not closes)) - weekday) * DAY
+    midweek = len(dates) > 0 and MONDAY < weekday[0] < FRIDAY and not np.ptp(weekday)
+    midweek &= stored is None or MONDAY not in weekdays(stored)
+    if stamps is None and (midweek or 2 * (weekday >= SATURDAY).sum() > len(dates)):
+        raise BarError(
+            "a week with this date may begin on it, as in MetaTrader, or end on it, as in pandas' "
+            'resample; set `stamps` to "open" or "close"',
+            0,
+        )
+    if midweek:
+        return dates - 6 * DAY * (stamps == "close")
+    weeks = -1 * (weekday == MONDAY) if stamps == "close" else weekday >= SATURDAY
+    mondays: Times = dates + (7 * weeks - weekday) * DAY
     return mondays
 
 

@@ -202,6 +202,7 @@ class Service:
 
         def checked() -> BarUpdate:
             market, read = self.pushed_market(feed), partial(self.store.bars, feed)
+            instrument = self.manager.watchlist.instruments.get(feed)
             return batch_update(
                 feed,
                 market,
@@ -210,6 +211,7 @@ class Service:
                 read,
                 self.clock(),
                 overwrite=replace,
+                edge=instrument.stamps if instrument else None,
                 features=features,
             )
 

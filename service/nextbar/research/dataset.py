@@ -3,16 +3,19 @@
 import logging
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nextbar import settings as configuration
-from nextbar.bars import Bars
+from nextbar.bars import Bars, Edge
 from nextbar.engine import PendingBars, Series, log_returns_of
 from nextbar.engine.series import series_of
 from nextbar.errors import NextbarError
+from nextbar.ingest.alignment import check_aligned
+from nextbar.ingest.update import BarUpdate
 from nextbar.research.history import What, entry_of, fields_of, load_history
-from nextbar.settings import Input, SeriesSettings, checked
+from nextbar.settings import Input, Settings, checked
 from nextbar.timeframes import Timeframe
 from nextbar_models import FIRST_FORECAST, LogReturns
 
@@ -44,6 +47,7 @@ def load_dataset(
     config: Path | None = None,
     extra: tuple[What, ...] = (),
     extra_timezone: str | None = None,
+    extra_stamps: Edge | None = None,
     extra_delay: int = 0,
     horizon: int | list[int] = 1,
     **flags: Any,
@@ -56,7 +60,8 @@ def load_dataset(
     if added := [n for n in wanted_horizons if n not in entry.horizons]:
         entry = entry_of(what, timeframe, settings, given | {"horizons": (*entry.horizons, *added)})
     zone = extra_timezone or given.get("timezone")
-    inputs = tuple(_input(name, zone, extra_delay, entry) for name in extra)
+    reading = {"timezone": zone, "stamps": extra_stamps or entry.stamps, "dates": entry.dates}
+    inputs = tuple(_input(name, extra_delay, reading) for name in extra)
     entry = entry.model_copy(update={"inputs": entry.inputs + inputs})
     if any(item.timezone for item in inputs) and not extra_timezone:
         log.info("--with files are in %s too, unless --with-timezone says", given["timezone"])
@@ -75,9 +80,14 @@ def load_dataset(
     for item, name in zip(entry.inputs, names, strict=True):
         # A file on the command line keeps its own timeframe. All else is as in the service.
         wanted = () if item.path and name else (item.timeframe or own.feed.timeframe,)
-        others.append(
-            load_history(item, wanted, settings, name, zone_remedy="give --with-timezone")
-        )
+        load = partial(_load_input, wanted, settings, name)
+        other = load(item)
+        # How a vendor stamps intraday bars says nothing of its days and weeks, nor the reverse.
+        intraday = own.feed.timeframe.intraday and other.feed.timeframe.intraday
+        if name and item.stamps and not extra_stamps and not intraday:
+            other = load(item.model_copy(update={"stamps": None}))
+        check_aligned(own, other)
+        others.append(other)
     # Two files may bear one name, so each input is known by its place in the list.
     others = [
         replace(item, feed=item.feed._replace(source=str(n))) for n, item in enumerate(others)
@@ -93,8 +103,19 @@ def load_dataset(
     return Dataset(series, own.bars, PendingBars([own, *others]), files, tuple(notes))
 
 
-def _input(name: What, zone: str | None, delay: int, entry: SeriesSettings) -> Input:
+def _load_input(
+    wanted: tuple[Timeframe, ...], settings: Settings, name: What | None, item: Input
+) -> BarUpdate:
+    try:
+        return load_history(item, wanted, settings, name, zone_remedy="give --with-timezone")
+    except NextbarError as error:
+        if name and "stamps" in str(error):
+            raise NextbarError(f"{error} For an input, the option is --with-stamps.") from error
+        raise
+
+
+def _input(name: What, delay: int, reading: dict[str, Any]) -> Input:
     fields = fields_of(name) | {"delay_seconds": delay}
     if fields["source"] == "file":
-        fields |= {"timezone": zone, "stamps": entry.stamps, "dates": entry.dates}
+        fields |= reading
     return checked(Input, fields)
