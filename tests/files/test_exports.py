@@ -95,7 +95,7 @@ def test_a_few_unusable_rows_are_dropped_and_many_refused(read, refusal, low, ca
     (note,) = found.notes
     assert note.startswith("Dropped 2 rows")
     assert cause in note
-    bars.loc[days[20], "low"] = low
+    bars.loc[days[20 : 29 if cause == "enclose" else 21], "low"] = low
     assert cause in refusal(bars.to_csv())
 
 

@@ -99,11 +99,9 @@ def read_bars(
         found = _read(table, options, infer=infer)
         if not len(found.bars) and not (growing and options.timeframe):
             raise FileError("it has no rows with prices. Check what was exported.")
-    except FileError as error:
-        place = f"{name}, {error.place}" if error.place else name
+    except NextbarError as error:
+        place = f"{name}, {error.place}" if isinstance(error, FileError) and error.place else name
         raise NextbarError(f"{place}: {error}") from error
-    except sanity.BarError as error:
-        raise NextbarError(f"{name}, {table.place(error.row)}: {error}.") from error
     return BarFile(**vars(found)) if found.timeframe else found
 
 
@@ -218,9 +216,7 @@ class _Door:
 
 def _widening_notes(table: Table, values: Float64s) -> list[str]:
     """Rounding apart, misses in many rows mean wrong columns, such as an adjusted close."""
-    if not (inside := sanity.outside_range(values, 0)).any():
-        return []
-    missed = sanity.outside_range(values, 1e-6)
+    inside, missed = sanity.outside_range(values, 0), sanity.outside_range(values, 1e-6)
     if missed.sum() > max(len(values) / 3, 5):
         raise _range_error(table, values, missed)
     text = "Widened the high or low of {} to enclose open and close"

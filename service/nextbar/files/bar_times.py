@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextbar.bars import Edge, Float64s
-from nextbar.files.stamps import Stamps, checked_zone
+from nextbar.files.stamps import Stamps
 from nextbar.files.table import FileError, Integers, Table, commonest, counted, first, time_text
 from nextbar.ingest.grid import week_labels
 from nextbar.markets import Market
@@ -42,9 +42,7 @@ def label_bars(
     timezone: str | None,
     edge: Edge | None,
 ) -> Labels:
-    name = stamps.zone or timezone
-    zone = checked_zone(name) if name else None
-    wall = stamps.wall
+    zone, wall = stamps.zone or timezone, stamps.wall
     if (wall % MINUTE == MINUTE - 1).all():  # a bar's last second, as in 09:59:59.999
         wall, edge = wall + 1, "close"
     gaps = np.diff(np.sort(wall if stamps.offset is None else wall - stamps.offset, kind="stable"))

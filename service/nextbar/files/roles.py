@@ -41,13 +41,12 @@ _NAMES = {
     "symbol": """symbol ticker instrumentname secid tscode code pair instrument тикер
         symbole símbolo コード 銘柄コード 代码 股票代码 name""",
     "start": """opentime timeopen opentimestamp opendate starttime startdate start begin
-        timeperiodstart periodstart windowstart klineopentime klinestarttime""",
+        timeperiodstart periodstart windowstart""",
     "stamp": """unix unixtime unixtimestamp epoch datetime timestamp gmttime localtime tsevent
         date tradedate day dtyyyymmdd дата датаивремя datum fecha data tarih tanggal
         日時 日付 日付け 年月日 日期 交易日期 날짜 일자 ts t""",
     "clock": "time время zeit uhrzeit heure hora ora czas 時刻 時間 时间",
-    "end": """closetime timeclose closetimestamp closedate endtime enddate end timeperiodend
-        klineclosetime""",
+    "end": "closetime timeclose closetimestamp closedate endtime enddate end timeperiodend",
 }
 _EDGES: dict[str, Edge] = {"start": "open", "end": "close"}
 _MONEY = r"usd|eur|gbp|jpy|quote"
@@ -58,9 +57,9 @@ _CLOCK = r"^(\d{1,2}:\d\d.*|([01]?\d|2[0-4])?([0-5]?\d){1,2})$"
 
 @lru_cache(maxsize=4096)
 def _folded(name: str) -> str:
-    """Without case, accents, numbering ('1. open'), units in brackets or punctuation."""
+    """Without case, accents, a prefix ('1. open', 'Kline open'), units or punctuation."""
     name = unicodedata.normalize("NFKD", name[:100].casefold().replace("ı", "i"))
-    name = re.sub(r"^\d+[a-z]?\. |(?<=[^(\[])[(\[].*", "", name)
+    name = re.sub(r"^\d+[a-z]?\. |^kline|(?<=[^(\[])[(\[].*", "", name)
     return "".join(filter(str.isalnum, name))
 
 

@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextbar.errors import NextbarError
 from nextbar.files.dates import YEARS, read_dates
 from nextbar.files.roles import Roles, is_utc
-from nextbar.files.table import Column, FileError, Integers, Table, distinct, first, matches, quoted
-from nextbar.markets.zones import check_zone, to_local
+from nextbar.files.table import Column, Integers, Table, distinct, first, matches, quoted
+from nextbar.markets.zones import to_local
 from nextbar.timeframes import DAY, HOUR, MINUTE
 
 _EARLIEST, _LATEST = ((year - 1970) * 365 * DAY for year in (YEARS.start, YEARS.stop))
@@ -73,15 +72,6 @@ def read_stamps(table: Table, roles: Roles, order: str | None) -> Stamps:
     return stamps
 
 
-def checked_zone(name: str) -> str:
-    try:
-        check_zone(name)
-    except NextbarError:
-        cause = f"{quoted(name)} is not a time zone. Use a name such as Europe/Moscow or UTC."
-        raise FileError(cause) from None
-    return name
-
-
 def _typed(table: Table, column: Column) -> Stamps:
     if column.null_count:
         raise table.error(first(column.is_null().to_numpy(False)), "the time is empty. Fill it in.")
@@ -91,7 +81,7 @@ def _typed(table: Table, column: Column) -> Stamps:
     if re.fullmatch(r"[-+][01]\d:[0-5]\d", column.type.tz):
         wall = utc + int(_time_of_day(f"00:00{column.type.tz}")[1] or 0)
     else:
-        wall = to_local(utc.clip(2 * _EARLIEST, 2 * _LATEST), checked_zone(column.type.tz))
+        wall = to_local(utc.clip(2 * _EARLIEST, 2 * _LATEST), column.type.tz)
     return Stamps(wall, wall - utc)
 
 

@@ -34,11 +34,11 @@ def week_labels(dates: Times, stamps: Edge | None, stored: Times | None = None) 
     midweek = len(dates) > 0 and MONDAY < weekday[0] < FRIDAY and not np.ptp(weekday)
     midweek &= stored is None or MONDAY not in weekdays(stored)
     if stamps is None and (midweek or 2 * (weekday >= SATURDAY).sum() > len(dates)):
-        raise BarError(
-            "a week with this date may begin on it, as in MetaTrader, or end on it, as in pandas' "
-            'resample; set `stamps` to "open" or "close"',
-            0,
+        cause = (
+            f"the week of {iso(dates[0])[:10]} may begin on that day, as in MetaTrader, or end on "
+            'it, as in pandas; set `stamps` to "open" or "close".'
         )
+        raise BarError(cause, 0)
     if midweek:
         return dates - 6 * DAY * (stamps == "close")
     weeks = -1 * (weekday == MONDAY) if stamps == "close" else weekday >= SATURDAY

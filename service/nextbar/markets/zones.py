@@ -67,6 +67,7 @@ def index_times(index: "pd.DatetimeIndex", *, local: bool) -> Times:
 @lru_cache(maxsize=256)
 def _changes(zone: str, span: Span) -> tuple[Times, Times]:
     """The instants of the n clock changes in the span, and the n + 1 offsets around them."""
+    check_zone(zone)
     info = ZoneInfo(zone)
 
     def offset(instant: int) -> int:
