@@ -31,7 +31,8 @@ def test_compare_prints_tables_and_writes_a_report_that_needs_no_network(tmp_pat
 
 
 def test_an_input_that_leads_is_learned_and_the_same_seed_gives_the_same_errors(file, tmp_path):
-    leader = as_csv(Bars(BARS.time[:-1], BARS.values[1:]), tmp_path / "LEAD_1h.csv")
+    halved = BARS.values[1:] ** 0.5  # an exact copy would be refused for its stamps
+    leader = as_csv(Bars(BARS.time[:-1], halved), tmp_path / "LEAD_1h.csv")
 
     def stable(*more):
         options = ("--target", "return", "--window", 3, "--hidden", 5, "--with", leader, "--json")

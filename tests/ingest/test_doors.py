@@ -180,6 +180,14 @@ def test_weeks_dated_on_sunday_need_stamps(served, tmp_path, clock, stamps, mond
         assert [iso(time)[5:10] for time in stored(told, "W", "1wk").time] == mondays.split()
 
 
+@pytest.mark.parametrize("late", [0, HOUR])
+def test_an_input_with_the_same_prices_a_bar_apart_is_noted(tmp_path, clock, late):
+    with serving(settings_for(tmp_path, pushed(inputs=["push:Y"]), pushed("Y")), clock) as both:
+        assert post(both, BARS[:40], "Y/1h").is_success
+        assert post(both, shifted(BARS[:40], late)).is_success
+        assert ("`stamps`" in both.http.get("/v1/series").text) == bool(late)
+
+
 def test_weeks_dated_on_friday_carry_their_monday(served, clock):
     clock.now = at("2025-02-28T21:00Z")
     assert post(served, stamped("2025-02-14", "2025-02-28"), "W/1wk").is_success

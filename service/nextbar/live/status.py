@@ -7,9 +7,11 @@ from typing import Literal
 
 from nextbar.bars import Feed
 from nextbar.clock import iso
+from nextbar.ingest.alignment import misalignment
 from nextbar.ingest.closing import PATIENCE_SECONDS
 from nextbar.ingest.fetching.collector import Collector
 from nextbar.ingest.sanity import jump_notes
+from nextbar.ingest.update import BarUpdate
 from nextbar.live.missing import absence_notes
 from nextbar.live.owner import LiveSeries
 from nextbar.live.registry import Registry
@@ -22,6 +24,7 @@ from nextbar.store.store import Store
 from nextbar_models import FIRST_FORECAST, Record, Scores, Verdict
 
 JUMP_BARS = 500  # the newest pushed bars, in which a jump is noted
+ALIGNED_BARS = 1000  # the newest bars of a series and an input, whose times are compared
 
 Condition = Literal["ok", "warming_up", "rebuilding", "behind", "failing", "expired"]
 
@@ -139,6 +142,13 @@ class Monitor:
         missed = bool(live.state and stops_missed(live.state.record, timeframe))
         return SeriesSummary(symbol, timeframe, source, *self.condition(live), missed)
 
+    def _misaligned(self, feed: Feed, inputs: tuple[Feed, ...]) -> list[str]:
+        def newest(feed: Feed) -> BarUpdate:
+            bars = self.registry.store.bars(feed, last=ALIGNED_BARS)
+            return BarUpdate(feed, self.market(feed) or Market(), bars)
+
+        return [note for other in inputs if (note := misalignment(newest(feed), newest(other)))]
+
     def status(self, live: LiveSeries) -> SeriesStatus:
         series, state = live.series, live.state
         health = self.collector.health(series.feed)
@@ -150,6 +160,7 @@ class Monitor:
             for feed in series.inputs
             if (error := self.collector.health(feed).error)
         ]
+        troubled_inputs += self._misaligned(series.feed, series.inputs)
         absences = absence_notes(state, self.market)
         jumps = _jump_notes(self.registry.store, series.feed)
         return SeriesStatus(

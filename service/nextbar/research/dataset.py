@@ -12,7 +12,7 @@ from nextbar.bars import Bars, Edge
 from nextbar.engine import PendingBars, Series, log_returns_of
 from nextbar.engine.series import series_of
 from nextbar.errors import NextbarError
-from nextbar.ingest.alignment import check_aligned
+from nextbar.ingest.alignment import misalignment
 from nextbar.ingest.update import BarUpdate
 from nextbar.research.history import What, entry_of, fields_of, load_history
 from nextbar.settings import Input, Settings, checked
@@ -86,7 +86,8 @@ def load_dataset(
         intraday = own.feed.timeframe.intraday and other.feed.timeframe.intraday
         if name and item.stamps and not extra_stamps and not intraday:
             other = load(item.model_copy(update={"stamps": None}))
-        check_aligned(own, other)
+        if cause := misalignment(own, other):
+            raise NextbarError(f"{cause} The options are --stamps and --with-stamps.")
         others.append(other)
     # Two files may bear one name, so each input is known by its place in the list.
     others = [
