@@ -8,6 +8,7 @@ import pytest
 
 from nextbar.errors import NextbarError
 from nextbar.markets import Market, market_of
+from nextbar.markets.calendars import OWN
 from nextbar.sources.yahoo_exchanges import EXCHANGES
 from nextbar.timeframes import DAY, Timeframe
 from tests.support.clock import at
@@ -119,7 +120,7 @@ def test_yahoos_exchanges_name_real_calendars():
     import exchange_calendars
 
     named = {exchange.calendar for exchange in EXCHANGES.values()} - {None}
-    assert named <= {"FX", *exchange_calendars.get_calendar_names(include_aliases=False)}
+    assert named <= {*OWN, *exchange_calendars.get_calendar_names(include_aliases=False)}
 
 
 @pytest.mark.parametrize(

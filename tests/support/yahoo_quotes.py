@@ -181,8 +181,9 @@ def _sessions(venue):
         days = _seconds(dates)
         opens, closes = midnights(days, venue.zone), midnights(days + DAY, venue.zone)
         if venue.calendar == "FX":
-            evenings = midnights(days, "America/New_York") + 17 * 3600
-            opens = np.where(dates.day_of_week == 0, evenings - DAY, opens)
+            # As in Yahoo's real hourly bars: nothing on Sundays, and Friday's last bar opens at
+            # 17:00 in New York, which is 22:00 in London for most of the year.
+            evenings = midnights(days, "America/New_York") + 18 * 3600
             closes = np.where(dates.day_of_week == 4, evenings, closes)
         return np.column_stack([days, opens, closes, closes, closes])
     last = "2027-12-31" if venue.calendar == "XBOM" else "2040"

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+import numpy as np
+
 from nextbar.bars import Feed
 from nextbar.clock import iso
 from nextbar.ingest.alignment import misalignment
@@ -222,7 +224,9 @@ class Monitor:
             or now < cached.forecast.expires_at + PATIENCE_SECONDS
         ):
             return False
-        return certain_days(self.market(feed) or Market()).trades_at(int(now))
+        market = certain_days(self.market(feed) or Market())
+        awaited = market.next_bars(np.array([cached.forecast.bar_time]), feed.timeframe)[1][0]
+        return bool(now >= awaited + PATIENCE_SECONDS) and market.trades_at(int(now))
 
     def market(self, feed: Feed) -> Market | None:
         """The hours that a series is forecast by, without a look at the store."""

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -10,12 +11,15 @@ import numpy as np
 from nextbar.bars import Times
 from nextbar.errors import NextbarError
 from nextbar.markets import moscow, products
-from nextbar.markets.sessions import Sessions, weekday
+from nextbar.markets.sessions import Sessions, month_and_day, weekday
 from nextbar.markets.zones import DECADE, YEAR, Span, to_instants, to_local
-from nextbar.timeframes import DAY, HOUR
+from nextbar.timeframes import DAY, HOUR, MINUTE
 
 ALWAYS = "24/7"
 FX = "FX"
+FX_LONDON = "FX-LONDON"
+ENERGY = "CME-ENERGY"
+NEW_YORK = "America/New_York"
 
 # exchange_calendars is asked between these instants only, well inside what pandas can hold.
 EARLIEST, LATEST = -7 * DECADE, 23 * DECADE
@@ -50,14 +54,34 @@ def _always(days: Times, zone: str) -> Sessions:
 
 
 def _currencies(days: Times, zone: str) -> Sessions:
-    """From Sunday to Friday at 17:00 in New York, with days that turn at the zone's midnight."""
+    """The brokers' week: it pauses at 17:00 in New York for weekends, Christmas and New Year."""
+    days = days[(weekday(days) < 5) & ~np.isin(month_and_day(days), (101, 1225))]
+    eves, evenings = (to_instants(days + hour * HOUR, NEW_YORK) for hour in (-7, 17))
+    return _unbroken(days, zone, eves, evenings)
+
+
+def _london_currencies(days: Times, zone: str) -> Sessions:
+    """Yahoo's week: from Monday at 00:00 in London to Friday at 18:00 in New York."""
     days = days[weekday(days) < 5]
+    evenings = to_instants(days + 18 * HOUR, NEW_YORK)
+    return _unbroken(days, zone, to_instants(days, "Europe/London"), evenings)
+
+
+def _unbroken(days: Times, zone: str, resumes: Times, pauses: Times) -> Sessions:
+    """Days that turn at the zone's midnight, but for the first and the last of each run."""
     midnights = to_instants(days, zone)
-    evenings = to_instants(days + 17 * HOUR, "America/New_York")
-    eves = to_instants(days - 7 * HOUR, "America/New_York")
-    opens = np.where(weekday(days) == 0, eves, midnights)
-    closes = np.where(weekday(days) == 4, evenings, to_instants(days + DAY, zone))
+    opens = np.where(np.isin(days - DAY, days), midnights, resumes)
+    closes = np.where(np.isin(days + DAY, days), to_instants(days + DAY, zone), pauses)
     return Sessions(zone, days, midnights, opens, closes, opens, closes)
+
+
+def _energy(days: Times, zone: str) -> Sessions:
+    """Since 2022, energy and metals trade until 13:30 on holidays from Monday to Thursday."""
+    cme = sessions_of("CMES", products.CHICAGO, (int(days[0]), int(days[-1]) + DAY))
+    noon = to_local(cme.close, cme.zone) - cme.day == 12 * HOUR
+    later = noon & (weekday(cme.day) < 4) & (cme.day >= 52 * YEAR)
+    later &= ~np.isin(month_and_day(cme.day), (703, 1224))  # half days, not holidays
+    return replace(cme.with_hours(cme.open, cme.close + 90 * MINUTE * later), zone=zone)
 
 
 def _moscow(name: str, days: Times, zone: str) -> Sessions:
@@ -66,7 +90,7 @@ def _moscow(name: str, days: Times, zone: str) -> Sessions:
 
 
 def _product(name: str, days: Times, zone: str) -> Sessions:
-    stocks = sessions_of("XNYS", "America/New_York", (int(days[0]), int(days[-1]) + DAY))
+    stocks = sessions_of("XNYS", NEW_YORK, (int(days[0]), int(days[-1]) + DAY))
     return products.sessions(products.CALENDARS[name], stocks)
 
 
@@ -74,6 +98,8 @@ def _product(name: str, days: Times, zone: str) -> Sessions:
 OWN: dict[str, tuple[str, Callable[[Times, str], Sessions]]] = {
     ALWAYS: ("UTC", _always),
     FX: ("UTC", _currencies),
+    FX_LONDON: ("Europe/London", _london_currencies),
+    ENERGY: (products.CHICAGO, _energy),
     **{name: (moscow.ZONE, partial(_moscow, name)) for name in moscow.CALENDARS},
     **{name: (hours.zone, partial(_product, name)) for name, hours in products.CALENDARS.items()},
 }

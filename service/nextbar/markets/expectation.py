@@ -3,19 +3,20 @@
 These hours say when to fetch and when a bar is overdue. They never reach a bar or a forecast.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nextbar.bars import Times
 from nextbar.markets import moscow
+from nextbar.markets.calendars import ENERGY, FX, FX_LONDON, sessions_of
 from nextbar.markets.market import Market
-from nextbar.markets.sessions import Sessions, weekday
-from nextbar.markets.zones import Span, span_of, to_instants, to_local
+from nextbar.markets.sessions import Sessions, month_and_day, weekday
+from nextbar.markets.zones import Span, to_instants, to_local
 from nextbar.timeframes import DAY, HOUR, WEEK, Timeframe
 
-LEARNED_SECONDS = 4 * WEEK
 LONGEST_HOLIDAY_SECONDS = 10 * DAY
 
 Week = tuple[tuple[int, int], ...]
@@ -27,29 +28,55 @@ class UsualHours(Market):
 
     week: Week = ()
 
-    def _sessions(self, times: Times) -> Sessions:
-        return _weekly_sessions(self.week, self.zone, span_of(times))
+    def timetable(self, span: Span) -> Sessions:
+        days = np.arange(*span, DAY)
+        opens, closes = (days[:, None] + np.array(self.week)[weekday(days)]).T
+        trades = opens < closes
+        midnights, opens, closes = (
+            to_instants(readings[trades], self.zone) for readings in (days, opens, closes)
+        )
+        return Sessions(self.zone, days[trades], midnights, opens, closes, opens, closes)
 
 
 @dataclass(frozen=True)
 class CertainDays(Market):
-    """A Moscow market without the days on which the exchange may close by announcement."""
+    """A market without the days and hours that differ by announcement, product or vendor.
 
-    def _sessions(self, times: Times) -> Sessions:
-        sessions = super()._sessions(times)
-        return sessions.only(~moscow.in_doubt(sessions.day))
+    `begun` says that the day has had a bar, which in Moscow shows that it trades to its end.
+    """
+
+    begun: bool = False
+
+    def timetable(self, span: Span) -> Sessions:
+        sessions = replace(super().timetable(span), runs_on=False)
+        days = sessions.day
+        if self.calendar in moscow.CALENDARS:
+            return sessions.only(~moscow.in_doubt(days) | self.begun)
+        if self.calendar in (FX, FX_LONDON):
+            brokers, london = (sessions_of(name, self.zone, span) for name in (FX, FX_LONDON))
+            rows = london.day.searchsorted(brokers.day)
+            shared = brokers.with_hours(np.maximum(brokers.open, london.open[rows]), brokers.close)
+            return replace(shared, runs_on=False).only(~_at_year_end(brokers.day, span))
+        if self.calendar in ("CMES", ENERGY):
+            lengths = sessions.close - sessions.open
+            return sessions.only((lengths >= np.median(lengths)) & ~_at_year_end(days, span))
+        return sessions
 
 
-def certain_days(market: Market) -> Market:
-    """The market on the days on which it surely trades."""
-    if market.calendar not in moscow.CALENDARS:
+def _at_year_end(days: Times, span: Span) -> NDArray[np.bool_]:
+    """Which of the trading days are the last before, or the first after, Christmas or New Year."""
+    dates = np.arange(*span, DAY)
+    holidays = dates[np.isin(month_and_day(dates), (101, 1225))]
+    rows = [days.searchsorted(holidays) - 1, days.searchsorted(holidays, "right")]
+    return np.isin(np.arange(len(days)), rows)
+
+
+@lru_cache(maxsize=256)
+def certain_days(market: Market, *, begun: bool = False) -> Market:
+    """The market at the times at which it surely trades."""
+    if market.calendar is None:
         return market
-    return CertainDays(market.zone, market.calendar, market.clock_aligned)
-
-
-def recent(times: Times) -> Times:
-    """As many of the ascending labels as hours are learned from."""
-    return times[times.searchsorted(times[-1] - LEARNED_SECONDS) :] if len(times) else times
+    return CertainDays(**vars(market), begun=begun)
 
 
 def usual_hours(market: Market, times: Times, timeframe: Timeframe) -> Market:
@@ -87,12 +114,3 @@ def has_stopped(market: Market, times: Times, timeframe: Timeframe, instant: int
         return False
     weeks = np.arange(1, (missing[0] - local[0]) // WEEK + 1)
     return bool(np.isin(missing - WEEK * weeks[:, None], local).all(axis=1).mean() > 0.6)
-
-
-@lru_cache(maxsize=64)
-def _weekly_sessions(week: Week, zone: str, span: Span) -> Sessions:
-    days = np.arange(*span, DAY)
-    opens, closes = (days[:, None] + np.array(week)[weekday(days)]).T
-    trades = opens < closes
-    midnights, opens, closes = (to_instants(t[trades], zone) for t in (days, opens, closes))
-    return Sessions(zone, days[trades], midnights, opens, closes, opens, closes)

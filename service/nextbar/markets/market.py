@@ -6,12 +6,13 @@ from functools import lru_cache
 import numpy as np
 
 from nextbar.bars import Times
-from nextbar.markets.calendars import ALWAYS, official_name, sessions_of, zone_of
-from nextbar.markets.sessions import Sessions
-from nextbar.markets.zones import check_zone, span_of, to_local
-from nextbar.timeframes import Timeframe
+from nextbar.markets.calendars import ALWAYS, FX, FX_LONDON, official_name, sessions_of, zone_of
+from nextbar.markets.sessions import SHORTEST_PAUSE, Move, Sessions
+from nextbar.markets.zones import Span, check_zone, span_of, to_local
+from nextbar.timeframes import WEEK, Timeframe
 
-FITTED_BARS = 200  # enough for several sessions of the bars that an open can cut short
+FITTED_BARS = 2_000  # enough for three weeks of 15m bars, or three days of 2m bars
+LEARNED_SECONDS = 4 * WEEK
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,15 @@ class Market:
     length: assuming a later close can delay a bar, but can never leak it.
 
     `clock_aligned` says that a session's first bar is labelled with the open and cut short, so that
-    the others start on the clock: 09:30, 10:00, 11:00. It follows from the bars; see `fitted`.
+    the others start on the clock: 09:30, 10:00, 11:00. `opens` and `closes` move the
+    calendar's usual hours. All three follow from the bars; see `fitted`.
     """
 
     zone: str = "UTC"
     calendar: str | None = None
     clock_aligned: bool = False
+    opens: Move = (0, 0)
+    closes: Move = (0, 0)
 
     def __post_init__(self) -> None:
         check_zone(self.zone)
@@ -37,9 +41,31 @@ class Market:
             object.__setattr__(self, "calendar", official_name(self.calendar))
 
     def fitted(self, times: Times, timeframe: Timeframe) -> "Market":
-        """This market, with the grid that the latest of these ascending labels show, if any."""
+        """This market, with the hours and the grid that the latest of these ascending labels show.
+
+        What they do not show stays as it is.
+        """
         if self.calendar in (None, ALWAYS) or not timeframe.intraday or len(times) < 2:
             return self
+        times = recent(times)[-FITTED_BARS:]
+        pauses = np.flatnonzero(np.diff(times) >= timeframe.seconds + SHORTEST_PAUSE)
+        market = self._with_hours(times[pauses], times[pauses + 1], timeframe)
+        return market.with_grid(times, timeframe)
+
+    def _with_hours(self, lasts: Times, firsts: Times, timeframe: Timeframe) -> "Market":
+        """This market, pausing after the bars `lasts` and resuming with `firsts`."""
+        if self.calendar is None or not len(lasts):
+            return self
+        if self.calendar in (FX, FX_LONDON):  # their hours follow two clocks, so no move fits
+            weeks = self, replace(self, calendar=FX), replace(self, calendar=FX_LONDON)
+            return max(weeks, key=lambda week: (week._following(lasts, timeframe) == firsts).sum())
+        given = sessions_of(self.calendar, self.zone, span_of(lasts))
+        opens = given.move_shown(given.open, firsts, timeframe.seconds, closing=False)
+        closes = given.move_shown(given.close, lasts, timeframe.seconds, closing=True)
+        return replace(self, opens=opens or self.opens, closes=closes or self.closes)
+
+    def with_grid(self, times: Times, timeframe: Timeframe) -> "Market":
+        """This market, with the grid that the latest of these ascending labels show, if any."""
         times = times[-FITTED_BARS:]
         shown = self._sessions(times).shows_clock_grid(times, timeframe)
         if shown is None or shown == self.clock_aligned:
@@ -106,8 +132,11 @@ class Market:
         return _trades_at(self, instant)
 
     def _sessions(self, times: Times) -> Sessions:
-        sessions = sessions_of(self.calendar or ALWAYS, self.zone, span_of(times))
-        return replace(sessions, clock_aligned=True) if self.clock_aligned else sessions
+        return _sessions_in(self, span_of(times))
+
+    def timetable(self, span: Span) -> Sessions:
+        sessions = sessions_of(self.calendar or ALWAYS, self.zone, span)
+        return replace(sessions.moved(self.opens, self.closes), clock_aligned=self.clock_aligned)
 
     def _following(self, times: Times, timeframe: Timeframe) -> Times:
         return self._sessions(times).following(times, timeframe)
@@ -124,6 +153,16 @@ def market_of(*, zone: str | None, calendar: str | None) -> Market:
     if zone is None:
         zone = "UTC" if calendar is None else zone_of(official_name(calendar))
     return Market(zone, calendar)
+
+
+def recent(times: Times) -> Times:
+    """As many of the ascending labels as hours are learned from."""
+    return times[times.searchsorted(times[-1] - LEARNED_SECONDS) :] if len(times) else times
+
+
+@lru_cache(maxsize=256)
+def _sessions_in(market: Market, span: Span) -> Sessions:
+    return market.timetable(span)
 
 
 def _bounds(

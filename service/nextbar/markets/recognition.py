@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from nextbar.bars import Times
 from nextbar.markets import moscow
 from nextbar.markets.market import Market
+from nextbar.markets.sessions import FIT, SHORTEST_PAUSE
 from nextbar.markets.zones import to_local
 from nextbar.timeframes import DAY, HOUR, MINUTE, Timeframe
 
-SHORTEST_PAUSE = 45 * MINUTE
 SLACK = 10 * MINUTE  # for auctions, and for first and last minutes without a trade
-FIT = 0.75  # the share of pauses that must agree
 
 
 class Hours(NamedTuple):
@@ -62,7 +61,7 @@ def recognise(times: Times, timeframe: Timeframe) -> Market | None:
     for zone, calendar, *_ in [hours for hours in candidates if hours.calendar]:
         name = moscow.calendar_shown_by(times) if calendar == "MOEX" else calendar
         market = Market(zone, name)
-        fit = _share_predicted(market.fitted(times, timeframe), times, timeframe)
+        fit = _share_predicted(market.with_grid(times, timeframe), times, timeframe)
         if fit == 1:
             return market
         if fit > best_fit:

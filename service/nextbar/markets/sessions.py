@@ -7,9 +7,13 @@ from numpy.typing import NDArray
 
 from nextbar.bars import Times
 from nextbar.markets.zones import to_instants, to_local
-from nextbar.timeframes import DAY, WEEK, Timeframe
+from nextbar.timeframes import DAY, MINUTE, WEEK, Timeframe
 
 MONDAY = 4 * DAY  # the first one of 1970
+SHORTEST_PAUSE = 45 * MINUTE
+FIT = 0.75  # the share of pauses that must agree
+
+Move = tuple[int, int]  # a local second of the day, and by how many seconds it is moved
 
 
 def weekday(readings: Times) -> Times:
@@ -32,7 +36,8 @@ class Sessions:
     A session has a `day` (its daily bar's label), an `open`, a `close`, and an `anchor` from which
     its intraday bars are counted. `starts` and `ends` bound the spells of unbroken trading: one a
     session, or two around a lunch break. With `clock_aligned`, a bar labelled with one of the
-    `starts` lasts only until the next multiple of its length on the local clock.
+    `starts` lasts only until the next multiple of its length on the local clock. With
+    `runs_on`, trading that is seen on a holiday or after an early close is expected to go on.
     """
 
     zone: str
@@ -43,6 +48,36 @@ class Sessions:
     starts: Times
     ends: Times
     clock_aligned: bool = field(default=False, kw_only=True)
+    runs_on: bool = field(default=True, kw_only=True)
+
+    def with_hours(self, opens: Times, closes: Times) -> "Sessions":
+        """With these opens and closes, but for any that would pass a lunch or another session."""
+        first, last = self.starts.searchsorted(self.open), self.ends.searchsorted(self.close)
+        starts, ends = self.starts.copy(), self.ends.copy()
+        fits = (opens < ends[first]) & (opens >= np.append(opens[0], self.close[:-1]))
+        starts[first[fits]] = opens[fits]
+        fits = (closes > starts[last]) & (closes <= np.append(starts[first][1:], closes[-1]))
+        ends[last[fits]] = closes[fits]
+        return replace(self, open=starts[first], close=ends[last], starts=starts, ends=ends)
+
+    def moved(self, opens: Move, closes: Move) -> "Sessions":
+        """With the opens and closes at those times of day moved. A half day keeps its close."""
+        return self.with_hours(
+            *(
+                edges + shift * (to_local(edges, self.zone) % DAY == usual)
+                for edges, (usual, shift) in ((self.open, opens), (self.close, closes))
+            )
+        )
+
+    def move_shown(self, edges: Times, labels: Times, length: int, *, closing: bool) -> Move | None:
+        """How the `edges` must move to fall in these first or last bars. None if they disagree."""
+        own = labels + length * closing
+        nearest = edges[((edges[1:] + edges[:-1]) // 2).searchsorted(own)]
+        inside = (nearest - closing - labels) // length == 0
+        moves = np.column_stack([to_local(nearest, self.zone) % DAY, own - nearest])
+        seen, counts = np.unique(moves * ~inside[:, None], axis=0, return_counts=True)
+        usual, shift = seen[counts.argmax()].tolist()
+        return (usual, shift) if counts.max() >= max(3, FIT * len(labels)) else None
 
     def only(self, kept: NDArray[np.bool_]) -> "Sessions":
         """The sessions that the mask keeps."""
@@ -92,7 +127,12 @@ class Sessions:
         """The label of the bar expected after each."""
         limits = self._limits(labels, timeframe)
         if timeframe.intraday:
-            return np.maximum(limits, self.closing_after(limits, labels, timeframe))
+            expected = np.maximum(limits, self.closing_after(limits, labels, timeframe))
+            if not self.runs_on or not np.count_nonzero(expected > limits):
+                return expected
+            outside = self.starts[self.ends.searchsorted(labels, "right")] >= limits
+            usual = self.trades_at(labels - WEEK) & self.trades_at(limits - WEEK)
+            return np.where(outside & usual, limits, expected)
         days = self.day[self.day.searchsorted(limits)]
         return days - (days - labels) % timeframe.seconds
 

@@ -22,13 +22,14 @@ class Exchange(NamedTuple):
 _CODES = {
     Exchange("XNYS", 0, 0): "NMS NGM NCM NAS NIM NYQ NYS ASE PCX BTS SNP DJI WCB",
     Exchange("XNYS", 15 * MINUTE): "PNK OQB OQX OID OEM OGM",
-    Exchange("CMES", 10 * MINUTE, MINUTE, "CME-DAILY"): "CME CBT NYM CMX",
+    Exchange("CMES", 10 * MINUTE, MINUTE, "CME-DAILY"): "CME CBT",
+    Exchange("CME-ENERGY", 10 * MINUTE, MINUTE, "CME-DAILY"): "NYM CMX",
     # On these each product has its own hours, or trades are too rare for every bar to be expected.
     Exchange(None, 30 * MINUTE, MINUTE, "CME-DAILY"): "NYB",
     Exchange(None, 15 * MINUTE, MINUTE, "XCBF"): "CGI CXI",
     Exchange(daily_calendar="XDUS"): "FRA BER DUS HAM HAN MUN STU",  # XFRA ends at 17:30, too soon
     Exchange("24/7", 0, 0): "CCC",
-    Exchange("FX", 0, 0): "CCY",
+    Exchange("FX-LONDON", 0, 0): "CCY",
     Exchange("ASEX"): "ATH",
     Exchange("BVMF"): "SAO",
     Exchange("XAMS"): "AMS DXE",

@@ -84,8 +84,7 @@ def _is_behind(
     if market.calendar is None:
         complete = int(now - max(delay.waits) - PATIENCE_SECONDS)
         return not subscription.whole and has_stopped(market, position.labels, timeframe, complete)
-    if not position.has_bar_on_day_of(now, market):
-        market = certain_days(market)
+    market = certain_days(market, begun=position.has_bar_on_day_of(now, market))
     overdue = now - delay.ready(market, position.awaited_close(market))
     return overdue > PATIENCE_SECONDS and market.trades_at(now)
 

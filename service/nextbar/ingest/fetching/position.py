@@ -15,7 +15,8 @@ from nextbar.ingest.gate import fetched_update, history_update
 from nextbar.ingest.sanity import stale_runs
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
-from nextbar.markets.expectation import certain_days, recent, usual_hours
+from nextbar.markets.expectation import certain_days, usual_hours
+from nextbar.markets.market import recent
 from nextbar.sources.protocol import Reply
 from nextbar.timeframes import DAY, HOUR, MINUTE, WEEK, Timeframe
 

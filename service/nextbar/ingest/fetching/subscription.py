@@ -6,14 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from nextbar.bars import VOLUME, Bars, Feed
+from nextbar.bars import VOLUME, Bars, Feed, Times
 from nextbar.ingest.closing import FeedDelay, closed_bars, resampled
 from nextbar.ingest.fetching.position import KEPT_BARS, FeedPosition
 from nextbar.ingest.fetching.writer import BarStore
 from nextbar.ingest.gate import reply_bars
 from nextbar.ingest.update import BarUpdate
 from nextbar.markets import Market
-from nextbar.markets.expectation import LEARNED_SECONDS, recent
+from nextbar.markets.calendars import ALWAYS
+from nextbar.markets.market import FITTED_BARS, LEARNED_SECONDS, recent
 from nextbar.sources.protocol import Reply, Source, SourceError, native_timeframe
 from nextbar.timeframes import DAY, Timeframe
 
@@ -42,7 +43,8 @@ class Subscription:
         self.unreached: list[
             FeedPosition
         ] = []  # positions that these finer bars do not reach back to
-        self.market: Market | None = None
+        self.market: Market | None = None  # as fitted to the bars
+        self._given: Market | None = None
         self.delay = FeedDelay()
         self.sampled = False  # whether to keep bars to compare with the symbol's other timeframes
         self.due = -math.inf
@@ -78,11 +80,14 @@ class Subscription:
             if position.market and not position.market.calendar:
                 count = LEARNED_SECONDS // position.feed.timeframe.seconds + 1
                 position.labels = recent(store.bars(position.feed, last=count).time.copy())
-            self.market = self._overridden(position.market) if position.market else self.market
+            if position.market:
+                pauses = position.feed.timeframe.intraday and position.market.calendar != ALWAYS
+                seen = store.bars(position.feed, last=FITTED_BARS) if pauses else position.known
+                self._fit(self._overridden(position.market), seen.time, position.feed.timeframe)
         self._loaded = True
         return self.market is not None and all(
             not position.wants_history
-            and position.market == self.market
+            and position.market == self._given
             and position.last_close(self.market) <= now < position.awaited_close(self.market)
             for position in self.positions
         )
@@ -106,7 +111,7 @@ class Subscription:
         known = max((position.known for position in self.positions), key=len)
         bars = reply_bars(reply, given, known)
         reply = replace(reply, market=self._overridden(reply.market))
-        self.market = market = reply.market.fitted(bars.time, given)
+        market = self._fit(reply.market, bars.time, given)
         self.delay.note_reply(reply, now)
         if not len(bars) and not len(known):
             raise NoBars(
@@ -163,6 +168,12 @@ class Subscription:
         same = mine == given
         same[:, VOLUME] |= np.isnan(mine[:, VOLUME] + given[:, VOLUME])
         return len(ours) >= MATCHES_NEEDED and bool(same.all())
+
+    def _fit(self, given: Market, times: Times, timeframe: Timeframe) -> Market:
+        """Hours that earlier bars showed are kept, since one reply may hold too few pauses."""
+        kept = self.market if given == self._given else None
+        self._given, self.market = given, (kept or given).fitted(times, timeframe)
+        return self.market
 
     def _overridden(self, market: Market) -> Market:
         if self.override is None:
