@@ -33,7 +33,7 @@ def test_days_and_weeks_have_true_closes_on_time_and_no_leak(tmp_path):
         assert weeks.time[-1] == at("2025-03-03T00:00Z")
 
         rows = checked_rows(service, yahoo, DAYS, START, END)
-        closed = Market("Europe/London", "FX").close_times(days.time[-4:], Timeframe.D1)
+        closed = Market("Europe/London", "FX-LONDON").close_times(days.time[-4:], Timeframe.D1)
         assert ([row.issued_at for row in rows] - closed).max() < 120
         assert yahoo.charts[SYMBOL, "1d"] == 0
         assert yahoo.charts[SYMBOL, "1h"] <= 10

@@ -191,6 +191,11 @@ def _sessions(venue):
     if venue.hours:
         days = _seconds(table.index)
         return np.column_stack([days, *(midnights(days, venue.zone) + 60 * m for m in venue.hours)])
+    if venue.code == "NYM":  # as in real crude oil bars, a holiday's trading ends at 13:30
+        stocks = exchange_calendars.get_calendar("XNYS", "2010", last).sessions
+        later = ~table.index.isin(stocks) & (table.index.day_of_week < 4) & (table.index >= "2022")
+        later &= table["close"].dt.tz_convert("America/Chicago").dt.hour == 12
+        table = table.assign(close=table["close"] + pd.to_timedelta(90 * later, unit="min"))
     lunch = [table[name].fillna(table["close"]) for name in ("break_start", "break_end")]
     return np.column_stack([*map(_seconds, [table.index, table["open"], *lunch, table["close"]])])
 
