@@ -15,7 +15,7 @@ from nextbar.ingest.fetching.grouping import Watch
 from nextbar.ingest.fetching.health import FeedHealth
 from nextbar.ingest.fetching.writer import BatchWriter
 from nextbar.ingest.update import BarUpdate
-from nextbar.markets import Market
+from nextbar.markets import Market, market
 from nextbar.sources.protocol import Reply, SourceError
 from tests.support.collecting import MemoryBarStore, Rig, feed
 from tests.support.running import eventually
@@ -241,10 +241,13 @@ def test_with_one_fetch_in_ten_failing_no_bar_is_lost_and_nothing_grows(make, so
     sizes = []
     for hours in (2, 26):
         rig.run_until(began + hours * 3600 + 180)
+        for value in vars(market).values():  # these caches have fixed sizes, and are still filling
+            if hasattr(value, "cache_clear"):
+                value.cache_clear()
         gc.collect()
         ours = tracemalloc.Filter(True, "*/nextbar/ingest/*")
         sizes.append(sum(t.size for t in tracemalloc.take_snapshot().filter_traces([ours]).traces))
     tracemalloc.stop()
     assert counts == {A: 26 * 12, B: 26 * 12}
-    assert 0 < sizes[1] < sizes[0] + 50_000
+    assert 0 < sizes[1] < sizes[0] + 25_000
     assert threading.active_count() <= threads + 3
