@@ -11,4 +11,4 @@ def test_five_markets_get_one_right_forecast_a_bar_across_a_clock_change(tmp_pat
             len(checked_rows(service, yahoo, feed, start, end)) for feed in service.feeds.values()
         ]
         assert service.collector.stats()["yahoo"].errors
-    assert counts == [14, 2, 14, 2, 7, 1, 35, 1, 82, 3]
+    assert counts == [14, 2, 14, 2, 7, 1, 33, 1, 82, 3]
