@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from nextbar.bars import Feed, Float64s, Times
 from nextbar.engine.reader import BarReader, market_in
 from nextbar.markets import Market
-from nextbar.markets.expectation import certain_days
 from nextbar.timeframes import HOUR, WEEK, Timeframe
 
 # Without a calendar, all we know of a daily bar is its date. By 03:00Z every market has closed
@@ -110,7 +109,7 @@ def overdue(reader: BarReader, feed: Feed, seen: Times, deadlines: Times) -> Fla
     """
     market, timeframe = market_in(reader, feed), feed.timeframe
     if market.calendar:
-        return certain_days(market).next_bars(seen, timeframe)[1] <= deadlines
+        return market.next_bars(seen, timeframe)[1] <= deadlines
     late = latest_closes(seen + timeframe.seconds, market, timeframe) <= deadlines
     if not late.any():
         return late

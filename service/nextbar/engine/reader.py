@@ -1,6 +1,6 @@
 """Where the engine reads bars: the store, or updates that are not stored yet."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -42,7 +42,14 @@ def market_in(reader: BarReader, feed: Feed) -> Market:
 class PendingBars:
     """The bars as they will be once some updates are stored. A replay has only updates."""
 
-    def __init__(self, updates: Iterable[BarUpdate], stored: BarReader | None = None) -> None:
+    def __init__(
+        self,
+        updates: Iterable[BarUpdate],
+        stored: BarReader | None = None,
+        newest: Mapping[Feed, int] | None = None,
+    ) -> None:
+        """`newest` has the last stored bar of some feeds, which spares queries for later ones."""
+        self._newest = newest or {}
         self._updates = {update.feed: update for update in updates}
         self._stored = stored
 
@@ -56,6 +63,8 @@ class PendingBars:
     ) -> Bars:
         stored, update = self._stored, self._updates.get(feed)
         most = None if update and update.deleted else last
+        if start is not None and start > self._newest.get(feed, start):
+            stored = None
         bars = stored.bars(feed, start=start, end=end, last=most) if stored else Bars.empty()
         if update is None:
             return bars

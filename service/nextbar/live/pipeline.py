@@ -38,11 +38,12 @@ class Pipeline:
                 else update
                 for update in updates
             ]
-            reader = PendingBars(updates, self._store)
             batches = {update.feed: WriteBatch(update) for update in updates}
             readers = [
                 (live, new) for new in updates for live in registry.readers.get(new.feed, ())
             ]
+            newest = {live.feed: live.newest_bar for live, _ in readers if live.newest_bar}
+            reader = PendingBars(updates, self._store, newest)
             before = {live: live.revisions for live, _ in readers}
             for live, update in readers:
                 if update.feed == live.feed:
