@@ -16,7 +16,7 @@ LOSSES = struct(count="i8", minute=("i4", _KEPT_BARS), loss=("f4", (_KEPT_BARS, 
 _FEWEST_COMPARED = 30
 # Clearly worse is worse by a margin, and surely so. The margin allows for what the challenger
 # lacks when it is measured: the other members, the newest bars and its last epochs.
-_MARGIN, _STANDARD_ERRORS = 0.015, 2.0
+_MARGIN, _STANDARD_ERRORS = 0.005, 2.0
 
 
 @dataclass(frozen=True)
