@@ -79,8 +79,9 @@ def monitoring(folder: Path, scale: int) -> Iterator[Line]:
 
 
 def _held_up(service: Started, path: str) -> Line:
+    seconds = max(HELD_UP_SECONDS, 3 * timed_get(service, path, 1))  # so that some are answered
     with wrk.in_background(service.url + path, 1):
-        times, until = [], time.monotonic() + HELD_UP_SECONDS
+        times, until = [], time.monotonic() + seconds
         while time.monotonic() < until:
             times.append(timed_get(service, LATEST, 1))
             time.sleep(0.002)
