@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nextbar.timeframes import DAY
+from nextbar_models.evaluation.scores import wilson
 
 Miss = Literal["too_often", "too_seldom"]
 
 ONE_LOOK = 0.01
 """The chance of a false miss in each direction. Two sides make that at most 4% of verdicts."""
 
-_Z_95 = 1.959964
 _OVERLAP = 0.6  # of the horizon: one move touches about so many neighbouring forecasts' stops
 _YEARLY_FALSE_ALARMS = 0.01
 _LOOKS_A_WINDOW = 10  # a window that slides its own length is about so many separate tests
@@ -40,11 +40,7 @@ def check_promise(
         missed = "too_often"
     elif share < rate and _at_least(outcomes - math.ceil(count), outcomes, 1 - rate) < chance:
         missed = "too_seldom"
-    centre, total = count + _Z_95**2 / 2, outcomes + _Z_95**2  # Wilson's interval
-    reach = _Z_95 * math.sqrt(count * (outcomes - count) / outcomes + _Z_95**2 / 4)
-    return Promise(
-        share, max(0.0, (centre - reach) / total), min(1.0, (centre + reach) / total), missed
-    )
+    return Promise(share, *wilson(count, outcomes), missed)
 
 
 def watched_chance(step_seconds: int, window: int, horizons: int) -> float:

@@ -109,6 +109,7 @@ class Scores:
     @classmethod
     def of(cls, sums: Row) -> Self:
         bars, hits, calls = sums["bars"], float(sums["hits"]), float(sums["calls"])
+        low, high = wilson(hits, calls) if calls else (None, None)
         return cls(
             int(bars),
             int(sums["unscored"]),
@@ -117,7 +118,8 @@ class Scores:
             _mean(sums["covered"], bars),
             _mean(sums["brier"], sums["moved"]),
             _mean(hits, calls),
-            *_wilson(hits, calls),
+            low,
+            high,
             int(sums["signals"]),
             float(sums["signal_return"]) if sums["signals"] else None,
         )
@@ -134,9 +136,8 @@ def _mean_and_ratio(loss: Row, count: float) -> tuple[float | None, float | None
     return _mean(total, count), ratio
 
 
-def _wilson(hits: float, calls: float) -> tuple[float | None, float | None]:
-    if not calls:
-        return None, None
+def wilson(hits: float, calls: float) -> tuple[float, float]:
+    """Wilson's 95% interval for the share of hits."""
     centre, total = hits + _Z_95**2 / 2, calls + _Z_95**2
     reach = _Z_95 * math.sqrt(hits * (calls - hits) / calls + _Z_95**2 / 4)
     return max(0.0, (centre - reach) / total), min(1.0, (centre + reach) / total)
